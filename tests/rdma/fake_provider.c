@@ -159,19 +159,34 @@ struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
 	return (struct ibv_qp_ex *)qp;
 }
 
+struct operations {
+	typeof(post_send) *post_send;
+	typeof(post_recv) *post_recv;
+	typeof(new_qp) *create_qp_ex;
+};
+
+void verbs_set_ops(struct verbs_context *verbs, const struct operations *operations)
+{
+	verbs->context.ops.post_send = operations->post_send ?: verbs->context.ops.post_send;
+	verbs->context.ops.post_recv = operations->post_recv ?: verbs->context.ops.post_recv;
+	verbs->create_qp_ex = operations->create_qp_ex ?: verbs->create_qp_ex;
+}
+
 struct ibv_context *verbs_open_device(struct ibv_device *device, void *private_data)
 {
 	static int opened;
 	struct verbs_context *verbs = NEW(struct verbs_context);
 
 	verbs->sz = sizeof(*verbs);
-	verbs->create_qp_ex = new_qp;
 	verbs->context = (struct ibv_context){
 		.device = device,
 		.async_fd = 1000 * opened++,
-		.ops = {.post_send = post_send, .post_recv = post_recv, .poll_cq = poll_cq},
+		.ops.poll_cq = poll_cq,
 		.abi_compat = __VERBS_ABI_IS_EXTENDED,
 	};
+	/* Like mlx5 and hns, it sets its operations in several steps. */
+	verbs_set_ops(verbs, &(struct operations){.post_send = post_send, .create_qp_ex = new_qp});
+	verbs_set_ops(verbs, &(struct operations){.post_recv = post_recv});
 	return &verbs->context;
 }
 

@@ -138,57 +138,70 @@ unsigned int device_of(const struct ibv_context *verbs)
 	return context ? context->device : NO_DEVICE;
 }
 
-static struct ibv_context *hook_context(struct ibv_context *verbs)
+/* Replaces each pointer that is not the gate's already, so it may be called any number of times. */
+static void hook_context(struct ibv_context *verbs)
 {
 	int saved_errno = errno;
-	struct context *context = verbs ? original_add(contexts, verbs, sizeof(*context)) : NULL;
+	struct context *context = is_first_gate() ? original_add(contexts, verbs, sizeof(*context)) : NULL;
 
-	if (context && verbs->ops.post_send != post_send) {
+	if (context) {
 		struct verbs_context *extended = verbs_get_ctx_op(verbs, create_qp_ex);
 
 		context->device = device_number(verbs->device->name);
-		context->post_send = verbs->ops.post_send;
-		context->post_recv = verbs->ops.post_recv;
-		verbs->ops.post_send = post_send;
-		verbs->ops.post_recv = post_recv;
-		if (extended) {
-			context->create_qp_ex = extended->create_qp_ex;
-			extended->create_qp_ex = create_qp_ex;
-		}
+#define HOOK(table, name)                                                                                    \
+	if ((table)->name && (table)->name != name) {                                                        \
+		context->name = (table)->name;                                                               \
+		(table)->name = name;                                                                        \
+	}
+		HOOK(&verbs->ops, post_send);
+		HOOK(&verbs->ops, post_recv);
+		if (extended)
+			HOOK(extended, create_qp_ex);
 		/* So that the first post finds all ready. */
 		check_links();
 	}
 	errno = saved_errno;
-	return verbs;
 }
 
-/* Calls the function of this name that the gate hides. A program may find ours by dlsym where there is none.
+static __thread const struct ibv_context *last_hooked;
+
+/*
+ * Private to rdma-core. Every provider calls it, once or more, to fill a new context's pointers. The call
+ * crosses from one library to another, so it comes here however libibverbs was linked, and however the
+ * program found its way to the device: by linking, dlsym or dlvsym, by a direct-verbs opener, or by importing
+ * it.
  */
-#define CALL_NEXT(library, function, ...)                                                                    \
+EXPORT void verbs_set_ops(struct verbs_context *verbs, const void *operations)
+{
+	typeof(verbs_set_ops) *next = NEXT("libibverbs", verbs_set_ops, NULL);
+
+	if (next) {
+		next(verbs, operations);
+		hook_context(&verbs->context);
+		last_hooked = &verbs->context;
+	}
+}
+
+/* A program may find the gate's function by dlsym where there is no other. */
+#define CALL_NEXT(library, function, version, ...)                                                           \
 	({                                                                                                   \
-		typeof(function) *next = next_function(library, #function);                                  \
+		typeof(function) *next = NEXT(library, function, version);                                   \
                                                                                                              \
 		next ? next(__VA_ARGS__) : (errno = EOPNOTSUPP, NULL);                                       \
 	})
 
-/*
- * Private to rdma-core, which calls it through its own PLT from ibv_open_device and the direct-verbs openers.
- * So it catches programs that find those by dlvsym too.
- */
-EXPORT struct ibv_context *verbs_open_device(struct ibv_device *device, void *private_data)
-{
-	return hook_context(CALL_NEXT("libibverbs", verbs_open_device, device, private_data));
-}
-
-/* For a libibverbs that was linked to bind its own calls directly. */
+/* For a libibverbs from before rdma-core 17, or one that has its providers built in. */
 EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
-	return hook_context(CALL_NEXT("libibverbs", ibv_open_device, device));
-}
+	last_hooked = NULL;
 
-EXPORT struct ibv_context *ibv_import_device(int command_fd)
-{
-	return hook_context(CALL_NEXT("libibverbs", ibv_import_device, command_fd));
+	struct ibv_context *verbs = CALL_NEXT("libibverbs", ibv_open_device, "IBVERBS_1.1", device);
+
+	/* Another preload may have wrapped the gate's pointers since, and wrapping those would make a loop.
+	 */
+	if (verbs && verbs != last_hooked)
+		hook_context(verbs);
+	return verbs;
 }
 
 /* These two make extended QPs without going through the context's pointer. */
@@ -196,12 +209,13 @@ EXPORT struct ibv_context *ibv_import_device(int command_fd)
 EXPORT struct ibv_qp *mlx5dv_create_qp(struct ibv_context *verbs, struct ibv_qp_init_attr_ex *attributes,
 				       void *own)
 {
-	return hook_extended(CALL_NEXT("libmlx5", mlx5dv_create_qp, verbs, attributes, own), attributes);
+	return hook_extended(CALL_NEXT("libmlx5", mlx5dv_create_qp, NULL, verbs, attributes, own),
+			     attributes);
 }
 
 EXPORT struct ibv_qp *efadv_create_qp_ex(struct ibv_context *verbs, struct ibv_qp_init_attr_ex *attributes,
 					 void *own, uint32_t own_size)
 {
-	return hook_extended(CALL_NEXT("libefa", efadv_create_qp_ex, verbs, attributes, own, own_size),
+	return hook_extended(CALL_NEXT("libefa", efadv_create_qp_ex, NULL, verbs, attributes, own, own_size),
 			     attributes);
 }

@@ -189,11 +189,13 @@ static void wr_start(struct ibv_qp_ex *qp)
 
 struct ibv_qp *hook_extended(struct ibv_qp *plain, const struct ibv_qp_init_attr_ex *attributes)
 {
-	if (!plain || !(attributes->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS))
+	if (!plain || !is_first_gate() || !(attributes->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS))
 		return plain;
 
 	int saved_errno = errno;
-	typeof(ibv_qp_to_qp_ex) *extend = next_function("libibverbs", "ibv_qp_to_qp_ex");
+	/* The provider's library leads to its own libibverbs. */
+	typeof(ibv_qp_to_qp_ex) *extend =
+		next_function(plain->context->ops.poll_cq, "libibverbs", "ibv_qp_to_qp_ex", NULL);
 	struct ibv_qp_ex *qp = extend ? extend(plain) : NULL;
 	struct extended *extended = qp ? original_add(queue_pairs, qp, sizeof(*extended)) : NULL;
 

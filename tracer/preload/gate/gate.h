@@ -15,16 +15,13 @@
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define NO_DEVICE GATE_DEVICES
 
-/* Old versions, so that the library loads in an image with an older glibc than it was built on. */
-#ifdef __x86_64__
-__asm__(".symver dlopen, dlopen@GLIBC_2.2.5");
-__asm__(".symver dlsym, dlsym@GLIBC_2.2.5");
-__asm__(".symver dlclose, dlclose@GLIBC_2.2.5");
-__asm__(".symver pthread_key_create, pthread_key_create@GLIBC_2.2.5");
-__asm__(".symver pthread_setspecific, pthread_setspecific@GLIBC_2.2.5");
-#endif
-
 #pragma GCC visibility push(hidden)
+
+/* loading.c */
+
+void at_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void));
+/* A launch hook and `cordon run` may each preload a copy. Only the first hooks anything. */
+bool is_first_gate(void);
 
 /* originals.c: the provider's own functions, by the address of the context or QP that had them. */
 
@@ -52,7 +49,15 @@ static inline void *original_in(struct original **buckets, const void *object)
 /* The entry for an address, zeroed if new; NULL without memory. It passes to whatever is next allocated
  * there. */
 void *original_add(struct original **buckets, const void *object, size_t size);
-void *next_function(const char *library, const char *name);
+
+/*
+ * The function that code at `caller` would reach by this name without the gate, or NULL. `version` is needed
+ * only where the name has several. `library` begins the name of the file that is tried last.
+ */
+void *next_function(const void *caller, const char *library, const char *name, const char *version);
+
+#define NEXT(library, function, version)                                                                     \
+	((typeof(function) *)next_function(__builtin_return_address(0), library, #function, version))
 
 /* context.c, extended.c: the hooks. */
 

@@ -57,7 +57,10 @@ unsigned int device_number(const char *name)
 void name_device(struct gate_region *region, unsigned int device)
 {
 	if (!(pace_load(region->named_devices) >> device & 1)) {
-		memcpy(region->devices[device].name, device_names[device], GATE_DEVICE_NAME_LEN);
+		/* Several threads may be writing the same name. */
+		for (int at = 0; at < GATE_DEVICE_NAME_LEN; at++)
+			__atomic_store_n(&region->devices[device].name[at], device_names[device][at],
+					 __ATOMIC_RELAXED);
 		__atomic_fetch_or(&region->named_devices, 1ULL << device, __ATOMIC_RELEASE);
 	}
 }
@@ -255,5 +258,5 @@ __attribute__((constructor)) static void start(void)
 
 	set_address(DAEMON, false, daemon, "");
 	set_address(RECORDER, recorder, recorder ?: daemon, recorder ? "" : GATE_RECORDER_SUFFIX);
-	pthread_atfork(take_lock, drop_lock, after_fork_in_child);
+	at_fork(take_lock, drop_lock, after_fork_in_child);
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 /* Finds the functions that the gate stands in front of. */
 #include <dlfcn.h>
+#include <errno.h>
 #include <link.h>
 #include <stdlib.h>
 #include <string.h>
@@ -37,16 +38,46 @@ static int match_library(struct dl_phdr_info *object, size_t size, void *data)
 	return search->path != NULL;
 }
 
-void *next_function(const char *library, const char *name)
-{
-	struct search search = {library};
-	void *function = dlsym(RTLD_NEXT, name), *handle;
+/* musl has no symbol versions. */
+#pragma weak dlvsym
 
-	/* RTLD_NEXT does not see a library that was opened with RTLD_LOCAL. */
-	if (!function && dl_iterate_phdr(match_library, &search) &&
-	    (handle = dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD))) {
-		function = dlsym(handle, name);
+/* Before glibc 2.36, dlsym(RTLD_NEXT) gives a name's oldest version, and not its default. */
+static void *find_in(void *handle, const char *name, const char *version)
+{
+	void *function = version && dlvsym ? dlvsym(handle, name, version) : NULL;
+
+	return function ?: dlsym(handle, name);
+}
+
+/* In a loaded library, or one that it needs. A gate that came before this one would only call back. */
+static void *find_from(const char *path, const char *name, const char *version)
+{
+	void *handle = strstr(path, "libcordon-gate") ? NULL : dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
+	void *function =
+		handle && !dlsym(handle, "cordon_first_gate") ? find_in(handle, name, version) : NULL;
+
+	if (handle)
 		dlclose(handle);
-	}
+	return function;
+}
+
+/*
+ * In the loader's own order: the global scope, and then the caller's, which RTLD_NEXT does not see if it was
+ * opened with RTLD_LOCAL. So a Python wheel that brings its own copy of a library keeps to that copy.
+ */
+void *next_function(const void *caller, const char *library, const char *name, const char *version)
+{
+	int saved_errno = errno;
+	struct search search = {library};
+	void *function = find_in(RTLD_NEXT, name, version);
+	Dl_info calling;
+
+	if (!function && dladdr(caller, &calling))
+		function = find_from(calling.dli_fname, name, version);
+	if (!function && dl_iterate_phdr(match_library, &search))
+		function = find_from(search.path, name, version);
+	/* The program must not find the error of a lookup that it never made. */
+	dlerror();
+	errno = saved_errno;
 	return function;
 }

@@ -38,7 +38,7 @@ static void retire_thread(void *state)
 __attribute__((constructor)) static void start(void)
 {
 	pthread_key_create(&exit_hook, retire_thread);
-	pthread_atfork(lock_idle, unlock_idle, unlock_idle);
+	at_fork(lock_idle, unlock_idle, unlock_idle);
 }
 
 static struct thread *begin_thread(void)
