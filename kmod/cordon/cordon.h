@@ -4,6 +4,7 @@
 
 #include <rdma/ib_verbs.h>
 
+#include "compat.h"
 #include "table.h"
 
 /* A device whose verbs the module has wrapped. */

@@ -106,6 +106,7 @@ static int poll_cq(struct ib_cq *cq, int room, struct ib_wc *completions)
 	return leave(wrapped, count);
 }
 
+#ifdef KERNEL_HAS_CORE_ALLOCATED_QP
 static int create_qp(struct ib_qp *qp, struct ib_qp_init_attr *attributes, struct ib_udata *user_data)
 {
 	struct wrapped *wrapped = enter(qp->device);
@@ -115,6 +116,24 @@ static int create_qp(struct ib_qp *qp, struct ib_qp_init_attr *attributes, struc
 		TRACE_QP(qp_create, qp, 0, 0, 0);
 	return leave(wrapped, error);
 }
+#else
+/* The driver allocates the QP, and the core describes it only after this returns. An XRC target has no PD. */
+static struct ib_qp *create_qp(struct ib_pd *pd, struct ib_qp_init_attr *attributes,
+			       struct ib_udata *user_data)
+{
+	struct ib_device *device = pd ? pd->device : attributes->xrcd->device;
+	struct wrapped *wrapped = enter(device);
+	struct ib_qp *qp = wrapped->create_qp(pd, attributes, user_data);
+	const char *consumer = (pd ? pd->res.kern_name : NULL) ?: "kernel";
+
+	if (!IS_ERR(qp))
+		trace_cordon_qp_create(qp, dev_name(&device->dev), qp->qp_num, attributes->qp_type,
+				       user_data ? current->tgid : 0, user_data ? current->comm : consumer, 0,
+				       0, 0);
+	leave(wrapped, 0);
+	return qp;
+}
+#endif
 
 static int destroy_qp(struct ib_qp *qp, struct ib_udata *user_data)
 {

@@ -39,7 +39,7 @@ static bool read_queue(const void *address, const struct ib_device *device, stru
  * queue. */
 static bool find_queue(struct ib_qp *qp, struct driver_queue *queue)
 {
-	void **end = (void *)qp + qp->device->ops.size_ib_qp;
+	void **end = (void *)qp + driver_qp_size(qp);
 
 	for (void **word = (void **)(qp + 1); word < end; word++)
 		if (read_queue(READ_ONCE(*word), qp->device, queue))

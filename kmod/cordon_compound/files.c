@@ -73,8 +73,8 @@ struct listing {
 	int error;
 };
 
-static bool put_entry(struct dir_context *context, const char *name, int length, loff_t position, u64 inode,
-		      unsigned int type)
+static filldir_result put_entry(struct dir_context *context, const char *name, int length, loff_t position,
+				u64 inode, unsigned int type)
 {
 	struct listing *listing = container_of(context, struct listing, context);
 	struct linux_dirent64 __user *entry = listing->next, *previous = listing->previous ?: entry;
@@ -83,13 +83,13 @@ static bool put_entry(struct dir_context *context, const char *name, int length,
 	/* A corrupt file system must not be able to name a file elsewhere. */
 	listing->error = -EIO;
 	if (length <= 0 || length >= PATH_MAX || memchr(name, '/', length))
-		return false;
+		return FILLDIR_STOP;
 	listing->error = -EINVAL;
 	if (size > listing->room)
-		return false;
+		return FILLDIR_STOP;
 	listing->error = -EFAULT;
 	if (!user_write_access_begin(previous, (void __user *)entry + size - (void __user *)previous))
-		return false;
+		return FILLDIR_STOP;
 	unsafe_put_user(position, &previous->d_off, fault);
 	unsafe_put_user(inode, &entry->d_ino, fault);
 	unsafe_put_user(size, &entry->d_reclen, fault);
@@ -101,10 +101,10 @@ static bool put_entry(struct dir_context *context, const char *name, int length,
 	listing->previous = entry;
 	listing->next = (void __user *)entry + size;
 	listing->room -= size;
-	return true;
+	return FILLDIR_MORE;
 fault:
 	user_write_access_end();
-	return false;
+	return FILLDIR_STOP;
 }
 
 static long list(struct file *directory, const struct call *call)

@@ -33,7 +33,7 @@ static struct file *open_in_directory(const struct call *call, int flags)
 	directory = fget_raw(call->fd);
 	if (!directory)
 		return ERR_PTR(-EBADF);
-	file = file_open_root(&directory->f_path, call->path, flags | O_NOFOLLOW, call->step->mode);
+	file = open_below(&directory->f_path, call->path, flags | O_NOFOLLOW, call->step->mode);
 	fput(directory);
 	return file == ERR_PTR(-ELOOP) || file == ERR_PTR(-ENOTDIR) ? ERR_PTR(DECLINED) : file;
 }
@@ -73,8 +73,7 @@ static long stat_in_directory(const struct call *call, bool follows)
 		return -EBADF;
 	path = directory->f_path;
 	if (d_can_lookup(path.dentry)) {
-		path.dentry = lookup_one_positive_unlocked(mnt_idmap(path.mnt), call->path, path.dentry,
-							   call->path_length);
+		path.dentry = lookup_existing(&directory->f_path, call->path, call->path_length);
 		if (!IS_ERR(path.dentry)) {
 			if (!d_managed(path.dentry) && !(follows && d_is_symlink(path.dentry)))
 				result = compound_put_stat(&path, call->data);
@@ -111,7 +110,7 @@ static int unlink_in(const struct path *parent, const char *name)
 	if (error)
 		return error;
 	inode_lock_nested(directory, I_MUTEX_PARENT);
-	entry = lookup_one(mnt_idmap(parent->mnt), name, parent->dentry, strlen(name));
+	entry = lookup_locked(parent, name);
 	error = PTR_ERR_OR_ZERO(entry);
 	if (!error) {
 		error = -ENOENT;
@@ -119,8 +118,7 @@ static int unlink_in(const struct path *parent, const char *name)
 			/* Held so that its blocks are freed after the directory is unlocked. */
 			victim = d_inode(entry);
 			ihold(victim);
-			error = security_path_unlink(parent, entry)
-					?: vfs_unlink(mnt_idmap(parent->mnt), directory, entry, NULL);
+			error = security_path_unlink(parent, entry) ?: unlink_entry(parent, entry);
 		}
 		dput(entry);
 	}

@@ -2,10 +2,15 @@
 /* Bugs for `cordon check` to find. Writing a function's name to /proc/planted runs it. Load it only in a
  * guest. */
 #include <linux/delay.h>
-#include <linux/kfence.h>
 #include <linux/module.h>
 #include <linux/proc_fs.h>
 #include <linux/slab.h>
+
+#ifdef CONFIG_KFENCE
+#include <linux/kfence.h>
+#else
+#define is_kfence_address(address) false
+#endif
 
 #define KFENCE_TRIES 5000
 
