@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 
 use cordon_model::ProcessId;
 use cordon_model::limit::Limits;
-use cordon_model::rdma::{CgroupRow, Event, Row, Sender, Source, Summary, Throttled, Traffic, Workload};
+use cordon_model::rdma::{CgroupRow, Coverage, Event, Remote, Row, Sender, Source, Summary, Throttled, Traffic, Workload};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::devices::Devices;
@@ -24,6 +24,8 @@ pub struct Account {
     cgroups: FxHashMap<Place, CgroupTotals>,
     devices: Devices,
     queue_pairs: QueuePairs,
+    /// By device, the source that reports all of its remote traffic.
+    remote_sources: FxHashMap<String, Source>,
     exits: FxHashMap<(u32, Owner), u64>,
     /// By pid, because the pacers and the sources name processes differently. Has when it last grew.
     throttled: FxHashMap<(u32, Place), (u64, u64)>,
@@ -66,11 +68,19 @@ struct CgroupTotals {
     throttled_ns: u64,
 }
 
+impl CgroupTotals {
+    fn new(place: &Place) -> Self {
+        Self { workload: place.cgroup.as_deref().map(workload_of).unwrap_or_default(), ..Self::default() }
+    }
+}
+
 impl Account {
     pub fn observe(&mut self, event: &Event, now_ns: u64) {
         self.is_governed |= matches!(event, Event::Limits(_) | Event::Throttled(_));
         match event {
             Event::Traffic(traffic) => self.add(traffic, now_ns),
+            Event::Remote(remote) => self.add_remote(remote, now_ns),
+            Event::Coverage(coverage) => self.cover(coverage),
             Event::Receives { qp, count } => self.queue_pairs.add_receives(qp, *count, now_ns),
             Event::SenderExit(process) => drop(self.exits.insert((self.run, Owner::Process(*process)), now_ns)),
             Event::Port(sample) => self.devices.add_sample(sample),
@@ -84,37 +94,52 @@ impl Account {
     }
 
     fn add(&mut self, traffic: &Traffic, now_ns: u64) {
-        let sender = &traffic.sender;
-        let owner = (self.run, sender.process.map_or_else(|| Owner::Named(sender.comm.clone()), Owner::Process));
-        let place = Place { cgroup: sender.cgroup.clone(), device: traffic.device.clone() };
-        self.exits.remove(&owner);
-        let cgroup = self.cgroup(&place);
-        cgroup.totals.add(traffic, now_ns);
-        // Launchers run as root beside the job's own user.
-        if cgroup.user.is_none() || sender.uid.is_some_and(|uid| uid != 0) {
-            cgroup.user.clone_from(&sender.user);
+        let sees_remote = self.remote_sources.get(&traffic.device) == Some(&traffic.source);
+        for totals in self.totals_of(&traffic.sender, &traffic.device, traffic.source) {
+            totals.add(traffic, now_ns);
+            if sees_remote {
+                totals.know_remote();
+            }
         }
-        let row = self.senders.entry(Key { owner, place, source: traffic.source }).or_insert_with(|| SenderTotals {
-            sender: Sender::default(),
-            workload: sender.cgroup.as_deref().map(workload_of).unwrap_or_default(),
-            totals: Totals::default(),
-        });
-        row.sender.clone_from(sender);
-        row.totals.add(traffic, now_ns);
         self.devices.add_traffic(traffic, now_ns);
         self.queue_pairs.add_traffic(traffic, now_ns);
     }
 
-    fn cgroup(&mut self, place: &Place) -> &mut CgroupTotals {
-        self.cgroups.entry(place.clone()).or_insert_with(|| CgroupTotals {
-            workload: place.cgroup.as_deref().map(workload_of).unwrap_or_default(),
-            ..CgroupTotals::default()
-        })
+    fn add_remote(&mut self, remote: &Remote, now_ns: u64) {
+        for totals in self.totals_of(&remote.sender, &remote.device, remote.source) {
+            totals.add_remote(remote, now_ns);
+        }
+    }
+
+    fn cover(&mut self, coverage: &Coverage) {
+        match coverage.source.filter(|_| coverage.sees_remote) {
+            Some(source) => self.remote_sources.insert(coverage.device.clone(), source),
+            None => self.remote_sources.remove(&coverage.device),
+        };
+    }
+
+    /// Those of the sender's row and of its cgroup's, which are made if need be.
+    fn totals_of(&mut self, sender: &Sender, device: &str, source: Source) -> [&mut Totals; 2] {
+        let owner = (self.run, sender.process.map_or_else(|| Owner::Named(sender.comm.clone()), Owner::Process));
+        let place = Place { cgroup: sender.cgroup.clone(), device: device.to_owned() };
+        self.exits.remove(&owner);
+        let cgroup = self.cgroups.entry(place.clone()).or_insert_with_key(CgroupTotals::new);
+        // Launchers run as root beside the job's own user.
+        if cgroup.user.is_none() || sender.uid.is_some_and(|uid| uid != 0) {
+            cgroup.user.clone_from(&sender.user);
+        }
+        let row = self.senders.entry(Key { owner, place, source }).or_insert_with(|| SenderTotals {
+            sender: Sender::default(),
+            workload: cgroup.workload.clone(),
+            totals: Totals::default(),
+        });
+        row.sender.clone_from(sender);
+        [&mut row.totals, &mut cgroup.totals]
     }
 
     fn add_throttled(&mut self, throttled: &Throttled, now_ns: u64) {
         let place = Place { cgroup: Some(throttled.cgroup.clone()), device: throttled.device.clone() };
-        let cgroup = self.cgroup(&place);
+        let cgroup = self.cgroups.entry(place.clone()).or_insert_with_key(CgroupTotals::new);
         cgroup.throttled_ns = cgroup.throttled_ns.saturating_add(throttled.time_ns);
         let (total_ns, grew_ns) = self.throttled.entry((throttled.pid, place)).or_default();
         (*total_ns, *grew_ns) = (total_ns.saturating_add(throttled.time_ns), now_ns);
@@ -124,6 +149,7 @@ impl Account {
         for key in self.senders.keys().filter(|key| key.owner.0 == self.run) {
             self.exits.entry(key.owner.clone()).or_insert(now_ns);
         }
+        self.remote_sources.clear();
         self.run += 1;
     }
 
@@ -173,6 +199,7 @@ impl Account {
             user: cgroup.user.clone(),
             workload: cgroup.workload.clone(),
             bytes: cgroup.totals.bytes.total(),
+            directions: cgroup.totals.directions(),
             messages: cgroup.totals.messages(),
             bytes_per_second: cgroup.totals.bytes.rate(whole_run_ns),
             messages_per_second: cgroup.totals.message_rate(whole_run_ns),
@@ -204,6 +231,7 @@ impl Account {
             cgroup: key.place.cgroup.clone(),
             device: key.place.device.clone(),
             bytes: totals.bytes.total(),
+            directions: totals.directions(),
             messages: totals.messages(),
             source: key.source,
             bytes_per_second: totals.bytes.rate(whole_run_ns),

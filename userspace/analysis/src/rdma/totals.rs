@@ -1,6 +1,6 @@
 //! Traffic added up, with its opcodes and sizes.
 
-use cordon_model::rdma::{OpcodeRow, SizeRow, Traffic};
+use cordon_model::rdma::{Directions, Opcode, OpcodeRow, Remote, SizeRow, Traffic};
 
 use crate::meter::Meter;
 
@@ -12,6 +12,8 @@ pub struct Totals {
     messages_unknown: bool,
     pub opcodes: Vec<OpcodeRow>,
     pub sizes: Vec<SizeRow>,
+    served_bytes: Option<u64>,
+    received_bytes: Option<u64>,
     pub grew_ns: u64,
 }
 
@@ -33,6 +35,27 @@ impl Totals {
         by_size.messages = by_size.messages.saturating_add(messages);
     }
 
+    pub fn add_remote(&mut self, remote: &Remote, now_ns: u64) {
+        self.grew_ns = now_ns;
+        add_if_known(&mut self.served_bytes, remote.served_bytes);
+        add_if_known(&mut self.received_bytes, remote.received_bytes);
+    }
+
+    /// For when the source would have reported any remote traffic, so that none means 0.
+    pub fn know_remote(&mut self) {
+        self.served_bytes.get_or_insert(0);
+        self.received_bytes.get_or_insert(0);
+    }
+
+    pub fn directions(&self) -> Directions {
+        let reads = self.opcodes.iter().find(|row| row.opcode == Opcode::Read);
+        Directions {
+            fetched_bytes: (!self.messages_unknown).then(|| reads.map_or(0, |row| row.bytes)),
+            served_bytes: self.served_bytes,
+            received_bytes: self.received_bytes,
+        }
+    }
+
     pub fn tick(&mut self, now_ns: u64) {
         self.bytes.tick(now_ns);
         self.messages.tick(now_ns);
@@ -44,6 +67,12 @@ impl Totals {
 
     pub fn message_rate(&self, whole_run_ns: Option<u64>) -> Option<f64> {
         self.messages.rate(whole_run_ns).filter(|_| !self.messages_unknown)
+    }
+}
+
+fn add_if_known(total: &mut Option<u64>, gain: Option<u64>) {
+    if let Some(gain) = gain {
+        *total = Some(total.unwrap_or(0).saturating_add(gain));
     }
 }
 

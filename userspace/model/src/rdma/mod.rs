@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use rows::{CgroupRow, DeviceRow, OpcodeRow, PortRow, QueuePairRow, Row, SizeRow, Summary, Workload};
+pub use rows::{CgroupRow, DeviceRow, Directions, OpcodeRow, PortRow, QueuePairRow, Row, SizeRow, Summary, Workload};
 
 use crate::ProcessId;
 use crate::limit::Limits;
@@ -15,6 +15,9 @@ use crate::limit::Limits;
 #[serde(rename_all = "snake_case")]
 pub enum Event {
     Traffic(Box<Traffic>),
+    Remote(Box<Remote>),
+    /// What counts a device's traffic has changed.
+    Coverage(Coverage),
     /// More receive buffers were posted.
     Receives {
         qp: QueuePairId,
@@ -136,6 +139,30 @@ impl Traffic {
         let id = || QueuePairId { device: self.device.clone(), qp: self.qp, pid: self.sender.pid };
         self.source.sees_messages().then(id)
     }
+}
+
+/// The payload that a process's queue pairs moved at their peers' request, since the last such event.
+/// The process posted none of it. A figure is `None` where the source cannot see it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Remote {
+    /// The owner of the queue pairs.
+    pub sender: Sender,
+    pub device: String,
+    pub source: Source,
+    /// What left in answer to the peers' reads.
+    pub served_bytes: Option<u64>,
+    /// What the peers' sends, writes and atomics brought.
+    pub received_bytes: Option<u64>,
+}
+
+/// What counts the traffic of one device.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Coverage {
+    pub device: String,
+    /// The source that counts programs' posts, if any does.
+    pub source: Option<Source>,
+    /// That source also reports all [`Remote`] traffic, so a process with none has served and received nothing.
+    pub sees_remote: bool,
 }
 
 /// Has the owner, because numbers are reused.

@@ -48,7 +48,10 @@ pub struct Row {
     pub comm: String,
     pub cgroup: Option<String>,
     pub device: String,
+    /// What it posted.
     pub bytes: u64,
+    #[serde(flatten)]
+    pub directions: Directions,
     pub messages: Option<u64>,
     pub source: Source,
     pub bytes_per_second: Option<f64>,
@@ -60,6 +63,18 @@ pub struct Row {
     pub throttled_ns: Option<u64>,
     pub opcodes: Vec<OpcodeRow>,
     pub sizes: Vec<SizeRow>,
+}
+
+/// Which way the payload went, since a read moves it towards the side that posts. `None` where no source saw.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Directions {
+    /// The part of what it posted that were reads.
+    pub fetched_bytes: Option<u64>,
+    /// What left in answer to its peers' reads.
+    pub served_bytes: Option<u64>,
+    /// What its peers' sends, writes and atomics brought.
+    pub received_bytes: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,6 +100,8 @@ pub struct CgroupRow {
     pub user: Option<String>,
     pub workload: Workload,
     pub bytes: u64,
+    #[serde(flatten)]
+    pub directions: Directions,
     pub messages: Option<u64>,
     pub bytes_per_second: Option<f64>,
     pub messages_per_second: Option<f64>,
