@@ -8,6 +8,7 @@ use crate::{Error, Result};
 
 const BYTES: &str = "rdma_tx_bytes";
 const PACKETS: &str = "rdma_tx_packets";
+const WANTED: [&str; 2] = [BYTES, PACKETS];
 /// From Linux 6.15, which is newer than the headers that cordon builds with.
 const OPTIONAL_COUNTERS_ENABLED: u32 = RDMA_NLDEV_ATTR_STAT_HWCOUNTER_DYNAMIC + 9;
 const MODE_NONE: u32 = 0;
@@ -45,6 +46,26 @@ fn of_queue_pairs(place: &Attributes) -> Attributes {
     place.clone().with_number(RDMA_NLDEV_ATTR_STAT_RES, RDMA_NLDEV_ATTR_RES_QP)
 }
 
+/// The counters that a port has, but keeps only when asked to.
+struct OptionalCounters(Vec<Attributes>);
+
+impl OptionalCounters {
+    fn of(kernel: &mut impl Kernel, port: &Attributes) -> Self {
+        // The request fails on a port that has no counters at all.
+        let status = kernel.request(RDMA_NLDEV_CMD_STAT_GET_STATUS, port.clone()).unwrap_or_default();
+        Self(status.table(RDMA_NLDEV_ATTR_STAT_HWCOUNTERS))
+    }
+
+    fn index(&self, name: &str) -> Option<u32> {
+        Some(named(&self.0, name)?.number(RDMA_NLDEV_ATTR_STAT_HWCOUNTER_INDEX)? as u32)
+    }
+
+    fn enabled(&self) -> Vec<u32> {
+        let enabled = self.0.iter().filter(|counter| counter.number(RDMA_NLDEV_ATTR_STAT_HWCOUNTER_DYNAMIC) == Some(1));
+        enabled.filter_map(|counter| Some(counter.number(RDMA_NLDEV_ATTR_STAT_HWCOUNTER_INDEX)? as u32)).collect()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 struct Settings {
     /// The optional counters that are on.
@@ -55,6 +76,16 @@ struct Settings {
 }
 
 impl Settings {
+    fn read(kernel: &mut impl Kernel, port: &Attributes, offered: &OptionalCounters) -> io::Result<Self> {
+        let query = of_queue_pairs(port).with_number(RDMA_NLDEV_ATTR_STAT_MODE, MODE_NONE);
+        let mode = kernel.request(RDMA_NLDEV_CMD_STAT_GET, query)?;
+        Ok(Self {
+            enabled: offered.enabled(),
+            criteria: mode.number(RDMA_NLDEV_ATTR_STAT_AUTO_MODE_MASK).unwrap_or(0) as u32,
+            binds_optional: mode.number(OPTIONAL_COUNTERS_ENABLED) == Some(1),
+        })
+    }
+
     fn apply(&self, kernel: &mut impl Kernel, port: &Attributes) -> io::Result<()> {
         let add = |list: Attributes, index: &u32| list.with_number(RDMA_NLDEV_ATTR_STAT_HWCOUNTER_INDEX, *index);
         let list = self.enabled.iter().fold(Attributes::default(), add);
@@ -67,10 +98,21 @@ impl Settings {
     }
 }
 
+/// A port whose settings cordon has changed.
+struct BoundPort {
+    device: String,
+    number: u32,
+    /// Picks the port in a request.
+    picked: Attributes,
+    earlier: Settings,
+    /// As of the last check. An operator can change the mode, and a device that is loaded again has lost it.
+    is_in_force: bool,
+}
+
 /// Restores each port's settings when dropped.
 pub struct Binding<K: Kernel = Netlink> {
     kernel: K,
-    changed: Vec<(String, Attributes, Settings)>,
+    ports: Vec<BoundPort>,
 }
 
 impl Binding {
@@ -87,52 +129,71 @@ impl Binding {
 
 impl<K: Kernel> Binding<K> {
     fn with(kernel: K) -> io::Result<Self> {
-        let mut binding = Self { kernel, changed: Vec::new() };
+        let mut binding = Self { kernel, ports: Vec::new() };
         for (name, device, about) in binding.kernel.devices()? {
             for number in 1..=about.number(RDMA_NLDEV_ATTR_PORT_INDEX).unwrap_or(0) as u32 {
-                binding
-                    .bind(format!("{name}/{number}"), device.clone().with_number(RDMA_NLDEV_ATTR_PORT_INDEX, number))?;
+                let picked = device.clone().with_number(RDMA_NLDEV_ATTR_PORT_INDEX, number);
+                let bound = binding.bind(&name, number, picked);
+                bound.map_err(|cause| io::Error::other(format!("{name}/{number}: {cause}")))?;
             }
         }
-        if binding.changed.is_empty() {
-            Err(io::Error::other("no port has per-process byte counters"))
-        } else {
-            Ok(binding)
+        if binding.ports.is_empty() {
+            return Err(io::Error::other("no port has per-process byte counters"));
+        }
+        binding.check();
+        Ok(binding)
+    }
+
+    fn bind(&mut self, device: &str, number: u32, picked: Attributes) -> io::Result<()> {
+        let offered = OptionalCounters::of(&mut self.kernel, &picked);
+        if offered.index(BYTES).is_none() {
+            return Ok(());
+        }
+        let earlier = Settings::read(&mut self.kernel, &picked, &offered)?;
+        // A list replaces the one before it.
+        let enabled = earlier.enabled.iter().copied().chain(WANTED.iter().filter_map(|name| offered.index(name)));
+        let wanted = Settings { enabled: enabled.collect(), criteria: earlier.criteria | BY_PID, binds_optional: true };
+        let port = BoundPort { device: device.to_owned(), number, picked: picked.clone(), earlier, is_in_force: false };
+        self.ports.push(port);
+        wanted.apply(&mut self.kernel, &picked)
+    }
+
+    /// Asks the kernel whether the settings still stand.
+    pub fn check(&mut self) {
+        for port in &mut self.ports {
+            let offered = OptionalCounters::of(&mut self.kernel, &port.picked);
+            port.is_in_force = Settings::read(&mut self.kernel, &port.picked, &offered).is_ok_and(|settings| {
+                let counts_bytes = offered.index(BYTES).is_some_and(|bytes| settings.enabled.contains(&bytes));
+                counts_bytes && settings.binds_optional && settings.criteria & BY_PID != 0
+            });
         }
     }
 
-    fn bind(&mut self, name: String, port: Attributes) -> io::Result<()> {
-        let status = self.kernel.request(RDMA_NLDEV_CMD_STAT_GET_STATUS, port.clone()).unwrap_or_default();
-        let counters = status.table(RDMA_NLDEV_ATTR_STAT_HWCOUNTERS);
-        let index =
-            |counter: &Attributes| counter.number(RDMA_NLDEV_ATTR_STAT_HWCOUNTER_INDEX).map(|index| index as u32);
-        let Some(bytes) = named(&counters, BYTES).and_then(index) else { return Ok(()) };
-
-        let query = of_queue_pairs(&port).with_number(RDMA_NLDEV_ATTR_STAT_MODE, MODE_NONE);
-        let mode = self.kernel.request(RDMA_NLDEV_CMD_STAT_GET, query)?;
-        let is_on = |counter: &&Attributes| counter.number(RDMA_NLDEV_ATTR_STAT_HWCOUNTER_DYNAMIC) == Some(1);
-        let earlier = Settings {
-            enabled: counters.iter().filter(is_on).filter_map(index).collect(),
-            criteria: mode.number(RDMA_NLDEV_ATTR_STAT_AUTO_MODE_MASK).unwrap_or(0) as u32,
-            binds_optional: mode.number(OPTIONAL_COUNTERS_ENABLED) == Some(1),
-        };
-        // A list replaces the one before it.
-        let enabled = earlier.enabled.iter().copied().chain([bytes]).chain(named(&counters, PACKETS).and_then(index));
-        let wanted = Settings { enabled: enabled.collect(), criteria: earlier.criteria | BY_PID, binds_optional: true };
-        self.changed.push((name.clone(), port.clone(), earlier));
-        wanted.apply(&mut self.kernel, &port).map_err(|cause| io::Error::other(format!("{name}: {cause}")))
+    pub fn binds(&self, device: &str, number: u32) -> bool {
+        self.ports.iter().any(|port| port.is_in_force && port.device == device && port.number == number)
     }
 
-    pub fn ports(&self) -> String {
-        self.changed.iter().map(|(name, ..)| name.as_str()).collect::<Vec<_>>().join(", ")
+    /// The names of the ports on which the settings stand, or of those on which they no longer do.
+    pub fn ports(&self, in_force: bool) -> String {
+        let ports = self.ports.iter().filter(|port| port.is_in_force == in_force);
+        ports.map(BoundPort::name).collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl BoundPort {
+    fn name(&self) -> String {
+        format!("{}/{}", self.device, self.number)
     }
 }
 
 impl<K: Kernel> Drop for Binding<K> {
     fn drop(&mut self) {
-        for (name, port, earlier) in &self.changed {
-            if let Err(cause) = earlier.apply(&mut self.kernel, port) {
-                eprintln!("cordon: cannot restore the counters of {name}: {cause}; see `rdma statistic qp mode`");
+        for port in &self.ports {
+            if let Err(cause) = port.earlier.apply(&mut self.kernel, &port.picked) {
+                eprintln!(
+                    "cordon: cannot restore the counters of {}: {cause}; see `rdma statistic qp mode`",
+                    port.name()
+                );
             }
         }
     }

@@ -85,7 +85,7 @@ impl Counters {
     }
 
     pub fn status(&self) -> ProbeStatus {
-        let bound = self.binding.as_ref().map(|binding| format!("; per-process counters on {}", binding.ports()));
+        let bound = self.binding.as_ref().map(|binding| format!("; per-process counters on {}", binding.ports(true)));
         let (state, detail) = match &self.trouble {
             Some(error) => (ProbeState::Failed, format!("queue pairs cannot be listed: {error}")),
             None => (ProbeState::Active, format!("ports and queue pairs{}", bound.unwrap_or_default())),
@@ -104,11 +104,17 @@ impl Counters {
         };
         if self.listed.is_none_or(is_due) && !(devices.is_empty() && self.listing.is_empty()) {
             let began = Instant::now();
+            self.binding.iter_mut().for_each(Binding::check);
             self.trouble =
                 self.listing.refresh(&mut self.namespaces, &self.audience, sink).err().map(|e| e.to_string());
             (self.listed, self.listing_is_stale) = (Some((began, began.elapsed())), false);
         }
-        let samples = self.ports.sample(&devices);
+        let mut samples = self.ports.sample(&devices);
+        if let Some(binding) = &self.binding {
+            for sample in &mut samples {
+                sample.binds_counters = binding.binds(&sample.device, sample.port);
+            }
+        }
         for device in &devices {
             let samples: Vec<_> = samples.iter().filter(|sample| sample.device == device.name).collect();
             let by_process = self.read_bound_counters(&device.name, &samples, sink);

@@ -201,6 +201,9 @@ pub struct PortSample {
     pub received_packets: Option<u64>,
     /// Errors, congestion and retransmissions, by the kernel's names.
     pub troubles: BTreeMap<String, u64>,
+    /// cordon has the port give each process's new queue pairs a byte counter, and that setting still stands.
+    /// Queue pairs that are older than the setting, or are made by DEVX, get none.
+    pub binds_counters: bool,
 }
 
 /// More time that a process spent held back on a device, summed over its threads.

@@ -63,10 +63,31 @@ fn binding_adds_to_the_operators_settings_and_then_restores_them() {
     let earlier = Settings { enabled: vec![0], criteria: 1, binds_optional: false };
     let settings = RefCell::new(earlier.clone());
     let binding = Binding::with(Port(&settings)).unwrap();
-    assert_eq!(binding.ports(), "mlx5_0/1");
+    assert_eq!(binding.ports(true), "mlx5_0/1");
     assert_eq!(*settings.borrow(), Settings { enabled: vec![0, 2, 1], criteria: 1 | BY_PID, binds_optional: true });
     let read = bound_counters(&mut Port(&settings), &Attributes::default()).unwrap();
     assert_eq!(read, [BoundCounter { id: 9, pid: 77, bytes: 1 << 40, packets: 0 }]);
     drop(binding);
     assert_eq!(*settings.borrow(), earlier);
+}
+
+#[test]
+fn a_port_counts_as_bound_only_while_the_settings_stand() {
+    let changes: [fn(&mut Settings); 3] = [
+        |settings| settings.criteria = 0,
+        |settings| settings.enabled.clear(),
+        // As a kernel before 6.15, which ignores the attribute.
+        |settings| settings.binds_optional = false,
+    ];
+    for change in changes {
+        let settings = RefCell::new(Settings { enabled: Vec::new(), criteria: 0, binds_optional: false });
+        let mut binding = Binding::with(Port(&settings)).unwrap();
+        assert_eq!(
+            [("mlx5_0", 1), ("mlx5_0", 2), ("mlx5_1", 1)].map(|(d, p)| binding.binds(d, p)),
+            [true, false, false]
+        );
+        change(&mut settings.borrow_mut());
+        binding.check();
+        assert_eq!((binding.binds("mlx5_0", 1), binding.ports(false)), (false, "mlx5_0/1".into()));
+    }
 }
