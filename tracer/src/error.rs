@@ -34,6 +34,8 @@ pub enum Error {
     /// An `[[invariant]]` names a file or function that is not there.
     #[error("{}", printable(.0))]
     BadRule(String),
+    #[error("{}", printable(.0))]
+    BadSocket(String),
     /// `detail` carries the verifier's log, where there is one.
     #[error("the kernel refused {what}: {detail}; `cordon doctor` shows what this host allows")]
     Refused { what: String, detail: String },
@@ -48,6 +50,7 @@ impl Error {
             Self::NoCommand(_) => 127,
             Self::CannotRun { .. } => 126,
             Self::NoProcess(_) | Self::NoCgroup { .. } | Self::NoDevice { .. } | Self::BadRule(_) => 2,
+            Self::BadSocket(_) => 2,
             _ => 1,
         }
     }

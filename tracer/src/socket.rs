@@ -2,24 +2,49 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, FileTypeExt};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use cordon_model::api::SOCKET_VARIABLE;
 use nix::sys::stat::{Mode, umask};
 
 use crate::{Error, Result};
 
 const LOCK_WAIT: Duration = Duration::from_secs(1);
+/// What `sockaddr_un` holds, less the closing zero.
+const MOST_PATH_BYTES: usize = 107;
 
 pub struct Socket {
     pub listener: UnixListener,
     path: PathBuf,
+    /// Of the file that was made, whose inode stays taken for as long as the listener is open.
+    identity: Option<(u64, u64)>,
 }
 
 impl Socket {
+    /// Says why no socket can have this path.
+    pub fn check_path(path: &Path) -> Result<(), String> {
+        match path.as_os_str().len() {
+            ..=MOST_PATH_BYTES => Ok(()),
+            length => Err(format!(
+                "a socket's path may have at most {MOST_PATH_BYTES} bytes, and this has {length}; \
+                 give a shorter --socket or {SOCKET_VARIABLE}"
+            )),
+        }
+    }
+
+    /// The path as a command must be given it, since that may change its directory.
+    pub fn path_for_command(path: &Path) -> Result<PathBuf> {
+        let whole = std::path::absolute(path).map_err(Error::io("find the socket"))?;
+        match Self::check_path(&whole) {
+            Ok(()) => Ok(whole),
+            Err(reason) => Err(Error::BadSocket(format!("{}: {reason}", whole.display()))),
+        }
+    }
+
     /// Call this before starting any thread, since it changes the umask for a moment. `if_taken` is the advice for a
     /// path that has a listener.
     pub fn bind(path: &Path, if_taken: &str) -> Result<Self> {
@@ -29,11 +54,16 @@ impl Socket {
         umask(previous_mask);
         let listener =
             listener.map_err(|cause| Error::Unavailable(format!("cannot listen on {}: {cause}", path.display())))?;
-        Ok(Self { listener, path: path.to_owned() })
+        Ok(Self { listener, path: path.to_owned(), identity: identity_of(path) })
     }
 }
 
+fn identity_of(path: &Path) -> Option<(u64, u64)> {
+    fs::symlink_metadata(path).ok().map(|file| (file.dev(), file.ino()))
+}
+
 fn listen(path: &Path, if_taken: &str) -> io::Result<UnixListener> {
+    Socket::check_path(path).map_err(io::Error::other)?;
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
     // Held so that two daemons starting together cannot both find the socket stale. Any user can take it too, so
@@ -62,7 +92,10 @@ fn listen(path: &Path, if_taken: &str) -> io::Result<UnixListener> {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        // If this fails, the next daemon removes the stale socket.
-        let _ = fs::remove_file(&self.path);
+        // Someone may have deleted it, and started another daemon there.
+        if identity_of(&self.path) == self.identity {
+            // If this fails, the next daemon removes the stale socket.
+            let _ = fs::remove_file(&self.path);
+        }
     }
 }

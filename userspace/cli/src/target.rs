@@ -5,11 +5,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use bytesize::ByteSize;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use cordon_model::api::{DEFAULT_SOCKET, SOCKET_VARIABLE};
 use cordon_model::{SyscallMode, Target};
 use cordon_tracer::rdma::{self, RdmaSource};
-use cordon_tracer::{Options, Session, syscalls};
+use cordon_tracer::{Options, Session, Socket, syscalls};
 
 use crate::failure::BadInput;
 use crate::output::note;
@@ -80,7 +81,12 @@ pub struct ProbeArgs {
 pub struct SocketArg {
     /// The daemon's socket
     #[arg(long = "socket", value_name = "PATH", env = SOCKET_VARIABLE, default_value = DEFAULT_SOCKET)]
+    #[arg(value_parser = PathBufValueParser::new().try_map(socket_path))]
     pub path: PathBuf,
+}
+
+fn socket_path(path: PathBuf) -> Result<PathBuf, String> {
+    Socket::check_path(&path).map(|()| path)
 }
 
 fn percentage(text: &str) -> Result<f64, &'static str> {

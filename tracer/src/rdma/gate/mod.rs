@@ -95,7 +95,7 @@ impl GateSource {
 
     pub fn prepare(&mut self, command: &mut Command) -> Result<()> {
         if self.is_daemon {
-            command.env(SOCKET_VARIABLE, std::path::absolute(&self.socket).map_err(Error::io("find the socket"))?);
+            command.env(SOCKET_VARIABLE, crate::Socket::path_for_command(&self.socket)?);
             self.watch_moves();
         }
         self.recorder.iter().flatten().for_each(|recorder| recorder.prepare(command));

@@ -32,7 +32,7 @@ impl Run {
             return Output::Stdout.deliver(&format!("{}\n", LIBRARY.path()?.display())).map(|()| 0);
         }
         // The command may change its directory.
-        let socket = std::path::absolute(&self.socket.path)?;
+        let socket = cordon_tracer::Socket::path_for_command(&self.socket.path)?;
         let failure = become_command(&self.command, |command| {
             if socket.as_os_str() != DEFAULT_SOCKET || std::env::var_os(SOCKET_VARIABLE).is_some() {
                 command.env(SOCKET_VARIABLE, socket);
