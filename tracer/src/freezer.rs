@@ -1,8 +1,10 @@
 //! Freezes cgroups, and makes sure that exactly those are thawed again, even if cordon is killed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::fs;
 use std::io::{self, BufRead, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
@@ -39,7 +41,7 @@ impl Freezer {
             command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
             (self.helper, self.helper_has_left) = (Some(command.spawn()?), false);
             for cgroup in self.frozen.keys().cloned().collect::<Vec<_>>() {
-                self.tell_helper('+', &cgroup)?;
+                self.tell_helper(b'+', &cgroup)?;
             }
         }
         Ok(self.helper.as_mut().expect("it has just been started"))
@@ -69,10 +71,10 @@ impl Freezer {
             self.cgroups.place(helper, "/").map_err(io::Error::other)?;
             self.helper_has_left = true;
         }
-        self.tell_helper('+', cgroup)?;
+        self.tell_helper(b'+', cgroup)?;
         let watch =
             fs::write(&switch, "1").and_then(|()| Ok(self.writes.add_watch(&switch, AddWatchFlags::IN_MODIFY)?));
-        let watch = watch.inspect_err(|_| drop(fs::write(&switch, "0").and(self.tell_helper('-', cgroup))))?;
+        let watch = watch.inspect_err(|_| drop(fs::write(&switch, "0").and(self.tell_helper(b'-', cgroup))))?;
         self.frozen.insert(cgroup.to_owned(), watch);
         Ok(())
     }
@@ -103,7 +105,7 @@ impl Freezer {
     fn forget(&mut self, cgroup: &str) {
         // The watch ends by itself with its cgroup, and a helper that has died needs no telling.
         let _ = self.frozen.remove(cgroup).map(|watch| self.writes.rm_watch(watch));
-        let _ = self.tell_helper('-', cgroup);
+        let _ = self.tell_helper(b'-', cgroup);
     }
 
     fn switch(&self, cgroup: &str) -> io::Result<PathBuf> {
@@ -111,10 +113,10 @@ impl Freezer {
     }
 
     /// The kernel allows no newline in a cgroup's name.
-    fn tell_helper(&mut self, change: char, cgroup: &str) -> io::Result<()> {
-        let line = format!("{change}{}\n", self.switch(cgroup)?.display());
+    fn tell_helper(&mut self, change: u8, cgroup: &str) -> io::Result<()> {
+        let line = [&[change], self.switch(cgroup)?.as_os_str().as_bytes(), b"\n"].concat();
         let pipe = self.helper.as_mut().and_then(|helper| helper.stdin.as_mut());
-        pipe.ok_or(io::ErrorKind::BrokenPipe)?.write_all(line.as_bytes())
+        pipe.ok_or(io::ErrorKind::BrokenPipe)?.write_all(&line)
     }
 }
 
@@ -134,10 +136,13 @@ pub(crate) fn thaw_when_orphaned() -> Result<()> {
         .map_err(Error::io("become the helper"))?;
     let mut switches = BTreeSet::new();
     for line in io::stdin().lock().split(b'\n').map_while(io::Result::ok) {
-        match String::from_utf8_lossy(&line).split_at_checked(1) {
-            Some(("+", switch)) => switches.insert(switch.to_owned()),
-            other => other.is_some_and(|(_, switch)| switches.remove(switch)),
-        };
+        let Some((change, switch)) = line.split_first() else { continue };
+        let switch = OsStr::from_bytes(switch);
+        if *change == b'+' {
+            switches.insert(switch.to_owned());
+        } else {
+            switches.remove(switch);
+        }
     }
     switches.into_iter().for_each(|switch| drop(fs::write(switch, "0")));
     Ok(())

@@ -26,6 +26,8 @@ mod socket;
 mod supervisor;
 pub mod symbols;
 pub mod syscalls;
+pub mod threads;
+mod user_names;
 
 pub use clock::monotonic_ns;
 pub use error::Error;

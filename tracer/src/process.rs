@@ -3,20 +3,19 @@
 use std::fs::{self, File};
 use std::iter::successors;
 use std::os::fd::{AsRawFd, FromRawFd};
-use std::sync::{LazyLock, Mutex};
 
 use cordon_model::limit::is_within;
 use cordon_model::rdma::Sender;
 use cordon_model::{ProcessId, Target};
 use nix::errno::Errno;
 use nix::sys::signal::kill;
-use nix::unistd::{Pid, Uid, User};
+use nix::unistd::{Pid, User};
 use procfs::FromRead;
 use procfs::process::{Stat, Status};
-use rustc_hash::FxHashMap;
 
 use crate::Result;
-use crate::cgroup::Cgroups;
+use crate::cgroup::{self, Cgroups};
+use crate::user_names::user_name;
 
 const PID_BITS: u32 = 22;
 const LONGEST_ANCESTRY: usize = 1024;
@@ -31,9 +30,22 @@ fn stat(pid: u32) -> Option<Stat> {
 }
 
 pub fn cgroup_of(pid: u32) -> Option<String> {
-    let path = read(pid, "cgroup")?.split('\n').find_map(|line| line.strip_prefix("0::").map(String::from))?;
+    let lines = fs::read(format!("/proc/{pid}/cgroup")).ok()?;
+    let path = cgroup::name_of(lines.split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(b"0::"))?);
     // Outside cordon's cgroup namespace.
-    (!is_within(&path, "/..")).then(|| path.trim_end_matches(" (deleted)").to_owned())
+    if is_within(&path, "/..") {
+        return None;
+    }
+    // The kernel adds this for a process that has exited and whose cgroup has gone. But a name can end so too.
+    match path.strip_suffix(" (deleted)") {
+        Some(former) if Cgroups::find().is_ok_and(|cgroups| cgroups.lacks(&path)) => Some(former.to_owned()),
+        _ => Some(path),
+    }
+}
+
+/// `None` once the thread has exited.
+pub fn process_of_thread(thread: u32) -> Option<u32> {
+    Some(Status::from_read(read(thread, "status")?.as_bytes()).ok()?.tgid as u32)
 }
 
 /// The real and the effective user.
@@ -68,20 +80,13 @@ pub fn describe(pid: u32) -> Option<Sender> {
         pid: Some(pid),
         comm: stat.comm,
         uid: Some(uid),
-        user: user_name(uid),
+        user: Some(user_name(uid)),
         cgroup: cgroup_of(pid),
     })
 }
 
 pub fn has_exited(pid: u32) -> bool {
     kill(Pid::from_raw(pid as i32), None) == Err(Errno::ESRCH)
-}
-
-/// Cached, since on a cluster the answer may come over the network. A user with no name has its number.
-pub fn user_name(uid: u32) -> Option<String> {
-    static NAMES: LazyLock<Mutex<FxHashMap<u32, String>>> = LazyLock::new(Mutex::default);
-    let look_up = || User::from_uid(Uid::from_raw(uid)).ok().flatten().map_or(uid.to_string(), |user| user.name);
-    Some(NAMES.lock().ok()?.entry(uid).or_insert_with(look_up).clone())
 }
 
 pub fn user_id(name: &str) -> Option<u32> {

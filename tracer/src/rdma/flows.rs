@@ -7,9 +7,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::abi::{self, Plain};
 use crate::bpf::Object;
-use crate::cgroup::Cgroups;
+use crate::cgroup::{self, Cgroups};
 use crate::probe::Sink;
-use crate::process::{has_exited, user_name};
+use crate::process::has_exited;
+use crate::user_names::user_name;
 use crate::{Error, Result};
 
 /// The id of the hierarchy's true root, which a cgroup namespace hides.
@@ -56,6 +57,8 @@ impl Flows {
             let keys: Result<_, _> = self.flows.keys().collect();
             self.listed = (keys.map_err(Error::refused("a read of the RDMA account"))?, begun);
         }
+        // After an error halfway, the keys must be listed again.
+        self.listed.1 = u64::MAX;
         for key in std::mem::take(&mut self.listed.0) {
             // Asked first, so that the read below is known to be the last.
             let finished = self.is_finished(&key.0);
@@ -68,6 +71,7 @@ impl Flows {
                 self.listed.0.push(key);
             }
         }
+        self.listed.1 = begun;
         let sending: FxHashSet<_> = self.reported.keys().map(|key| ProcessId(key.process)).collect();
         for (process, _) in
             self.senders.extract_if(|process, pid| !sending.contains(process) && pid.is_none_or(has_exited))
@@ -116,7 +120,7 @@ impl Flows {
             pid: abi::visible(flow.pid),
             comm,
             uid: Some(flow.uid),
-            user: user_name(flow.uid),
+            user: Some(user_name(flow.uid)),
             cgroup: self.cgroup_path(key.cgroup),
         }
     }
@@ -126,7 +130,7 @@ impl Flows {
         let mut names = Vec::new();
         while id != self.root_cgroup {
             let Plain(entry) = self.cgroup_names.get(&id, 0).ok()?;
-            names.insert(0, abi::text(&entry.name));
+            names.insert(0, cgroup::name_of(entry.name.split(|byte| *byte == 0).next()?));
             id = entry.parent;
         }
         Some(format!("/{}", names.join("/")))
