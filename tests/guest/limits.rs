@@ -16,11 +16,11 @@ fn daemon_with(sandbox: &Sandbox, cgroup: &Cgroup, tables: &[(&str, &str)]) -> B
 }
 
 /// A prefix that runs a command in a cgroup, behind the gate or not.
-fn within(cgroup: &Cgroup, below: &str, gated: bool) -> String {
+pub fn within(cgroup: &Cgroup, below: &str, gated: bool) -> String {
     format!("cordon run --cgroup {}{below} -- {}", cgroup.path, if gated { "" } else { "env -u LD_PRELOAD" })
 }
 
-fn is_frozen(cgroup: &Cgroup) -> bool {
+pub fn is_frozen(cgroup: &Cgroup) -> bool {
     std::fs::read_to_string(cgroup.folder.join("cgroup.freeze")).unwrap() == "1\n"
 }
 

@@ -4,6 +4,7 @@
 mod common;
 
 mod compound;
+mod counters;
 mod deployment;
 mod invariants;
 mod limits;

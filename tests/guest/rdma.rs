@@ -57,14 +57,24 @@ fn a_device_that_appears_later_is_picked_up() {
     daemon.interrupt();
 }
 
+/// Soft-RoCE counts no bytes, so the daemon is shown a port that does.
+pub fn daemon_with_counting_port(sandbox: &Sandbox, device: &str, source: &str) -> Background {
+    sandbox.run("mkdir -p ports/1/counters; cd ports/1; echo '4: ACTIVE' >state; echo 0 | tee counters/port_{xmit,rcv}_{data,packets}");
+    let daemon = format!("cordon daemon --features rdma --rdma-source {source}");
+    sandbox
+        .attach(&format!("unshare -m sh -c 'mount --bind ports /sys/class/infiniband/{device}/ports && exec {daemon}'"))
+}
+
+/// Sets what that port has sent, in words of four bytes.
+pub fn count_words(sandbox: &Sandbox, words: u64) {
+    sandbox.run(&format!("echo {words} >next && mv next ports/1/counters/port_xmit_data"));
+}
+
 #[test]
 fn what_a_port_counts_and_no_source_sees_goes_to_the_only_cgroup_with_queue_pairs() {
     let sandbox = Sandbox::new();
     let cgroup = Cgroup::new(&sandbox);
-    // Soft-RoCE counts no bytes, so the daemon is shown a port that does, in words of four bytes.
-    sandbox.run("mkdir -p ports/1/counters; cd ports/1; echo '4: ACTIVE' >state; echo 0 | tee counters/port_{xmit,rcv}_{data,packets}");
-    let script = "mount --bind ports /sys/class/infiniband/rxe0/ports && exec cordon daemon --features rdma --rdma-source counters";
-    let daemon = sandbox.attach(&format!("unshare -m sh -c '{script}'"));
+    let daemon = daemon_with_counting_port(&sandbox, "rxe0", "counters");
     let own_queue_pair = |below| {
         let owner = Stream::prepare(
             &sandbox,
@@ -75,18 +85,16 @@ fn what_a_port_counts_and_no_source_sees_goes_to_the_only_cgroup_with_queue_pair
         });
         owner
     };
-    let count_words =
-        |words: &str| sandbox.run(&format!("echo {words} >next && mv next ports/1/counters/port_xmit_data"));
 
     let _first = own_queue_pair("a");
-    count_words("250000000");
+    count_words(&sandbox, 250_000_000);
     let inferred =
         || sandbox.top().list("rdma").iter().find(|row| row["source"] == "inferred").cloned().unwrap_or_default();
     eventually("it is inferred", || inferred()["bytes"] == 1_000_000_000);
     assert_eq!(inferred()["cgroup"], format!("{}/a", cgroup.path));
 
     let _second = own_queue_pair("b");
-    count_words("750000000");
+    count_words(&sandbox, 750_000_000);
     eventually("it is unattributed", || sandbox.top().list("rdma_devices")[0]["unattributed_bytes"] == 2_000_000_000);
     assert_eq!(inferred()["bytes"], 1_000_000_000);
     daemon.interrupt();

@@ -5,8 +5,10 @@
  * the time and what it has posted so far, and stops at the end of stdin. With -n it posts so many a thread,
  * at once, and prints the processor time of each. -x  post by ibv_wr_* -o  send numbered messages, and fail
  * if one is lost or out of order -m  skip-doorbells, scribble or feign-demand
+ * -a  open the device and make the QPs in a second thread, which is then "alive" or "exited"
  */
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdio.h>
 #include <time.h>
 #include <unistd.h>
@@ -24,6 +26,8 @@ static const char *device, *mischief = "";
 static unsigned long message_bytes = 65536, thread_count = 1, qp_count = 1, timed_posts;
 static bool is_extended, is_ordered;
 static volatile bool stopping;
+static const char *maker;
+static sem_t prepared;
 
 static struct sender {
 	pthread_t thread;
@@ -119,10 +123,13 @@ static void print_progress(void)
 
 static void read_options(int argc, char **argv)
 {
-	for (int option; (option = getopt(argc, argv, "d:s:t:q:n:xom:")) != -1;) {
+	for (int option; (option = getopt(argc, argv, "a:d:s:t:q:n:xom:")) != -1;) {
 		unsigned long number = optarg ? strtoul(optarg, NULL, 10) : 0;
 
 		switch (option) {
+		case 'a':
+			maker = optarg;
+			break;
 		case 'd':
 			device = optarg;
 			break;
@@ -165,6 +172,27 @@ static void prepare(struct sender *sender)
 	}
 }
 
+static void *prepare_and_stay(void *sender)
+{
+	prepare(sender);
+	sem_post(&prepared);
+	while (strcmp(maker, "exited"))
+		pause();
+	return NULL;
+}
+
+/* In a second thread, as NCCL does. */
+static void prepare_aside(struct sender *sender)
+{
+	pthread_t thread;
+
+	sem_init(&prepared, 0, 0);
+	MUST(!pthread_create(&thread, NULL, prepare_and_stay, sender));
+	sem_wait(&prepared);
+	if (!strcmp(maker, "exited"))
+		pthread_join(thread, NULL);
+}
+
 int main(int argc, char **argv)
 {
 	pthread_t meddler;
@@ -172,7 +200,7 @@ int main(int argc, char **argv)
 	alarm(300);
 	read_options(argc, argv);
 	for (unsigned long at = 0; at < thread_count; at++)
-		prepare(&senders[at]);
+		(maker ? prepare_aside : prepare)(&senders[at]);
 	if (!timed_posts) {
 		print_progress();
 		getchar();

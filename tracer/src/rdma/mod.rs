@@ -170,6 +170,7 @@ impl RdmaProbe {
             RdmaSource::Auto => !(covered && self.soft_names.contains(device)),
             source => source == RdmaSource::Gate,
         };
+        self.counters.expect_claims(everything, self.gate.wake_fd());
         let sink = &mut self.counters.explain(sink);
         if everything { self.gate.round(&counts, sink) } else { self.gate.drain(&counts, sink) }
     }
@@ -190,19 +191,21 @@ impl Probe for RdmaProbe {
     }
 
     fn round(&mut self, sink: Sink) -> Result<()> {
-        {
+        // Their error is returned last, since the gates must be read and their leases renewed whatever happens.
+        let by_probes = {
             let sink = &mut self.counters.explain(sink);
-            self.kernel.iter_mut().try_for_each(|kernel| kernel.round(sink))?;
-            self.uprobes.iter_mut().try_for_each(|uprobes| uprobes.round(sink))?;
-        }
+            let by_kernel = self.kernel.iter_mut().try_for_each(|kernel| kernel.round(sink));
+            by_kernel.and(self.uprobes.iter_mut().try_for_each(|uprobes| uprobes.round(sink)))
+        };
         self.follow_devices();
         self.read_gate(true, sink);
         self.counters.round(&self.devices, sink);
         self.report_status(sink);
-        Ok(())
+        by_probes
     }
 
     fn finish(&mut self, sink: Sink) -> Result<()> {
+        self.counters.end();
         self.round(sink)
     }
 

@@ -1,4 +1,4 @@
-//! The NIC's per-process byte counters: turning them on, reading them, and putting the settings back.
+//! The NIC's per-process byte counters: turning them on, and putting the settings back.
 
 use std::io;
 
@@ -6,43 +6,22 @@ use super::netlink::{Attributes, Kernel, Netlink};
 use crate::native::*;
 use crate::{Error, Result};
 
-const BYTES: &str = "rdma_tx_bytes";
-const PACKETS: &str = "rdma_tx_packets";
-const WANTED: [&str; 2] = [BYTES, PACKETS];
+pub const SENT_BYTES: &str = "rdma_tx_bytes";
+pub const SENT_PACKETS: &str = "rdma_tx_packets";
+pub const RECEIVED_BYTES: &str = "rdma_rx_bytes";
+pub const RECEIVED_PACKETS: &str = "rdma_rx_packets";
+const WANTED: [&str; 4] = [SENT_BYTES, SENT_PACKETS, RECEIVED_BYTES, RECEIVED_PACKETS];
 /// From Linux 6.15, which is newer than the headers that cordon builds with.
 const OPTIONAL_COUNTERS_ENABLED: u32 = RDMA_NLDEV_ATTR_STAT_HWCOUNTER_DYNAMIC + 9;
 const MODE_NONE: u32 = 0;
 const MODE_AUTO: u32 = 1;
 const BY_PID: u32 = 2;
 
-#[derive(Debug, PartialEq)]
-pub struct BoundCounter {
-    pub id: u32,
-    pub pid: u32,
-    pub bytes: u64,
-    pub packets: u64,
-}
-
-pub fn bound_counters(kernel: &mut impl Kernel, device: &Attributes) -> io::Result<Vec<BoundCounter>> {
-    let counter = |entry: Attributes| {
-        let values = entry.table(RDMA_NLDEV_ATTR_STAT_HWCOUNTERS);
-        let value = |name| named(&values, name)?.number(RDMA_NLDEV_ATTR_STAT_HWCOUNTER_ENTRY_VALUE);
-        Some(BoundCounter {
-            id: entry.number(RDMA_NLDEV_ATTR_STAT_COUNTER_ID)? as u32,
-            pid: entry.number(RDMA_NLDEV_ATTR_RES_PID).filter(|pid| *pid != 0)? as u32,
-            bytes: value(BYTES)?,
-            packets: value(PACKETS).unwrap_or(0),
-        })
-    };
-    let answers = kernel.dump(RDMA_NLDEV_CMD_STAT_GET, of_queue_pairs(device))?;
-    Ok(answers.iter().flat_map(|answer| answer.table(RDMA_NLDEV_ATTR_STAT_COUNTER)).filter_map(counter).collect())
-}
-
-fn named<'a>(counters: &'a [Attributes], name: &str) -> Option<&'a Attributes> {
+pub fn named<'a>(counters: &'a [Attributes], name: &str) -> Option<&'a Attributes> {
     counters.iter().find(|counter| counter.text(RDMA_NLDEV_ATTR_STAT_HWCOUNTER_ENTRY_NAME).as_deref() == Some(name))
 }
 
-fn of_queue_pairs(place: &Attributes) -> Attributes {
+pub fn of_queue_pairs(place: &Attributes) -> Attributes {
     place.clone().with_number(RDMA_NLDEV_ATTR_STAT_RES, RDMA_NLDEV_ATTR_RES_QP)
 }
 
@@ -128,7 +107,7 @@ impl Binding {
 }
 
 impl<K: Kernel> Binding<K> {
-    fn with(kernel: K) -> io::Result<Self> {
+    pub fn with(kernel: K) -> io::Result<Self> {
         let mut binding = Self { kernel, ports: Vec::new() };
         for (name, device, about) in binding.kernel.devices()? {
             for number in 1..=about.number(RDMA_NLDEV_ATTR_PORT_INDEX).unwrap_or(0) as u32 {
@@ -146,7 +125,7 @@ impl<K: Kernel> Binding<K> {
 
     fn bind(&mut self, device: &str, number: u32, picked: Attributes) -> io::Result<()> {
         let offered = OptionalCounters::of(&mut self.kernel, &picked);
-        if offered.index(BYTES).is_none() {
+        if offered.index(SENT_BYTES).is_none() {
             return Ok(());
         }
         let earlier = Settings::read(&mut self.kernel, &picked, &offered)?;
@@ -163,7 +142,7 @@ impl<K: Kernel> Binding<K> {
         for port in &mut self.ports {
             let offered = OptionalCounters::of(&mut self.kernel, &port.picked);
             port.is_in_force = Settings::read(&mut self.kernel, &port.picked, &offered).is_ok_and(|settings| {
-                let counts_bytes = offered.index(BYTES).is_some_and(|bytes| settings.enabled.contains(&bytes));
+                let counts_bytes = offered.index(SENT_BYTES).is_some_and(|bytes| settings.enabled.contains(&bytes));
                 counts_bytes && settings.binds_optional && settings.criteria & BY_PID != 0
             });
         }

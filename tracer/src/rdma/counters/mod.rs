@@ -1,176 +1,271 @@
 //! The counters source: what the kernel and the NIC count by themselves, set against what the others explain.
+//!
+//! The other sources' events pass through here. Those of gates are judged first (`claims`), and all then count towards
+//! their device's `balance`. Each round reads the `ports`, and the per-process counters where they are `bound`. What
+//! these measured beyond the explanation goes to a process, or else to the only cgroup that uses the device, or else
+//! is unattributed.
 
+mod account;
 mod balance;
 mod binding;
+mod bound;
+mod claims;
 mod listing;
 mod namespaces;
 mod netlink;
+mod owners;
 mod ports;
 
 use std::collections::BTreeMap;
+use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
-use cordon_model::rdma::{self, Opcode, PortSample, Sender, Source, Traffic};
+use cordon_model::rdma::{self, Source, Traffic};
 use cordon_model::{Event, ProbeState, ProbeStatus, ProcessId};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rustc_hash::FxHashMap;
 
-use self::balance::Balance;
+use self::account::{Account, Round};
 use self::binding::Binding;
-use self::listing::Listing;
+use self::claims::Standing;
 pub use self::listing::transport_name;
 use self::namespaces::Namespaces;
-use self::ports::Ports;
 pub use self::ports::abilities;
 use super::Device;
-use crate::Result;
 use crate::probe::Sink;
-use crate::process::{Audience, describe, has_exited};
+use crate::process::{Audience, has_exited};
+use crate::{Result, user_names};
 
 const LISTING_INTERVAL: Duration = Duration::from_secs(1);
 /// With very many queue pairs, listing them may take one part in so many of the time.
 const LISTING_SPACING: u32 = 50;
+/// The time that a round may spend on checks that tenants can call for at will.
+const CHECKING_BUDGET: Duration = Duration::from_millis(50);
 
 pub struct Counters {
     audience: Audience,
     namespaces: Namespaces,
     binding: Option<Binding>,
-    ports: Ports,
-    listing: Listing,
+    accounts: BTreeMap<String, Account>,
+    /// When the last listing began, and how long it took.
     listed: Option<(Instant, Duration)>,
     /// A source has seen a queue pair that is not listed yet.
     listing_is_stale: bool,
+    /// Why netlink did not name the devices.
     trouble: Option<String>,
-    devices: BTreeMap<String, Balance>,
-    /// The NIC's own counters, by device and counter, as last read.
-    bound: FxHashMap<(String, u32), (u64, u64)>,
-    processes: FxHashMap<(String, u32), Balance>,
+    /// The last round, and the one before it.
+    rounds_at: [Instant; 2],
+    checking_time: Duration,
+    /// How many claims were not believed, and whose the last was.
+    refused: Option<(u64, u32)>,
+    is_ending: bool,
+    /// Processes that have a row, and whose exit is still to be reported.
     senders: FxHashMap<ProcessId, u32>,
 }
 
 impl Counters {
     pub fn new(audience: Audience, bind: bool) -> Result<Self> {
+        let binding = bind.then(Binding::start).transpose()?;
+        Ok(Self::with(audience, Namespaces::default(), binding, &super::devices()))
+    }
+
+    fn with(audience: Audience, namespaces: Namespaces, binding: Option<Binding>, devices: &[Device]) -> Self {
         let mut counters = Self {
             audience,
-            namespaces: Namespaces::default(),
-            binding: bind.then(Binding::start).transpose()?,
-            ports: Ports::default(),
-            listing: Listing::default(),
+            namespaces,
+            binding,
+            accounts: devices.iter().map(|device| (device.name.clone(), Account::new(device.clone()))).collect(),
             listed: None,
             listing_is_stale: false,
             trouble: None,
-            devices: BTreeMap::new(),
-            bound: FxHashMap::default(),
-            processes: FxHashMap::default(),
+            rounds_at: [Instant::now(); 2],
+            checking_time: Duration::ZERO,
+            refused: None,
+            is_ending: false,
             senders: FxHashMap::default(),
         };
-        // What was counted before the run is no part of it.
-        counters.ports.mark(&super::devices());
-        Ok(counters)
+        counters.locate_devices();
+        counters
+    }
+
+    /// Call this before the gates are read; `is_round` if all of them will be. `arrivals` is readable while a process
+    /// has just registered, which is the one time at which even the briefest is sure to hold its device.
+    pub fn expect_claims(&mut self, is_round: bool, arrivals: BorrowedFd) {
+        let has_time = self.checking_time < CHECKING_BUDGET;
+        self.accounts.values_mut().for_each(|account| account.expect_claims(is_round || has_time));
+        let has_arrivals = || poll(&mut [PollFd::new(arrivals, PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1);
+        if has_time && !self.accounts.is_empty() && has_arrivals() {
+            let began = Instant::now();
+            for account in self.accounts.values_mut() {
+                account.find_owners(&mut self.namespaces);
+            }
+            self.checking_time += began.elapsed();
+        }
     }
 
     /// Passes the other sources' events on, noting what they explain.
     pub fn explain<'a>(&'a mut self, sink: Sink<'a>) -> impl FnMut(Event) + 'a {
-        |event| {
-            if let Event::Rdma(rdma::Event::Traffic(traffic)) = &event {
-                self.listing_is_stale |= traffic.queue_pair().is_some_and(|id| self.listing.is_news(id));
-                // A read's payload comes in, not out.
-                let sent = if traffic.opcode == Opcode::Read { 0 } else { traffic.bytes };
-                self.devices.get_mut(&traffic.device).into_iter().for_each(|balance| balance.explain(sent));
-                if let Some(pid) = traffic.sender.pid.filter(|_| self.binding.is_some() || !self.bound.is_empty()) {
-                    self.processes.entry((traffic.device.clone(), pid)).or_default().explain(sent);
+        |mut event| {
+            if let Event::Rdma(event) = &mut event {
+                name_sender(event);
+            }
+            match &event {
+                Event::Rdma(rdma::Event::Traffic(traffic)) if !self.take_traffic(traffic) => return,
+                Event::Rdma(rdma::Event::Remote(remote)) => {
+                    if let Some(account) = self.accounts.get_mut(&remote.device) {
+                        let (served, received) = (remote.served_bytes.unwrap_or(0), remote.received_bytes.unwrap_or(0));
+                        account.explain_bytes(remote.sender.pid, served, received);
+                    }
                 }
+                _ => {}
             }
             sink(event);
         }
     }
 
+    /// Returns whether it is to be counted.
+    fn take_traffic(&mut self, traffic: &Traffic) -> bool {
+        // A device that cordon cannot see has no totals to spoil, and nothing to hide.
+        let Some(account) = self.accounts.get_mut(&traffic.device) else { return true };
+        if let (Source::Gate, Some(pid)) = (traffic.source, traffic.sender.pid) {
+            let now = Instant::now();
+            let deadline = now + CHECKING_BUDGET.saturating_sub(self.checking_time);
+            let standing = account.standing_of(pid, &mut self.namespaces, deadline);
+            if standing != Standing::Holder {
+                self.checking_time += now.elapsed();
+            }
+            if !account.admit(traffic, standing, now.duration_since(self.rounds_at[1]), now) {
+                self.refused = Some((self.refused.map_or(0, |(count, _)| count) + 1, pid));
+                return false;
+            }
+            if standing == Standing::Unchecked {
+                return true;
+            }
+        }
+        self.listing_is_stale |= account.explain(traffic);
+        true
+    }
+
     pub fn status(&self) -> ProbeStatus {
-        let bound = self.binding.as_ref().map(|binding| format!("; per-process counters on {}", binding.ports(true)));
-        let (state, detail) = match &self.trouble {
-            Some(error) => (ProbeState::Failed, format!("queue pairs cannot be listed: {error}")),
-            None => (ProbeState::Active, format!("ports and queue pairs{}", bound.unwrap_or_default())),
-        };
+        let mut troubles =
+            Vec::from_iter(self.trouble.iter().map(|error| format!("queue pairs cannot be listed: {error}")));
+        if let Some(error) = &self.namespaces.trouble {
+            troubles.push(format!("devices in other network namespaces cannot be read: {error}"));
+        }
+        troubles.extend(self.accounts.values().filter_map(Account::trouble));
+        let mut detail = "ports and queue pairs".to_owned();
+        if let Some(binding) = &self.binding {
+            detail += &format!("; per-process counters on {}", binding.ports(true));
+            let lost = binding.ports(false);
+            if !lost.is_empty() {
+                troubles.push(format!("{lost} no longer binds per-process counters; start cordon again"));
+            }
+        }
+        let state = if troubles.is_empty() { ProbeState::Active } else { ProbeState::Failed };
+        if !troubles.is_empty() {
+            detail = troubles.join("; ");
+        }
+        if let Some((count, pid)) = self.refused {
+            detail += &format!("; {count} counts from gates were not believed, the last from process {pid}");
+        }
         ProbeStatus::new("rdma/counters", state, detail)
     }
 
+    /// The next round is the last.
+    pub fn end(&mut self) {
+        self.is_ending = true;
+    }
+
     pub fn round(&mut self, own_devices: &[Device], sink: Sink) {
-        let sink = &mut |event| sink(Event::Rdma(event));
         let devices = [own_devices, &self.namespaces.hidden_devices()].concat();
-        for (name, _) in self.devices.extract_if(.., |name, _| devices.iter().all(|device| device.name != *name)) {
-            sink(rdma::Event::DeviceGone(name));
-        }
+        self.round_at(Instant::now(), devices, &mut |event| sink(Event::Rdma(event)));
+    }
+
+    fn round_at(&mut self, now: Instant, devices: Vec<Device>, sink: &mut dyn FnMut(rdma::Event)) {
+        self.rounds_at = [now, self.rounds_at[0]];
+        self.checking_time = Duration::ZERO;
+        self.follow_devices(devices, sink);
         let is_due = |(at, took): (Instant, Duration)| {
-            at.elapsed() >= took * LISTING_SPACING && (self.listing_is_stale || at.elapsed() >= LISTING_INTERVAL)
+            let since = now.duration_since(at);
+            since >= took * LISTING_SPACING && (self.listing_is_stale || since >= LISTING_INTERVAL)
         };
-        if self.listed.is_none_or(is_due) && !(devices.is_empty() && self.listing.is_empty()) {
-            let began = Instant::now();
+        let lists = self.listed.is_none_or(is_due);
+        let began = Instant::now();
+        if lists {
+            self.locate_devices();
             self.binding.iter_mut().for_each(Binding::check);
-            self.trouble =
-                self.listing.refresh(&mut self.namespaces, &self.audience, sink).err().map(|e| e.to_string());
-            (self.listed, self.listing_is_stale) = (Some((began, began.elapsed())), false);
         }
-        let mut samples = self.ports.sample(&devices);
-        if let Some(binding) = &self.binding {
-            for sample in &mut samples {
-                sample.binds_counters = binding.binds(&sample.device, sample.port);
+
+        let mut noting_senders = |mut event| {
+            self.senders.extend(name_sender(&mut event).and_then(|sender| sender.process.zip(sender.pid)));
+            sink(event);
+        };
+        let (namespaces, audience) = (&mut self.namespaces, &self.audience);
+        let round = &mut Round { namespaces, audience, now, is_last: self.is_ending, sink: &mut noting_senders };
+        if lists {
+            self.accounts.values_mut().for_each(|account| account.list(round));
+            self.listed = Some((now, began.elapsed()));
+            self.listing_is_stale = false;
+        }
+        for account in self.accounts.values_mut() {
+            let mut readings = account.ports.sample(&account.device);
+            for sample in readings.iter_mut().map(|reading| &mut reading.sample) {
+                sample.binds_counters =
+                    self.binding.as_ref().is_some_and(|binding| binding.binds(&sample.device, sample.port));
+            }
+            account.read_bound(round.namespaces, readings.iter().any(|reading| reading.sample.binds_counters), lists);
+            account.settle(&readings, round);
+            for mut sample in readings.into_iter().map(|reading| reading.sample) {
+                sample.binds_counters &= account.can_read_bound();
+                account.ports.report(sample, round.sink);
             }
         }
-        for device in &devices {
-            let samples: Vec<_> = samples.iter().filter(|sample| sample.device == device.name).collect();
-            let by_process = self.read_bound_counters(&device.name, &samples, sink);
-            let balance = self.devices.entry(device.name.clone()).or_default();
-            balance.explain(by_process);
-            let rest = balance.settle(samples.iter().filter_map(|sample| balance::payload_of(sample)).sum());
-            if rest > 0 {
-                sink(self.attribute(&device.name, rest));
-            }
-        }
-        self.ports.report(samples, sink);
-        self.processes.retain(|(_, pid), _| !has_exited(*pid));
         for (process, _) in self.senders.extract_if(|_, pid| has_exited(*pid)) {
             sink(rdma::Event::SenderExit(process));
         }
     }
 
-    /// Delivers what the NIC counted for each process beyond what the gate did, and returns the sum.
-    fn read_bound_counters(&mut self, device: &str, ports: &[&PortSample], sink: &mut dyn FnMut(rdma::Event)) -> u64 {
-        let counters = self.listing.bound_counters(&mut self.namespaces, device);
-        self.bound.retain(|(known, id), _| known != device || counters.iter().any(|counter| counter.id == *id));
-        let mut gains: BTreeMap<u32, u64> = BTreeMap::new();
-        for counter in counters {
-            let earlier = self.bound.insert((device.to_owned(), counter.id), (counter.bytes, counter.packets));
-            // Unless cordon bound it, a counter may be older than the run.
-            let (bytes, packets) =
-                earlier.unwrap_or(if self.binding.is_some() { (0, 0) } else { (counter.bytes, counter.packets) });
-            let sample = PortSample {
-                sent_bytes: Some(ports::gain(bytes, counter.bytes)),
-                sent_packets: Some(ports::gain(packets, counter.packets)),
-                link_layer: ports.first().and_then(|port| port.link_layer.clone()),
-                ..PortSample::default()
-            };
-            *gains.entry(counter.pid).or_default() += balance::payload_of(&sample).unwrap_or(0);
+    fn follow_devices(&mut self, devices: Vec<Device>, sink: &mut dyn FnMut(rdma::Event)) {
+        for (_, account) in self.accounts.extract_if(.., |name, _| devices.iter().all(|device| device.name != *name)) {
+            account.close(sink);
         }
-        let mut total = 0;
-        for (pid, gain) in gains {
-            let rest = self.processes.entry((device.to_owned(), pid)).or_default().settle(gain);
-            if let Some(sender) =
-                (rest > 0).then(|| describe(pid)).flatten().filter(|sender| self.audience.holds(sender))
-            {
-                self.senders.extend(sender.process.map(|process| (process, pid)));
-                sink(rdma::Event::Traffic(Box::new(Traffic::of_bytes(sender, device, Source::Counters, rest))));
-                total += rest;
+        for device in devices {
+            match self.accounts.get_mut(&device.name) {
+                // It may have moved to another namespace.
+                Some(account) => account.device = device,
+                None => {
+                    self.accounts.insert(device.name.clone(), Account::new(device));
+                    self.listed = None;
+                }
             }
         }
-        total
     }
 
-    fn attribute(&self, device: &str, bytes: u64) -> rdma::Event {
-        match self.listing.sole_owner(device) {
-            Some(owner) => {
-                let sender = Sender { process: None, pid: None, comm: String::new(), ..owner.clone() };
-                rdma::Event::Traffic(Box::new(Traffic::of_bytes(sender, device, Source::Inferred, bytes)))
+    fn locate_devices(&mut self) {
+        self.trouble = None;
+        // Opening the socket on a host without RDMA would make the kernel load it.
+        if self.accounts.is_empty() {
+            return;
+        }
+        match self.namespaces.addresses() {
+            Ok(mut addresses) => {
+                self.accounts.iter_mut().for_each(|(name, account)| account.locate(addresses.remove(name)));
             }
-            None => rdma::Event::Unattributed { device: device.to_owned(), bytes },
+            Err(error) => self.trouble = Some(error.to_string()),
         }
     }
 }
+
+/// Gives the event's sender, with its user's name if that has been found since it was described.
+fn name_sender(event: &mut rdma::Event) -> Option<&rdma::Sender> {
+    let sender = match event {
+        rdma::Event::Traffic(traffic) => &mut traffic.sender,
+        rdma::Event::Remote(remote) => &mut remote.sender,
+        _ => return None,
+    };
+    user_names::complete(sender);
+    Some(sender)
+}
+
+#[cfg(test)]
+mod tests;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{io, ptr, thread};
 
@@ -19,22 +19,59 @@ use crate::rdma::devices::devices_in;
 
 /// A socket keeps its namespace alive, so none is held for longer than this.
 const SEARCH_INTERVAL: Duration = Duration::from_secs(5);
+/// cordon's own namespace. The others go by their inode numbers.
+const OWN: u64 = 0;
+
+/// How to ask the kernel about one device.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Address {
+    namespace: u64,
+    /// Picks the device in a request. It changes when the device is added again.
+    pub picked: Attributes,
+}
 
 #[derive(Default)]
 pub struct Namespaces {
-    own: Option<Netlink>,
+    own: Option<Box<dyn Kernel>>,
     /// Those that have a device, each with a sysfs of its own.
-    others: Vec<(Netlink, OwnedFd)>,
+    others: BTreeMap<u64, (Netlink, OwnedFd)>,
     searched_at: Option<Instant>,
+    /// Why the last search may have missed devices.
+    pub trouble: Option<String>,
 }
 
 impl Namespaces {
-    pub fn sockets(&mut self) -> io::Result<impl Iterator<Item = &mut Netlink>> {
-        let own = match &mut self.own {
-            Some(own) => own,
-            none => none.insert(Netlink::open()?),
-        };
-        Ok([own].into_iter().chain(self.others.iter_mut().map(|(socket, _)| socket)))
+    #[cfg(test)]
+    pub fn with(kernel: impl Kernel + 'static) -> Self {
+        Self { own: Some(Box::new(kernel)), ..Self::default() }
+    }
+
+    fn own(&mut self) -> io::Result<&mut dyn Kernel> {
+        Ok(match &mut self.own {
+            Some(own) => own.as_mut(),
+            none => none.insert(Box::new(Netlink::open()?)).as_mut(),
+        })
+    }
+
+    pub fn kernel(&mut self, address: &Address) -> io::Result<&mut dyn Kernel> {
+        if address.namespace == OWN {
+            return self.own();
+        }
+        let (socket, _) = self.others.get_mut(&address.namespace).ok_or(Errno::ENODEV)?;
+        Ok(socket)
+    }
+
+    /// By the devices' names, which are unique on the host.
+    pub fn addresses(&mut self) -> io::Result<BTreeMap<String, Address>> {
+        let mut found = vec![(OWN, self.own()?.devices()?)];
+        for (namespace, (socket, _)) in &mut self.others {
+            found.push((*namespace, socket.devices()?));
+        }
+        let mut addresses = BTreeMap::new();
+        for (namespace, devices) in found {
+            addresses.extend(devices.into_iter().map(|(name, picked, _)| (name, Address { namespace, picked })));
+        }
+        Ok(addresses)
     }
 
     pub fn hidden_devices(&mut self) -> Vec<Device> {
@@ -43,34 +80,64 @@ impl Namespaces {
             && Path::new("/sys/class/infiniband").exists()
         {
             self.searched_at = Some(Instant::now());
-            self.others =
-                if self.is_exclusive() { thread::spawn(search).join().unwrap_or_default() } else { Vec::new() };
+            self.search();
         }
-        let devices = |(_, sysfs): &(_, OwnedFd)| devices_in(&path_of(sysfs));
-        self.others.iter().flat_map(devices).collect()
+        self.others.values().flat_map(|(_, sysfs)| devices_in(&path_of(sysfs))).collect()
+    }
+
+    fn search(&mut self) {
+        self.others.clear();
+        self.trouble = None;
+        if !self.is_exclusive() {
+            return;
+        }
+        // The search leaves its thread in another namespace.
+        let searcher = thread::Builder::new()
+            .spawn(|| other_namespaces().into_iter().map(|(inode, path)| (inode, enter(&path))).collect::<Vec<_>>());
+        let outcomes = match searcher {
+            Ok(searcher) => searcher.join().expect("it cannot panic"),
+            Err(cause) => vec![(OWN, Err(format!("cannot start a thread: {cause}")))],
+        };
+        for (inode, outcome) in outcomes {
+            match outcome {
+                Ok(entered) => self.others.extend(entered.map(|entered| (inode, entered))),
+                Err(trouble) => self.trouble = Some(trouble),
+            }
+        }
     }
 
     fn is_exclusive(&mut self) -> bool {
-        let own = self.sockets().ok().and_then(|mut sockets| sockets.next());
-        let settings = own.and_then(|own| own.request(native::RDMA_NLDEV_CMD_SYS_GET, Attributes::default()).ok());
-        settings.and_then(|settings| settings.number(native::RDMA_NLDEV_SYS_ATTR_NETNS_MODE)) == Some(0)
+        let settings = self.own().and_then(|own| own.request(native::RDMA_NLDEV_CMD_SYS_GET, Attributes::default()));
+        settings.is_ok_and(|settings| settings.number(native::RDMA_NLDEV_SYS_ATTR_NETNS_MODE) == Some(0))
     }
 }
 
-/// Leaves the calling thread in another namespace.
-fn search() -> Vec<(Netlink, OwnedFd)> {
+fn other_namespaces() -> BTreeMap<u64, PathBuf> {
     let entries = |folder| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     let paths = entries("/proc").map(|process| process.join("ns/net")).chain(entries("/run/netns"));
     let mut namespaces: BTreeMap<_, _> =
         paths.filter_map(|path| Some((fs::metadata(&path).ok()?.ino(), path))).collect();
-    fs::metadata("/proc/self/ns/net").iter().for_each(|own| drop(namespaces.remove(&own.ino())));
-    let enter = |path| {
-        setns(File::open(path).ok()?, CloneFlags::CLONE_NEWNET).ok()?;
-        let mut socket = Netlink::open().ok()?;
-        socket.devices().ok()?.first()?;
-        Some((socket, mount_sysfs().ok()?))
-    };
-    namespaces.into_values().filter_map(enter).collect()
+    if let Ok(own) = fs::metadata("/proc/self/ns/net") {
+        namespaces.remove(&own.ino());
+    }
+    namespaces
+}
+
+/// `None` if it has no device, or has gone.
+fn enter(path: &Path) -> Result<Option<(Netlink, OwnedFd)>, String> {
+    let Ok(namespace) = File::open(path) else { return Ok(None) };
+    match setns(&namespace, CloneFlags::CLONE_NEWNET) {
+        Ok(()) => {}
+        // A name in /run/netns that has nothing mounted on it.
+        Err(Errno::EINVAL) => return Ok(None),
+        Err(cause) => return Err(format!("setns: {cause}; it needs CAP_SYS_ADMIN")),
+    }
+    let mut socket = Netlink::open_in(namespace).map_err(|cause| format!("netlink: {cause}"))?;
+    if socket.devices().map_err(|cause| format!("netlink: {cause}"))?.is_empty() {
+        return Ok(None);
+    }
+    let advice = "the unit's SystemCallFilter must allow fsopen, fsconfig and fsmount";
+    Ok(Some((socket, mount_sysfs().map_err(|cause| format!("cannot mount a sysfs: {cause}; {advice}"))?)))
 }
 
 /// The current namespace's sysfs, attached nowhere, so that it goes with its descriptor.

@@ -9,7 +9,9 @@ use std::cmp::Reverse;
 
 use cordon_model::ProcessId;
 use cordon_model::limit::Limits;
-use cordon_model::rdma::{CgroupRow, Coverage, Event, Remote, Row, Sender, Source, Summary, Throttled, Traffic, Workload};
+use cordon_model::rdma::{
+    CgroupRow, Coverage, Event, Remote, Row, Sender, Source, Summary, Throttled, Traffic, Workload,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::devices::Devices;

@@ -52,6 +52,11 @@ impl QueuePairs {
     }
 
     pub fn describe(&mut self, described: &QueuePair, now_ns: u64) {
+        // One whose thread had exited was listed with no owner until now.
+        let ownerless = QueuePairId { pid: None, ..described.id.clone() };
+        if self.0.get(&ownerless).is_some_and(|entry| entry.is_listed && entry.source.is_none()) {
+            self.0.remove(&ownerless);
+        }
         let Some(entry) = self.entry(&described.id, now_ns) else { return };
         let known = std::mem::replace(&mut entry.described, described.clone());
         entry.described.cgroup = entry.described.cgroup.take().or(known.cgroup);

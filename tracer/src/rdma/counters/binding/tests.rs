@@ -1,27 +1,19 @@
 //! Against a model of one mlx5 port, since Soft-RoCE has no such counters.
 
-use std::cell::RefCell;
+use std::sync::Mutex;
 
 use super::*;
+use crate::rdma::counters::tests::{counter, table};
 
-const NAMES: [&str; 3] = ["cc_rx_ce_pkts", PACKETS, BYTES];
+const NAMES: [&str; 3] = ["cc_rx_ce_pkts", SENT_PACKETS, SENT_BYTES];
 
-struct Port<'a>(&'a RefCell<Settings>);
-
-fn table(kind: u32, entries: impl IntoIterator<Item = Attributes>) -> Attributes {
-    let entries = entries.into_iter().fold(Attributes::default(), |table, entry| table.with_nested(kind + 1, entry));
-    Attributes::default().with_nested(kind, entries)
-}
-
-fn counter(name: &str) -> Attributes {
-    Attributes::default().with(RDMA_NLDEV_ATTR_STAT_HWCOUNTER_ENTRY_NAME, format!("{name}\0").as_bytes())
-}
+struct Port<'a>(&'a Mutex<Settings>);
 
 impl Kernel for Port<'_> {
-    fn ask(&mut self, command: u32, _: u16, request: Attributes) -> io::Result<Vec<Attributes>> {
-        let settings = &mut *self.0.borrow_mut();
+    fn ask(&mut self, command: u32, _: u16, request: Attributes, pages: &mut Vec<Attributes>) -> io::Result<()> {
+        let settings = &mut *self.0.lock().unwrap();
         let answer = Attributes::default();
-        Ok(vec![match (command, request.number(RDMA_NLDEV_ATTR_STAT_MODE)) {
+        pages.push(match (command, request.number(RDMA_NLDEV_ATTR_STAT_MODE)) {
             (RDMA_NLDEV_CMD_GET, _) => (answer.with(RDMA_NLDEV_ATTR_DEV_NAME, b"mlx5_0\0"))
                 .with_number(RDMA_NLDEV_ATTR_DEV_INDEX, 3)
                 .with_number(RDMA_NLDEV_ATTR_PORT_INDEX, 1),
@@ -35,13 +27,6 @@ impl Kernel for Port<'_> {
             (RDMA_NLDEV_CMD_STAT_GET, Some(_)) => (answer
                 .with(OPTIONAL_COUNTERS_ENABLED, &[settings.binds_optional.into()]))
             .with_number(RDMA_NLDEV_ATTR_STAT_AUTO_MODE_MASK, settings.criteria),
-            (RDMA_NLDEV_CMD_STAT_GET, None) => {
-                let value =
-                    counter(BYTES).with(RDMA_NLDEV_ATTR_STAT_HWCOUNTER_ENTRY_VALUE, &(1u64 << 40).to_ne_bytes());
-                let entry =
-                    table(RDMA_NLDEV_ATTR_STAT_HWCOUNTERS, [value]).with_number(RDMA_NLDEV_ATTR_STAT_COUNTER_ID, 9);
-                table(RDMA_NLDEV_ATTR_STAT_COUNTER, [entry.clone().with_number(RDMA_NLDEV_ATTR_RES_PID, 77), entry])
-            }
             (_, Some(_)) => {
                 settings.criteria = request.number(RDMA_NLDEV_ATTR_STAT_AUTO_MODE_MASK).unwrap() as u32;
                 settings.binds_optional = request.number(OPTIONAL_COUNTERS_ENABLED) == Some(1);
@@ -54,21 +39,23 @@ impl Kernel for Port<'_> {
                     list.chunks(8).map(|entry| u32::from_ne_bytes(entry[4..].try_into().unwrap())).collect();
                 answer
             }
-        }])
+        });
+        Ok(())
     }
 }
 
 #[test]
 fn binding_adds_to_the_operators_settings_and_then_restores_them() {
     let earlier = Settings { enabled: vec![0], criteria: 1, binds_optional: false };
-    let settings = RefCell::new(earlier.clone());
+    let settings = Mutex::new(earlier.clone());
     let binding = Binding::with(Port(&settings)).unwrap();
     assert_eq!(binding.ports(true), "mlx5_0/1");
-    assert_eq!(*settings.borrow(), Settings { enabled: vec![0, 2, 1], criteria: 1 | BY_PID, binds_optional: true });
-    let read = bound_counters(&mut Port(&settings), &Attributes::default()).unwrap();
-    assert_eq!(read, [BoundCounter { id: 9, pid: 77, bytes: 1 << 40, packets: 0 }]);
+    assert_eq!(
+        *settings.lock().unwrap(),
+        Settings { enabled: vec![0, 2, 1], criteria: 1 | BY_PID, binds_optional: true }
+    );
     drop(binding);
-    assert_eq!(*settings.borrow(), earlier);
+    assert_eq!(*settings.lock().unwrap(), earlier);
 }
 
 #[test]
@@ -80,13 +67,13 @@ fn a_port_counts_as_bound_only_while_the_settings_stand() {
         |settings| settings.binds_optional = false,
     ];
     for change in changes {
-        let settings = RefCell::new(Settings { enabled: Vec::new(), criteria: 0, binds_optional: false });
+        let settings = Mutex::new(Settings { enabled: Vec::new(), criteria: 0, binds_optional: false });
         let mut binding = Binding::with(Port(&settings)).unwrap();
         assert_eq!(
             [("mlx5_0", 1), ("mlx5_0", 2), ("mlx5_1", 1)].map(|(d, p)| binding.binds(d, p)),
             [true, false, false]
         );
-        change(&mut settings.borrow_mut());
+        change(&mut settings.lock().unwrap());
         binding.check();
         assert_eq!((binding.binds("mlx5_0", 1), binding.ports(false)), (false, "mlx5_0/1".into()));
     }

@@ -1,0 +1,95 @@
+//! Which processes hold a device, and whose each of its resources is.
+//!
+//! The kernel knows only the thread that made a resource. What netlink calls the PID is that thread's id, and is left
+//! out once the thread has exited. So owners are remembered, and a resource that has none takes its parent's: a queue
+//! pair belongs to a protection domain, and that to a context.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+
+use super::netlink::{Attributes, Kernel};
+use crate::native::*;
+use crate::process::{has_exited, process_of_thread};
+
+/// A gate's last counts are read after its process has gone.
+const LINGER: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub struct Owners {
+    /// Both by the kernel's ids, which it uses again only after 2^32 others.
+    contexts: FxHashMap<u32, u32>,
+    /// Has every domain that a program holds.
+    domains: FxHashMap<u32, Option<u32>>,
+    /// The processes that have been seen to hold the device, with when each was found to have exited.
+    holders: FxHashMap<u32, Option<Instant>>,
+}
+
+/// The process of the thread that made a resource, while that thread lives.
+pub fn maker_of(entry: &Attributes) -> Option<u32> {
+    process_of_thread(entry.id(RDMA_NLDEV_ATTR_RES_PID)?)
+}
+
+/// A child may keep the resources of a parent that has gone.
+pub fn still_running(pid: Option<&u32>) -> Option<u32> {
+    pid.copied().filter(|pid| !has_exited(*pid))
+}
+
+impl Owners {
+    /// Unlike a listing of queue pairs, this asks nothing of the NIC's firmware.
+    pub fn refresh(&mut self, kernel: &mut dyn Kernel, picked: &Attributes) -> io::Result<()> {
+        let mut contexts = FxHashMap::default();
+        // Before Linux 5.14 the request fails, and the domains must do.
+        for entry in kernel.dump(RDMA_NLDEV_CMD_RES_CTX_GET, picked.clone(), RDMA_NLDEV_ATTR_RES_CTX).entries {
+            let Some(id) = entry.id(RDMA_NLDEV_ATTR_RES_CTXN) else { continue };
+            if let Some(pid) = still_running(self.contexts.get(&id)).or_else(|| maker_of(&entry)) {
+                contexts.insert(id, pid);
+            }
+        }
+        let table = kernel.dump(RDMA_NLDEV_CMD_RES_PD_GET, picked.clone(), RDMA_NLDEV_ATTR_RES_PD);
+        if let Some(error) = table.error {
+            return Err(error);
+        }
+        let mut domains = FxHashMap::default();
+        for entry in table.entries.iter().filter(|entry| entry.bytes(RDMA_NLDEV_ATTR_RES_KERN_NAME).is_none()) {
+            let Some(id) = entry.id(RDMA_NLDEV_ATTR_RES_PDN) else { continue };
+            let of_context = || contexts.get(&entry.id(RDMA_NLDEV_ATTR_RES_CTXN)?).copied();
+            domains.insert(id, self.of_domain(id).or_else(|| maker_of(entry)).or_else(of_context));
+        }
+        self.holders.extend(contexts.values().chain(domains.values().flatten()).map(|pid| (*pid, None)));
+        self.contexts = contexts;
+        self.domains = domains;
+        Ok(())
+    }
+
+    pub fn of_domain(&self, id: u32) -> Option<u32> {
+        still_running(self.domains.get(&id)?.as_ref())
+    }
+
+    /// The owner of each protection domain, without which nothing can send. `None` for one that is not known.
+    pub fn of_domains(&self) -> impl Iterator<Item = Option<u32>> {
+        self.domains.values().copied()
+    }
+
+    /// For a process that has been found to own a queue pair in this domain, or to have the device open.
+    pub fn add(&mut self, pid: u32, domain: Option<u32>) {
+        self.holders.insert(pid, None);
+        if let Some(owner) = domain.and_then(|id| self.domains.get_mut(&id)) {
+            owner.get_or_insert(pid);
+        }
+    }
+
+    pub fn is_holder(&self, pid: u32) -> bool {
+        self.holders.contains_key(&pid)
+    }
+
+    pub fn forget_exited(&mut self, now: Instant) {
+        self.holders.retain(|pid, exited_at| {
+            if exited_at.is_none() && has_exited(*pid) {
+                *exited_at = Some(now);
+            }
+            exited_at.is_none_or(|at| now.duration_since(at) < LINGER)
+        });
+    }
+}
