@@ -66,7 +66,12 @@ impl PolicyFile {
     /// Reads a file, or a directory's `*.toml` files in name order.
     pub fn read(path: &Path) -> Result<Vec<Self>, PolicyError> {
         let paths = Self::paths(path).map_err(unreadable(path))?;
-        paths.iter().map(|path| Ok(Self::new(path, read_text(path).map_err(unreadable(path))?))).collect()
+        paths.iter().map(|path| Self::from_file(path, &File::open(path).map_err(unreadable(path))?)).collect()
+    }
+
+    /// Reads one that is open already.
+    pub fn from_file(path: &Path, file: &File) -> Result<Self, PolicyError> {
+        Ok(Self::new(path, read_text(file).map_err(unreadable(path))?))
     }
 
     /// The files that [`read`](Self::read) would read.
@@ -130,14 +135,14 @@ fn toml_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-fn read_text(path: &Path) -> io::Result<String> {
-    let text = io::read_to_string(File::open(path)?.take(MAX_FILE_BYTES + 1))?;
+fn read_text(file: &File) -> io::Result<String> {
+    let text = io::read_to_string(file.take(MAX_FILE_BYTES + 1))?;
     match text.len() as u64 {
         ..=MAX_FILE_BYTES => Ok(text),
         _ => Err(io::Error::other(format!("a policy file may hold at most {} MiB", MAX_FILE_BYTES >> 20))),
     }
 }
 
-fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> PolicyError {
+pub fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> PolicyError {
     |error| PolicyError { origin: Origin { file: path.to_owned(), line: None }, message: error.to_string() }
 }

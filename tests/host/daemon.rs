@@ -2,7 +2,9 @@
 
 use nix::sys::signal::Signal;
 
+use crate::common::verbs::on_fake_provider;
 use crate::common::*;
+use crate::pacing::Tenants;
 
 const TOP: &str = "cordon top --once --format json";
 
@@ -54,6 +56,80 @@ fn a_socket_has_one_daemon_and_a_stale_one_is_replaced() {
     sandbox.write("file", "precious");
     sandbox.attempt(&format!("{another} --socket file")).assert_refused(1, &["not a socket"]);
     assert_eq!(sandbox.read("file"), "precious");
+}
+
+#[test]
+fn a_daemon_whose_socket_was_deleted_leaves_its_successors_alone() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.spawn("known_calls in-steps");
+    let daemon = format!("cordon daemon --features rdma -p {}", program.pid());
+    let first = sandbox.attach(&daemon);
+    sandbox.run("rm cordon.sock");
+    let second = sandbox.attach(&daemon);
+    first.interrupt();
+    assert_eq!(sandbox.json("curl -s --unix-socket cordon.sock cordon/v1/status").0["pid"], second.pid());
+    second.interrupt();
+    assert!(!sandbox.path("cordon.sock").exists());
+}
+
+#[test]
+fn a_socket_path_that_is_too_long_is_refused_wherever_it_is_given() {
+    let sandbox = Sandbox::new();
+    let folder = sandbox.path("").display().to_string();
+    let path_of = |length: usize| format!("{folder}{}", "s".repeat(length - folder.len()));
+    let assert_too_long = |script: String| {
+        let outcome = sandbox.attempt(&script);
+        assert!(outcome.status == Some(2) && outcome.stderr.contains("at most 107 bytes"), "{script}: {outcome:?}");
+    };
+    let commands = [
+        "daemon FLAG --features rdma --policy /dev/null -- touch ran",
+        "run FLAG -- touch ran",
+        "record FLAG -o t -- touch ran",
+        "top FLAG --once",
+        "policy show FLAG",
+        "pause FLAG /a",
+        "release FLAG --all",
+    ];
+    for command in commands {
+        assert_too_long(format!("cordon {}", command.replace("FLAG", &format!("--socket {}", path_of(160)))));
+        assert_too_long(format!("CORDON_SOCKET={} cordon {}", path_of(108), command.replace("FLAG", "")));
+    }
+    // A command is given the whole path.
+    for command in &commands[..2] {
+        let command = command.replace("FLAG", "--socket short").replace("ran", "../ran");
+        assert_too_long(format!("mkdir -p {0} && cd {0} && cordon {command}", path_of(160)));
+    }
+    assert!(!sandbox.path("ran").exists());
+    sandbox.run(&format!("CORDON_SOCKET={} cordon daemon --features rdma -- cordon policy show", path_of(107)));
+}
+
+#[test]
+fn a_cgroup_is_counted_and_limited_as_itself_whatever_its_name() {
+    let tenants = Tenants::under(&[("/*", "rate = '100 MiB/s'")]);
+    let _daemon = tenants.daemon();
+    // As bash spells each, and as cordon shows it.
+    let names =
+        [("x", "x"), ("'x (deleted)'", "x (deleted)"), (r"$'y\xff'", "y\u{fffd}ff"), (r"$'y\xfe'", "y\u{fffd}fe")];
+    for (spelled, shown) in names {
+        let folder = format!("{}/{spelled}", tenants.cgroup.folder.display());
+        let job = format!("{} cordon run -- post_shapes partly", on_fake_provider());
+        tenants.sandbox.run(&format!("mkdir {folder} && echo $$ >{folder}/cgroup.procs && {job}"));
+        let cgroup = format!("{}/{shown}", tenants.cgroup.path);
+        assert_eq!(tenants.sandbox.top().rdma_totals(|row| row["cgroup"] == cgroup), (2220, 20), "{shown}");
+        assert!(!tenants.sandbox.limit_at(&cgroup).is_null());
+        tenants.sandbox.run(&format!("cordon pause '{cgroup}'"));
+    }
+}
+
+#[test]
+fn a_process_that_has_exited_keeps_the_name_of_its_removed_cgroup() {
+    let sandbox = Sandbox::new();
+    let cgroup = Cgroup::new(&sandbox);
+    let process = sandbox.spawn("cat");
+    cgroup.adopt("x", process.pid());
+    process.signal(Signal::SIGKILL);
+    eventually("its cgroup can be removed", || std::fs::remove_dir(cgroup.folder.join("x")).is_ok());
+    assert_eq!(cordon_tracer::process::cgroup_of(process.pid()), Some(format!("{}/x", cgroup.path)));
 }
 
 #[test]

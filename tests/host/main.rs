@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod answering;
 mod contract;
 mod daemon;
 mod exactness;
@@ -16,6 +17,7 @@ mod pacing;
 mod packaging;
 mod policy_files;
 mod real_programs;
+mod reloading;
 mod reports;
 mod screens;
 mod targets;

@@ -5,32 +5,35 @@ use nix::sys::signal::Signal;
 use crate::common::verbs::*;
 use crate::common::*;
 
-struct Tenants {
-    sandbox: Sandbox,
-    cgroup: Cgroup,
+pub struct Tenants {
+    pub sandbox: Sandbox,
+    pub cgroup: Cgroup,
 }
 
 impl Tenants {
-    fn under(tables: &[(&str, &str)]) -> Self {
+    pub fn under(tables: &[(&str, &str)]) -> Self {
         let sandbox = Sandbox::new();
         let tenants = Self { cgroup: Cgroup::new(&sandbox), sandbox };
         tenants.sandbox.write("policy.toml", &limits(&tenants.cgroup, tables));
         tenants
     }
 
-    fn daemon(&self) -> Background {
-        let flags = "--features rdma --rdma-source gate --policy policy.toml";
-        self.sandbox.attach(&format!("cordon daemon {flags} --cgroup {}", self.cgroup.path))
+    pub fn daemon(&self) -> Background {
+        self.sandbox.attach(&self.daemon_command())
     }
 
-    fn stream(&self, tenant: &str, flags: &str) -> Stream {
+    pub fn daemon_command(&self) -> String {
+        format!("cordon daemon --features rdma --rdma-source gate --policy policy.toml --cgroup {}", self.cgroup.path)
+    }
+
+    pub fn stream(&self, tenant: &str, flags: &str) -> Stream {
         let run = format!("{} cordon run --cgroup {}/{tenant}", on_fake_provider(), self.cgroup.path);
         let mut stream = Stream::start(&self.sandbox, &format!("{run} -- post_stream {flags}"));
         stream.await_more();
         stream
     }
 
-    fn row(&self, below: &str) -> serde_json::Value {
+    pub fn row(&self, below: &str) -> serde_json::Value {
         self.sandbox.limit_at(&format!("{}{below}", self.cgroup.path))
     }
 }

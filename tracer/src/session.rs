@@ -102,8 +102,10 @@ impl Session {
     /// Waits until there is something to do, `wake` is readable or `deadline` comes, and delivers what is due.
     pub fn step(&mut self, wake: Option<BorrowedFd>, deadline: Option<Instant>, sink: Sink) -> Result<Progress> {
         self.opening_events.drain(..).for_each(&mut *sink);
-        self.sleep(wake, deadline.map_or(self.next_round, |deadline| deadline.min(self.next_round)))?;
+        let slept = self.sleep(wake, deadline.map_or(self.next_round, |deadline| deadline.min(self.next_round)));
+        // A signal must be heard even while everything else fails.
         self.supervisor.update()?;
+        slept?;
         if Instant::now() >= self.next_round {
             self.round(sink)?;
         } else {
@@ -112,14 +114,15 @@ impl Session {
         self.progress()
     }
 
-    /// Delivers all that has happened so far.
+    /// Delivers all that has happened so far. One probe's error does not hold up the others, and a session can go on
+    /// after it.
     pub fn round(&mut self, sink: Sink) -> Result<()> {
         self.opening_events.drain(..).for_each(&mut *sink);
         self.next_round = Instant::now() + ROUND;
         let time_ns = self.context.clock.now();
-        self.probes.iter_mut().try_for_each(|probe| probe.round(sink))?;
+        let outcomes: Vec<_> = self.probes.iter_mut().map(|probe| probe.round(sink)).collect();
         sink(Event::Tick { time_ns });
-        Ok(())
+        outcomes.into_iter().collect()
     }
 
     /// The calls that had begun but not returned at the last round. They will be delivered when they do.
@@ -151,7 +154,8 @@ impl Session {
         Ok(())
     }
 
-    fn progress(&mut self) -> Result<Progress> {
+    /// As of the last step, even one that failed.
+    pub fn progress(&mut self) -> Result<Progress> {
         if self.supervisor.must_stop() {
             return Ok(Progress::Done);
         }

@@ -1,6 +1,8 @@
 //! Runs a session on a thread of its own, so that no client can hold up the ring buffers.
+//!
+//! A daemon outlives an error in observation, since ending would lift every limit. The error is reported as a probe's
+//! failure, and the session is tried again. Counts are cumulative, so the next round that works has what was missed.
 
-use std::fs::File;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -17,12 +19,19 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use rustc_hash::FxHashMap;
 use tokio::sync::{oneshot, watch};
 
+use crate::governor::AbortOnPanic;
 use crate::oversight::Oversight;
+use crate::recording::Recording;
 
 /// How often a recording gets the limits and cordon's own cost. Otherwise they are worked out when asked for.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 /// A share of the CPU over less than this is mostly noise.
 const SHORTEST_REVIEW: Duration = Duration::from_millis(500);
+/// The pause after an error, which may have come in place of the session's own wait.
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+/// The statuses of the session as a whole and of the recording, which appear once they have failed.
+const OBSERVATION_STATUS: &str = "observation";
+const RECORDING_STATUS: &str = "recording";
 
 enum Request {
     Snapshot(oneshot::Sender<Arc<Snapshot>>),
@@ -49,11 +58,13 @@ pub struct Handle {
 pub(crate) struct Books {
     digest: Digest,
     oversight: Option<Oversight>,
-    recording: Option<Writer<File>>,
+    recording: Option<Recording>,
     meter: SelfMeter,
     measured_at: Option<Instant>,
     limits: Option<Limits>,
     logged: FxHashMap<String, (ProbeState, String)>,
+    /// The error that observation is failing with, and when it last came.
+    failure: Option<(String, Instant)>,
 }
 
 impl Collector {
@@ -68,6 +79,8 @@ impl Collector {
         let handle = Handle { requests, wake: wake.clone(), alive };
         let thread = thread::Builder::new().name("collector".into()).spawn(move || {
             let _living = living;
+            // A daemon that is killed leaves each sender its share, where one that stops in order lifts every limit.
+            let _guard = books.oversight.is_some().then(|| AbortOnPanic);
             collect(session, books, &inbox, &wake)
         })?;
         Ok(Self { handle, thread })
@@ -120,7 +133,7 @@ impl Handle {
 }
 
 fn collect(mut session: Session, mut books: Books, inbox: &Receiver<Request>, wake: &EventFd) -> Result<Supervisor> {
-    while session.step(Some(wake.as_fd()), None, &mut |event| books.take(event))? != Progress::Done {
+    while step(&mut session, &mut books, wake)? != Progress::Done {
         // Only resets the descriptor; it fails when nothing is waiting.
         let _ = wake.read();
         let requests: Vec<_> = inbox.try_iter().collect();
@@ -128,7 +141,7 @@ fn collect(mut session: Session, mut books: Books, inbox: &Receiver<Request>, wa
             break;
         }
         if requests.iter().any(|request| !matches!(request, Request::RecentSnapshot(_))) {
-            session.round(&mut |event| books.take(event))?;
+            session.round(&mut |event| books.take(event)).or_else(|error| books.survive(error))?;
         }
         if !requests.is_empty() {
             books.review();
@@ -153,8 +166,24 @@ fn collect(mut session: Session, mut books: Books, inbox: &Receiver<Request>, wa
     Ok(supervisor)
 }
 
+fn step(session: &mut Session, books: &mut Books, wake: &EventFd) -> Result<Progress> {
+    match session.step(Some(wake.as_fd()), None, &mut |event| books.take(event)) {
+        Ok(progress) => {
+            books.note_recovery();
+            Ok(progress)
+        }
+        Err(error) => {
+            books.survive(error)?;
+            thread::sleep(RETRY_INTERVAL);
+            // The probes that still work go on; an error here is most likely the same one.
+            let _ = session.round(&mut |event| books.take(event));
+            Ok(session.progress().unwrap_or(Progress::Running))
+        }
+    }
+}
+
 impl Books {
-    pub fn new(digest: Digest, oversight: Option<Oversight>, recording: Option<Writer<File>>) -> Self {
+    pub fn new(digest: Digest, oversight: Option<Oversight>, recording: Option<Recording>) -> Self {
         Self {
             digest,
             oversight,
@@ -163,6 +192,28 @@ impl Books {
             measured_at: None,
             limits: None,
             logged: FxHashMap::default(),
+            failure: None,
+        }
+    }
+
+    /// Gives the error back, unless there are limits to keep.
+    fn survive(&mut self, error: cordon_tracer::Error) -> Result<()> {
+        if self.oversight.is_none() {
+            return Err(error.into());
+        }
+        let error = error.to_string();
+        if self.failure.as_ref().is_none_or(|(earlier, _)| *earlier != error) {
+            let detail = format!("{error}; the limits stay in force, but the figures may be late");
+            self.take(Event::Probe(ProbeStatus::new(OBSERVATION_STATUS, ProbeState::Failed, detail)));
+        }
+        self.failure = Some((error, Instant::now()));
+        Ok(())
+    }
+
+    fn note_recovery(&mut self) {
+        if let Some((error, _)) = self.failure.take_if(|(_, at)| at.elapsed() >= REVIEW_INTERVAL) {
+            let detail = format!("works again, after: {error}");
+            self.take(Event::Probe(ProbeStatus::new(OBSERVATION_STATUS, ProbeState::Active, detail)));
         }
     }
 
@@ -214,12 +265,12 @@ impl Books {
     fn enter(&mut self, event: &Event) {
         self.digest.observe(event);
         let record =
-            |recording: &mut Writer<File>| self.digest.invariants_mut().record(event, |event| recording.write(event));
+            |recording: &mut Recording| self.digest.invariants_mut().record(event, |event| recording.write(event));
         if let Some(Err(error)) = self.recording.as_mut().map(record) {
             self.recording = None;
-            self.take(Event::Warning(format!(
-                "the recording has stopped, and opens up to its last whole block: {error}"
-            )));
+            let warning = format!("the recording has stopped, and opens up to its last whole block: {error}");
+            self.digest.observe(&Event::Warning(warning.clone()));
+            self.take(Event::Probe(ProbeStatus::new(RECORDING_STATUS, ProbeState::Failed, warning)));
         }
     }
 }

@@ -1,4 +1,7 @@
 //! The service. A collector thread owns the probes, a governor thread paces senders, and tokio serves the API.
+//!
+//! None of the three waits for a file or a name lookup. The policy, the log, the recording and each kind of lookup have
+//! a thread of their own for that.
 
 mod access;
 mod admission;
@@ -6,13 +9,20 @@ mod client;
 mod collector;
 mod governor;
 mod hierarchy;
+mod log;
 mod oversight;
+mod policy_files;
+mod recording;
 mod reload;
 mod routes;
 mod server;
 mod service;
+mod spool;
 
 pub use client::{Client, ClientError};
 pub use collector::{Collector, Handle};
 pub use hierarchy::HostCgroups;
+pub use log::Log;
+pub use policy_files::await_policy;
+pub use recording::start_recording;
 pub use service::{Service, Settings};

@@ -1,73 +1,153 @@
 //! Keeps the governor's policy the same as the files'. A bad file changes nothing.
+//!
+//! This has a thread of its own, since a file's server may never answer.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::time::{Duration, Instant};
 
 use cordon_model::limit::Limit;
 use cordon_model::printable;
 use cordon_policies::file::{PolicyError, PolicyFile};
 use cordon_policies::limits::Policy;
+use cordon_tracer::threads::spawn_without_signals;
+use tokio::sync::oneshot;
 
 use crate::HostCgroups;
 use crate::governor::{self, Command};
+use crate::policy_files::{self, POLL, Refusal, Stamp, await_policy};
 
-/// Each file's identity, size and time of change. Polling these sees through the links that Kubernetes swaps.
-type Stamp = Vec<(PathBuf, Option<[i64; 4]>)>;
+/// A script may empty a file with one command and fill it with the next, so this change alone is slow to be taken.
+const EMPTY_PATIENCE: Duration = Duration::from_secs(5);
+
+type Reply = oneshot::Sender<Result<(), PolicyError>>;
 
 pub struct PolicySource {
     path: Option<PathBuf>,
-    loaded: Stamp,
-    last_seen: Stamp,
+    /// The files as they were when they were last taken or refused.
+    judged: Stamp,
+    /// The files as they are, and since when.
+    seen: (Stamp, Instant),
+    /// Why they were last refused.
+    error: Option<PolicyError>,
     /// The limits in force, as the log has them.
     described: BTreeSet<String>,
 }
 
+pub struct Reloader(Sender<Reply>);
+
+impl Reloader {
+    /// Is answered once the policy is in force, or has been refused.
+    pub fn reload(&self) -> oneshot::Receiver<Result<(), PolicyError>> {
+        let (reply, outcome) = oneshot::channel();
+        // The thread ends only after this has been dropped.
+        let _ = self.0.send(reply);
+        outcome
+    }
+}
+
 impl PolicySource {
-    pub fn new(path: Option<&Path>) -> Self {
-        Self {
+    /// Also gives the first policy.
+    pub fn open(path: Option<&Path>) -> Result<(Self, Arc<Policy>), PolicyError> {
+        let stamp = path.map(Stamp::of).unwrap_or_default();
+        let policy = validate(&path.map(await_policy).transpose()?.unwrap_or_default())?;
+        let mut source = Self {
             path: path.map(Path::to_owned),
-            loaded: Stamp::new(),
-            last_seen: Stamp::new(),
+            judged: stamp.clone(),
+            seen: (stamp, Instant::now()),
+            error: None,
             described: BTreeSet::new(),
+        };
+        source.log_changes(&policy);
+        Ok((source, policy))
+    }
+
+    /// `policy` is the first one, which the governor has.
+    pub fn follow(self, policy: Arc<Policy>, governor: governor::Handle) -> io::Result<Reloader> {
+        let (requests, inbox) = channel();
+        spawn_without_signals("policy", move || {
+            log_warnings(&policy);
+            self.run(&inbox, &governor);
+        })?;
+        Ok(Reloader(requests))
+    }
+
+    fn run(mut self, inbox: &Receiver<Reply>, governor: &governor::Handle) {
+        loop {
+            let reply = match inbox.recv_timeout(POLL) {
+                Ok(reply) => Some(reply),
+                Err(RecvTimeoutError::Timeout) => None,
+                Err(RecvTimeoutError::Disconnected) => return,
+            };
+            if !self.has_changed() && reply.is_none() {
+                continue;
+            }
+            let loaded = self.load(reply.is_some());
+            governor.standing().policy_error = self.error.as_ref().map(PolicyError::to_string);
+            if let Ok(policy) = &loaded {
+                // It fails only as the daemon stops.
+                let _ = governor.order(Command::Apply(policy.clone())).blocking_recv();
+            }
+            if let Some(reply) = reply {
+                let _ = reply.send(loaded.clone().map(drop));
+            }
+            if let Ok(policy) = &loaded {
+                log_warnings(policy);
+            }
         }
     }
 
-    fn stamp(&self) -> Stamp {
-        let files = self.path.iter().flat_map(|path| PolicyFile::paths(path).unwrap_or_default());
-        let marks = |file: fs::Metadata| [file.ino() as i64, file.len() as i64, file.ctime(), file.ctime_nsec()];
-        files.map(|path| (fs::metadata(&path).ok().map(marks), path)).map(|(marks, path)| (path, marks)).collect()
+    /// Whether the files have changed, and then stayed the same for a while: several may be changing together.
+    fn has_changed(&mut self) -> bool {
+        let stamp = self.path.as_deref().map(Stamp::of).unwrap_or_default();
+        if stamp != self.seen.0 {
+            self.seen = (stamp, Instant::now());
+        }
+        let (stamp, since) = &self.seen;
+        *stamp != self.judged
+            && since.elapsed() >= if stamp.has_emptied_since(&self.judged) { EMPTY_PATIENCE } else { POLL }
     }
 
-    /// Whether the files have changed, and then stayed the same since the last call: one may be half written.
-    pub fn has_changed(&mut self) -> bool {
-        let stamp = self.stamp();
-        std::mem::replace(&mut self.last_seen, stamp.clone()) == stamp && stamp != self.loaded
+    fn load(&mut self, was_asked: bool) -> Result<Arc<Policy>, PolicyError> {
+        let files = self.path.as_ref().map_or(Ok(Vec::new()), |path| policy_files::read(path, &self.seen.0));
+        let is_unfinished = matches!(files, Err(Refusal::Unfinished(_)));
+        if !is_unfinished {
+            self.judged = self.seen.0.clone();
+        } else if self.judged == self.seen.0 {
+            // Closing a file does not change it, and it must be read again then.
+            self.judged = Stamp::default();
+        }
+        let loaded = files.map_err(PolicyError::from).and_then(|files| validate(&files));
+        match &loaded {
+            Ok(policy) => self.log_changes(policy),
+            Err(error) if is_unfinished && !was_asked && self.error.as_ref() == Some(error) => {}
+            Err(error) => tracing::error!("{error}; the earlier policy stays in force"),
+        }
+        self.error = loaded.clone().err();
+        loaded
     }
 
-    /// Reads the files, and logs how they differ from the last ones.
-    pub fn load(&mut self) -> Result<Arc<Policy>, PolicyError> {
-        self.loaded = self.stamp();
-        let Some(path) = &self.path else { return Ok(Arc::default()) };
-        let policy = cordon_policies::validate(&PolicyFile::read(path)?)?;
+    fn log_changes(&mut self, policy: &Policy) {
+        let Some(path) = &self.path else { return };
         let described: BTreeSet<_> = policy.limits().iter().map(describe).collect();
         self.described.difference(&described).for_each(|limit| tracing::info!("policy: removed {limit}"));
         described.difference(&self.described).for_each(|limit| tracing::info!("policy: added {limit}"));
-        let warnings = policy.warnings(&policy.expand(&HostCgroups::find()));
-        warnings.iter().for_each(|warning| tracing::warn!("{}", printable(warning)));
         tracing::info!("policy: loaded {} limits from {}", policy.limits().len(), path.display());
         self.described = described;
-        Ok(Arc::new(policy))
     }
+}
 
-    pub async fn reload(&mut self, governor: &governor::Handle) -> Result<(), PolicyError> {
-        let loaded = self.load().inspect_err(|error| tracing::error!("{error}; the earlier policy stays in force"));
-        governor.standing().policy_error = loaded.as_ref().err().map(PolicyError::to_string);
-        // It fails only as the daemon stops.
-        let _ = governor.order(Command::Apply(loaded?)).await;
-        Ok(())
+fn validate(files: &[PolicyFile]) -> Result<Arc<Policy>, PolicyError> {
+    cordon_policies::validate(files).map(Arc::new)
+}
+
+/// Comes after the policy is in force, since it walks the cgroups and looks users up.
+fn log_warnings(policy: &Policy) {
+    for warning in policy.warnings(&policy.expand(&HostCgroups::find())) {
+        tracing::warn!("{}", printable(&warning));
     }
 }
 

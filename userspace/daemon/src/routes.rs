@@ -15,17 +15,26 @@ use cordon_model::limit::{Limits, is_within};
 use cordon_model::printable;
 use cordon_tracer::cgroup::Cgroups;
 use cordon_tracer::rdma::gate::Gates;
-use tokio::sync::Mutex;
-use tokio::sync::oneshot::error::RecvError;
+use tokio::sync::{Mutex, oneshot};
+use tokio::time::timeout;
 
 use crate::Handle;
 use crate::access::{Peer, Role};
 use crate::governor::{self, Command};
-use crate::reload::PolicySource;
+use crate::reload::Reloader;
 
 const REQUEST_BODY_BYTES: usize = 16 << 10;
 /// Anyone who can reach the port may scrape, so the work is done no more often than this.
 const METRICS_LIFE: Duration = Duration::from_millis(200);
+/// How long a request waits for another thread. A client gives up after 20 seconds, and a pause waits three times.
+const READ_PATIENCE: Duration = Duration::from_secs(15);
+const CHANGE_PATIENCE: Duration = Duration::from_secs(6);
+/// A release is the way out when something is stuck, so it hardly waits for figures.
+const RELEASE_PATIENCE: Duration = Duration::from_secs(1);
+
+const COLLECTOR: &str = "the thread that reads the probes";
+const GOVERNOR: &str = "the thread that applies the limits";
+const RELOADER: &str = "the thread that reads the policy's files";
 
 pub struct Parts {
     pub collector: Handle,
@@ -38,7 +47,7 @@ pub struct Parts {
 pub struct Limiter {
     pub gates: Arc<Gates>,
     pub governor: governor::Handle,
-    pub source: Mutex<PolicySource>,
+    pub reloader: Reloader,
 }
 
 type Shared = State<Arc<Parts>>;
@@ -57,8 +66,37 @@ impl Parts {
     }
 
     async fn limits(&self) -> Answer<Json<Limits>> {
-        Ok(Json(self.collector.limits().await?))
+        Ok(Json(answer_of(COLLECTOR, self.collector.limits(), READ_PATIENCE).await?))
     }
+
+    /// The answer to a change, which has been made whether or not the collector can tell how the limits stand.
+    async fn limits_after_change(&self, limiter: &Limiter, patience: Duration) -> Json<Limits> {
+        Json(answer_of(COLLECTOR, self.collector.limits(), patience).await.unwrap_or_else(|Refused(_, reason)| {
+            let standing = limiter.governor.standing();
+            Limits {
+                pauses: standing.pauses.clone(),
+                released: standing.released,
+                policy_error: standing.policy_error.clone(),
+                warnings: vec![format!("the limits are not listed, since {reason}")],
+                ..Limits::default()
+            }
+        }))
+    }
+}
+
+impl Limiter {
+    async fn order(&self, command: Command) -> Answer<()> {
+        answer_of(GOVERNOR, self.governor.order(command), CHANGE_PATIENCE).await
+    }
+}
+
+async fn answer_of<T>(thread: &str, answer: oneshot::Receiver<T>, patience: Duration) -> Answer<T> {
+    let reason = match timeout(patience, answer).await {
+        Ok(Ok(answer)) => return Ok(answer),
+        Ok(Err(_)) => "the daemon is stopping".into(),
+        Err(_) => format!("{thread} has not answered in {patience:?}"),
+    };
+    Err(Refused(StatusCode::SERVICE_UNAVAILABLE, reason))
 }
 
 pub fn api(parts: Arc<Parts>) -> Router {
@@ -88,12 +126,6 @@ impl IntoResponse for Refused {
     }
 }
 
-impl From<RecvError> for Refused {
-    fn from(_: RecvError) -> Self {
-        Self(StatusCode::SERVICE_UNAVAILABLE, "the daemon is stopping".into())
-    }
-}
-
 fn bad_request(error: impl ToString) -> Refused {
     Refused(StatusCode::BAD_REQUEST, error.to_string())
 }
@@ -112,7 +144,7 @@ async fn status(Extension(peer): Caller) -> Answer<Json<Status>> {
 
 async fn snapshot(Extension(peer): Caller, State(parts): Shared) -> Answer<Response> {
     require(peer, Role::Reader)?;
-    Ok(Json(parts.collector.snapshot().await?).into_response())
+    Ok(Json(answer_of(COLLECTOR, parts.collector.snapshot(), READ_PATIENCE).await?).into_response())
 }
 
 async fn limits(Extension(peer): Caller, State(parts): Shared) -> Answer<Json<Limits>> {
@@ -130,7 +162,8 @@ async fn scrape(State(parts): Shared) -> Answer<Response> {
     let text = match last.as_ref().filter(|(at, _)| at.elapsed() < METRICS_LIFE) {
         Some((_, text)) => text.clone(),
         None => {
-            let text = metrics::render(&*parts.collector.recent_snapshot().await?, parts.metrics);
+            let snapshot = answer_of(COLLECTOR, parts.collector.recent_snapshot(), READ_PATIENCE).await?;
+            let text = metrics::render(&snapshot, parts.metrics);
             last.insert((Instant::now(), text.into())).1.clone()
         }
     };
@@ -159,10 +192,10 @@ async fn pause(Extension(peer): Caller, State(parts): Shared, body: Bytes) -> An
     let duration = duration_ns.map(Duration::from_nanos);
     let length = duration.map_or("until it is resumed".into(), |duration| format!("for {duration:?}"));
     tracing::info!("user {} paused {} {length}", peer.uid, printable(&cgroup));
-    // A round first, which tells the governor of every sender so far.
-    parts.collector.limits().await?;
-    limiter.governor.order(Command::Pause(cgroup, duration)).await?;
-    parts.limits().await
+    // A round first, which tells the governor of every sender so far. Without it, the pause is still worth making.
+    let _ = answer_of(COLLECTOR, parts.collector.limits(), CHANGE_PATIENCE).await;
+    limiter.order(Command::Pause(cgroup, duration)).await?;
+    Ok(parts.limits_after_change(limiter, CHANGE_PATIENCE).await)
 }
 
 async fn resume(Extension(peer): Caller, State(parts): Shared, body: Bytes) -> Answer<Json<Limits>> {
@@ -173,18 +206,19 @@ async fn resume(Extension(peer): Caller, State(parts): Shared, body: Bytes) -> A
         exists.map_err(bad_request)?;
     }
     tracing::info!("user {} resumed {}", peer.uid, printable(&cgroup));
-    limiter.governor.order(Command::Resume(cgroup)).await?;
-    parts.limits().await
+    limiter.order(Command::Resume(cgroup)).await?;
+    Ok(parts.limits_after_change(limiter, CHANGE_PATIENCE).await)
 }
 
 async fn release(Extension(peer): Caller, State(parts): Shared) -> Answer<Json<Limits>> {
-    parts.limiter(peer)?.governor.order(Command::Release).await?;
+    let limiter = parts.limiter(peer)?;
+    limiter.order(Command::Release).await?;
     tracing::warn!("user {} released every limit, pause and freeze until the next reload", peer.uid);
-    parts.limits().await
+    Ok(parts.limits_after_change(limiter, RELEASE_PATIENCE).await)
 }
 
 async fn reload(Extension(peer): Caller, State(parts): Shared) -> Answer<Json<Limits>> {
     let limiter = parts.limiter(peer)?;
-    limiter.source.lock().await.reload(&limiter.governor).await.map_err(bad_request)?;
-    parts.limits().await
+    answer_of(RELOADER, limiter.reloader.reload(), 2 * CHANGE_PATIENCE).await?.map_err(bad_request)?;
+    Ok(parts.limits_after_change(limiter, CHANGE_PATIENCE).await)
 }

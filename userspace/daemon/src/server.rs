@@ -22,7 +22,7 @@ use tokio::net::{TcpListener, UnixListener, UnixStream};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
-use crate::access::{Peer, Role};
+use crate::access::{Peer, ReaderGroup, Role};
 use crate::admission::Admission;
 use crate::routes::{self, Parts};
 
@@ -39,7 +39,6 @@ const REQUEST_HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 const CONNECTION_LIFE: Duration = Duration::from_secs(60);
 /// The pause after a failed `accept`, which otherwise spins while descriptors are short.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
-const POLICY_POLL: Duration = Duration::from_millis(250);
 
 /// Serves until the collector's session ends.
 pub fn serve(socket: &Socket, metrics: Option<net::TcpListener>, parts: Parts, on_ready: impl FnOnce()) -> Result<()> {
@@ -48,13 +47,14 @@ pub fn serve(socket: &Socket, metrics: Option<net::TcpListener>, parts: Parts, o
     let parts = Arc::new(parts);
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let listener = UnixListener::from_std(socket.listener.try_clone()?)?;
-        tokio::spawn(accept_local(listener, parts.clone(), CONNECTIONS_IN_ALL.min(most_files as usize / 2)));
+        let most_connections = CONNECTIONS_IN_ALL.min(most_files as usize / 2);
+        tokio::spawn(accept_local(listener, parts.clone(), ReaderGroup::start()?, most_connections));
         if let Some(listener) = metrics {
             listener.set_nonblocking(true)?;
             tracing::info!("metrics: http://{}{}", listener.local_addr()?, cordon_model::api::METRICS_ROUTE);
             tokio::spawn(accept_scrapes(TcpListener::from_std(listener)?, routes::metrics_only(parts.clone())));
         }
-        tokio::spawn(follow_policy(parts.clone(), signal(SignalKind::hangup())?));
+        tokio::spawn(reload_on_hangup(parts.clone(), signal(SignalKind::hangup())?));
         sd_notify::notify(false, &[NotifyState::Ready])?;
         on_ready();
         parts.collector.clone().ended().await;
@@ -62,24 +62,17 @@ pub fn serve(socket: &Socket, metrics: Option<net::TcpListener>, parts: Parts, o
     })
 }
 
-async fn follow_policy(parts: Arc<Parts>, mut hangups: Signal) {
-    let Some(limiter) = &parts.limiter else {
-        while hangups.recv().await.is_some() {
-            tracing::warn!("nothing is reloaded: only limits are, and they need `rdma` among the --features");
-        }
-        return;
-    };
-    loop {
-        let was_asked = timeout(POLICY_POLL, hangups.recv()).await.is_ok();
-        let mut source = limiter.source.lock().await;
-        if source.has_changed() || was_asked {
+async fn reload_on_hangup(parts: Arc<Parts>, mut hangups: Signal) {
+    while hangups.recv().await.is_some() {
+        match &parts.limiter {
             // It logs its own failure.
-            let _ = source.reload(&limiter.governor).await;
+            Some(limiter) => drop(limiter.reloader.reload().await),
+            None => tracing::warn!("nothing is reloaded: only limits are, and they need `rdma` among the --features"),
         }
     }
 }
 
-async fn accept_local(listener: UnixListener, parts: Arc<Parts>, most_connections: usize) {
+async fn accept_local(listener: UnixListener, parts: Arc<Parts>, readers: ReaderGroup, most_connections: usize) {
     let router = routes::api(parts.clone());
     let allow = |all: usize| Admission::new(CONNECTIONS_PER_USER.min(all / 2), CONNECTIONS_PER_USER_SECOND, all);
     // The daemon's owner has places that nobody else can take.
@@ -96,15 +89,15 @@ async fn accept_local(listener: UnixListener, parts: Arc<Parts>, most_connection
             (uid, pid) => others.admit(pid.map_or(Some(uid), |pid| answerable_user(pid as u32, uid))),
         };
         if let Some(pass) = pass {
-            let (parts, router) = (parts.clone(), router.clone());
+            let (parts, readers, router) = (parts.clone(), readers.clone(), router.clone());
             // A client that hangs up or talks nonsense harms only itself, and must not be able to fill the log.
-            tokio::spawn(async move { (greet(stream, &parts, router).await, drop(pass)) });
+            tokio::spawn(async move { (greet(stream, &parts, readers, router).await, drop(pass)) });
         }
     }
 }
 
 /// No HTTP request begins with a gate's first byte.
-async fn greet(stream: UnixStream, parts: &Parts, router: Router) -> Option<()> {
+async fn greet(stream: UnixStream, parts: &Parts, readers: ReaderGroup, router: Router) -> Option<()> {
     let mut first = [0];
     let peek = stream.async_io(Interest::READABLE, || Ok(recv(stream.as_raw_fd(), &mut first, MsgFlags::MSG_PEEK)?));
     timeout(REQUEST_HEAD_TIMEOUT, peek).await.ok()?.ok()?;
@@ -116,7 +109,7 @@ async fn greet(stream: UnixStream, parts: &Parts, router: Router) -> Option<()> 
             parts.limiter.as_ref()?.gates.register(stream.as_fd()).ok()?;
         }
         _ => {
-            let peer = Peer::of(&stream).ok()?;
+            let peer = Peer::of(&stream, readers).await.ok()?;
             converse(stream, router.layer(Extension(peer)), peer.role > Role::Anyone).await;
         }
     }

@@ -1,6 +1,5 @@
 //! Starts the daemon's parts in order, and stops them in the reverse.
 
-use std::fs::File;
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 
@@ -8,7 +7,6 @@ use anyhow::{Context, Result};
 use cordon_dashboards::metrics;
 use cordon_model::Target;
 use cordon_policies::Digest;
-use cordon_store::Writer;
 use cordon_tracer::process::Audience;
 use cordon_tracer::rdma::RdmaSource;
 use cordon_tracer::rdma::gate::Gates;
@@ -17,6 +15,7 @@ use cordon_tracer::{Options, Session, Socket};
 use crate::collector::{Books, Collector};
 use crate::governor::{Governor, Setup};
 use crate::oversight::Oversight;
+use crate::recording::Recording;
 use crate::reload::PolicySource;
 use crate::routes::{Limiter, Parts};
 use crate::server::serve;
@@ -28,7 +27,7 @@ pub struct Settings {
     pub policy: Option<PathBuf>,
     pub metrics_address: Option<SocketAddr>,
     pub metrics: metrics::Options,
-    pub recording: Option<Writer<File>>,
+    pub recording: Option<Recording>,
 }
 
 pub struct Service {
@@ -40,11 +39,10 @@ pub struct Service {
 }
 
 impl Service {
-    /// Call this before starting any thread.
+    /// Call this before starting any thread that takes signals.
     pub fn start(settings: Settings) -> Result<Self> {
         let Settings { mut options, socket: path, .. } = settings;
-        let mut source = PolicySource::new(settings.policy.as_deref());
-        let policy = source.load()?;
+        let (source, policy) = PolicySource::open(settings.policy.as_deref())?;
         options.check_privilege()?;
         let socket = Socket::bind(&path, "stop it, or choose another --socket")?;
         let listen = |address| TcpListener::bind(address).with_context(|| format!("cannot serve metrics on {address}"));
@@ -58,8 +56,9 @@ impl Service {
             let has_slow_meter = rdma.bind_counters || rdma.source == RdmaSource::Uprobe;
             let starts_command = matches!(options.target, Target::Command(_));
             let setup = Setup { gates: gates.clone(), audience, has_slow_meter, starts_command };
-            let handle = governor.insert(Governor::start(setup, policy)?).handle();
-            limiter = Some(Limiter { gates, governor: handle, source: source.into() });
+            let handle = governor.insert(Governor::start(setup, policy.clone())?).handle();
+            let reloader = source.follow(policy, handle.clone())?;
+            limiter = Some(Limiter { gates, governor: handle, reloader });
         }
         let oversight = governor.as_ref().map(|governor| Oversight::new(governor.handle()));
         let books = Books::new(settings.digest, oversight, settings.recording);

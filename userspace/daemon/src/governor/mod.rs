@@ -136,7 +136,7 @@ impl Handle {
 }
 
 /// A daemon that went on without its governor would show limits that nothing applies.
-struct AbortOnPanic;
+pub struct AbortOnPanic;
 
 impl Drop for AbortOnPanic {
     fn drop(&mut self) {

@@ -3,23 +3,19 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
-use anyhow::Result;
-use bytesize::ByteSize;
+use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
-use cordon_daemon::{Service, Settings};
+use cordon_daemon::{Log, Service, Settings, await_policy, start_recording};
 use cordon_dashboards::metrics;
-use cordon_model::Target;
+use cordon_model::{Target, printable};
 use cordon_policies::file::PolicyFile;
 use cordon_policies::{Digest, Filter, Horizon, consolidate, validate};
-use cordon_store::Writer;
 use cordon_tracer::invariants;
 
 use crate::commands::calibrate;
-use crate::failure::BadInput;
-use crate::output::{OutputFile, note};
+use crate::failure::{BadInput, exit_status};
+use crate::output::OutputFile;
 use crate::target::{ProbeArgs, TargetArgs};
-
-const LARGEST_RECORDING: ByteSize = ByteSize::gib(1);
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Feature {
@@ -62,17 +58,29 @@ fn address(text: &str) -> Result<SocketAddr, String> {
 }
 
 impl Daemon {
+    /// Everything for stderr goes through the log, which never waits for a reader.
     pub fn run(self) -> Result<u8> {
-        tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
-        let files = self.policy.as_deref().map(PolicyFile::read).transpose()?.unwrap_or_default();
-        self.check_features(&files)?;
+        let log = Log::start()?;
+        let writer = log.clone();
+        tracing_subscriber::fmt().with_writer(move || writer.clone()).with_target(false).init();
+        let status = self.serve(&log).unwrap_or_else(|error| {
+            log.line(&format!("cordon: {error:#}"));
+            exit_status(&error)
+        });
+        log.finish();
+        Ok(status)
+    }
+
+    fn serve(self, log: &Log) -> Result<u8> {
+        let files = self.policy.as_deref().map(await_policy).transpose()?.unwrap_or_default();
+        self.check_features(&files, log)?;
         let mut options = self.probes.options(self.target.target().unwrap_or(Target::All), ProbeArgs::LIVE_BUFFER);
         options.syscalls = options.syscalls.filter(|_| self.features.contains(&Feature::Syscalls));
         options.syscalls.iter_mut().for_each(|syscalls| syscalls.is_optional = false);
         options.rdma = options.rdma.filter(|_| self.features.contains(&Feature::Rdma));
         if self.features.contains(&Feature::Invariants) {
             let mut checks = invariants::Options::new(super::check::rules(self.policy.as_slice())?, &options.target);
-            checks.announce_cost = |cost| note(format_args!("cordon: {cost}"));
+            checks.announce_cost = |cost| tracing::warn!("{}", printable(cost));
             options.invariants = Some(checks);
         }
 
@@ -80,7 +88,7 @@ impl Daemon {
         let digest = Digest::with(Horizon::Live, &rules, calibrate::load(None)?, Filter::default());
 
         let output = self.record.as_deref().map(OutputFile::prepare).transpose()?;
-        let writer = |output: &OutputFile| Writer::new(output.file()?, Some(LARGEST_RECORDING.as_u64()));
+        let writer = |output: &OutputFile| start_recording(output.file()?).context("cannot write the recording");
         let service = Service::start(Settings {
             options,
             digest,
@@ -91,10 +99,10 @@ impl Daemon {
             recording: output.as_ref().map(writer).transpose()?,
         })?;
         output.map(OutputFile::publish).transpose()?;
-        service.run(|| note("ready"))
+        service.run(|| log.line("ready"))
     }
 
-    fn check_features(&self, files: &[PolicyFile]) -> Result<()> {
+    fn check_features(&self, files: &[PolicyFile], log: &Log) -> Result<()> {
         let lacks = |feature| !self.features.contains(&feature);
         if lacks(Feature::Rdma) && self.probes.choose_rdma_source() {
             return Err(BadInput("--rdma-source and --bind-counters need `rdma` among the --features".into()).into());
@@ -104,7 +112,9 @@ impl Daemon {
         }
         // The same files may be meant for `cordon check`.
         if lacks(Feature::Invariants) && !cordon_policies::invariants::rules(files)?.balances.is_empty() {
-            note("warning: the policy's [[invariant]] rules are not checked without `invariants` among the --features");
+            log.line(
+                "warning: the policy's [[invariant]] rules are not checked without `invariants` among the --features",
+            );
         }
         Ok(())
     }
