@@ -14,6 +14,10 @@ static __always_inline void describe_owner(struct owner *owner, struct task_stru
 	owner->parent_pid = visible_id(task->real_parent->group_leader);
 }
 
+#ifdef MAPPINGS_FROM_PROC
+#include "mappings_changed.h"
+#else
+
 struct path_walk {
 	struct mapping *mapping;
 	struct dentry *dentry;
@@ -100,3 +104,5 @@ static __always_inline void report_program(struct task_struct *task)
 	/* The dynamic loader, if there is one. */
 	report_mapping(regs->ip, false);
 }
+
+#endif

@@ -116,6 +116,12 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// Requires failure, and that the last thing said is that the kernel lacks this.
+    pub fn assert_kernel_lacks(&self, what: &str) {
+        let reason = self.stderr.lines().last().and_then(|line| line.split_once("this kernel lacks "));
+        assert!(self.status == Some(1) && reason.is_some_and(|(_, lacking)| lacking.contains(what)), "{self:?}");
+    }
+
     /// Requires this status, and one line on stderr that has these words.
     pub fn assert_refused(&self, status: i32, words: &[&str]) {
         assert_eq!((self.status, self.stderr.lines().count()), (Some(status), 1), "{self:?}");

@@ -12,6 +12,7 @@ mod gate;
 mod loss;
 mod metrics;
 mod monitor;
+mod older_systems;
 mod oversized;
 mod pacing;
 mod packaging;

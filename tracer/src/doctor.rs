@@ -4,6 +4,7 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use cordon_model::{Event, ProbeState, ProbeStatus, SyscallMode, Target};
+use procfs::process::Process;
 
 use crate::bpf::{Context, KernelBtf, require_privilege};
 use crate::cgroup::Cgroups;
@@ -13,15 +14,20 @@ use crate::scope::Scope;
 use crate::{Error, Result, invariants, syscalls};
 
 const RING_BYTES: u32 = 1 << 20;
+/// The cgroup v1 controllers by which Slurm, Kubernetes and container engines hold a job.
+const JOB_CONTROLLERS: [&str; 7] = ["cpu", "cpuacct", "cpuset", "devices", "freezer", "memory", "pids"];
 
 pub fn examine() -> Vec<ProbeStatus> {
+    let calls = verdict("syscalls", trace_a_child(SyscallMode::Calls));
+    let shortfall = syscalls::call_site_shortfall().filter(|_| calls.state == ProbeState::Active);
     let mut findings = vec![
         verdict("privilege", require_privilege().map(|()| "may load BPF programs".into())),
         verdict("btf", KernelBtf::load().map(|_| "the kernel describes its types".into())),
-        verdict("syscalls", trace_a_child(SyscallMode::Calls)),
+        calls,
         verdict("counts", trace_a_child(SyscallMode::Counts)),
-        verdict("cgroup2", Cgroups::find().map(|cgroups| format!("mounted at {}", cgroups.mount().display()))),
+        verdict("cgroup2", examine_cgroups()),
     ];
+    findings.extend(shortfall.map(|detail| ProbeStatus::new("call-sites", ProbeState::Absent, detail)));
     findings.extend(rdma::examine(own_children));
     findings.extend(invariants::examine());
     findings
@@ -30,8 +36,31 @@ pub fn examine() -> Vec<ProbeStatus> {
 fn verdict(name: &str, outcome: Result<String>) -> ProbeStatus {
     match outcome {
         Ok(detail) => ProbeStatus::new(name, ProbeState::Active, detail),
-        Err(error) => ProbeStatus::new(name, ProbeState::Failed, error),
+        Err(error) => ProbeStatus::new(name, error.probe_state(), error),
     }
+}
+
+/// cordon tells jobs apart by their place in cgroup2. Where their controllers are on v1, jobs are placed there instead.
+fn examine_cgroups() -> Result<String> {
+    let hierarchies = Process::myself().and_then(|process| process.cgroups()).map(|cgroups| cgroups.0);
+    let mut on_v1: Vec<_> = hierarchies.into_iter().flatten().flat_map(|hierarchy| hierarchy.controllers).collect();
+    on_v1.retain(|controller| JOB_CONTROLLERS.contains(&controller.as_str()));
+    on_v1.sort();
+
+    let cgroups = Cgroups::find();
+    let (layout, effect) = match &cgroups {
+        _ if on_v1.is_empty() => return Ok(format!("mounted at {}", cgroups?.mount().display())),
+        Ok(cgroups) => (
+            format!("is hybrid, with cgroup2 at {}", cgroups.mount().display()),
+            "jobs that are placed only in v1, as Slurm's are, cannot be told apart or limited",
+        ),
+        Err(_) => ("has no cgroup2".into(), "no job can be told apart or limited"),
+    };
+    Err(Error::Unavailable(format!(
+        "this host {layout}, and cgroup v1 holds {}, so {effect}; boot with systemd.unified_cgroup_hierarchy=1, and \
+         give Slurm CgroupPlugin=cgroup/v2",
+        on_v1.join(", ")
+    )))
 }
 
 fn own_children() -> Result<Context> {

@@ -4,7 +4,7 @@ use std::error::Error as StdError;
 use std::io;
 use std::iter::successors;
 
-use cordon_model::printable;
+use cordon_model::{ProbeState, printable};
 
 /// The verifier gives its reason at the end of a very long log.
 const VERIFIER_LINES: usize = 10;
@@ -15,6 +15,8 @@ pub enum Error {
     NoPrivilege,
     #[error("the kernel's BTF cannot be read ({0}); mount sysfs, or boot a kernel built with CONFIG_DEBUG_INFO_BTF=y")]
     NoBtf(String),
+    #[error("this kernel lacks {0}")]
+    KernelLacks(String),
     #[error("there is no process {0}; find its id with `pgrep NAME`")]
     NoProcess(u32),
     #[error("there is no RDMA device {name}; this host has {present}")]
@@ -52,6 +54,14 @@ impl Error {
             Self::NoProcess(_) | Self::NoCgroup { .. } | Self::NoDevice { .. } | Self::BadRule(_) => 2,
             Self::BadSocket(_) => 2,
             _ => 1,
+        }
+    }
+
+    /// What a host merely lacks is no failure.
+    pub fn probe_state(&self) -> ProbeState {
+        match self {
+            Self::KernelLacks(_) => ProbeState::Absent,
+            _ => ProbeState::Failed,
         }
     }
 

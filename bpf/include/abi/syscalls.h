@@ -62,6 +62,7 @@ enum record_kind {
 	RECORD_BATCH,
 	RECORD_SAMPLE,
 	RECORD_MAPPING,
+	RECORD_MAPPINGS_CHANGED,
 };
 
 enum batch_flag {
@@ -126,4 +127,11 @@ struct mapping {
 	u32 is_program; /* an exec has replaced all earlier mappings */
 	u32 names_size;
 	u8 names[PATH_BYTES + NAME_BYTES]; /* the parts of its path, the last first, each with a NUL */
+};
+
+/* Some file was mapped as code, on a kernel where the program cannot tell which. */
+struct mappings_changed {
+	u64 kind;
+	struct owner owner;
+	u64 is_program;
 };

@@ -1,6 +1,7 @@
 //! The kernel's type information.
 
 use std::fs;
+use std::path::Path;
 
 use aya::{Btf, Endianness};
 use bytemuck::{Pod, Zeroable};
@@ -36,7 +37,14 @@ impl KernelBtf {
     /// The kernel's types with a module's. Aya reads no split BTF, but a module's ids and string offsets simply
     /// continue the kernel's, so the two join into one blob.
     pub fn with_module(module: &str) -> Result<Self> {
-        let (base, split) = (read("vmlinux")?, read(module)?);
+        let base = read("vmlinux")?;
+        if !Path::new(FOLDER).join(module).exists() {
+            return Err(Error::KernelLacks(format!(
+                "BTF for the module {module}, which needs Linux 5.11 and a module built with \
+                 CONFIG_DEBUG_INFO_BTF_MODULES=y"
+            )));
+        }
+        let split = read(module)?;
         let (Some(base), Some(split)) = (sections(&base), sections(&split)) else {
             return Err(Error::NoBtf(format!("{FOLDER}/{module} is malformed")));
         };

@@ -1,11 +1,13 @@
 //! Loading and attaching, common to every BPF object.
 
 mod btf;
+mod helpers;
 mod object;
 
 use std::sync::Arc;
 
 pub use btf::KernelBtf;
+pub use helpers::require_helpers;
 pub use object::{Object, Settings};
 
 use crate::clock::Clock;

@@ -9,7 +9,7 @@ use aya::programs::{BtfTracePoint, Iter, KProbe, Program, ProgramError, RawTrace
 use aya::{Ebpf, EbpfLoader};
 use cordon_model::Event;
 
-use super::KernelBtf;
+use super::{KernelBtf, require_helpers};
 use crate::probe::Sink;
 use crate::scope::Scope;
 use crate::{Error, Result, abi};
@@ -33,6 +33,7 @@ pub struct Object {
 impl Object {
     /// Loads the object and starts following the target's threads. The caller attaches the rest.
     pub fn load(bytes: &[u8], btf: &KernelBtf, scope: &Scope, settings: Settings) -> Result<Self> {
+        require_helpers(bytes)?;
         let mut loader = EbpfLoader::new();
         loader.btf(Some(&btf.0)).allow_unsupported_maps();
         loader.override_global("target", bytemuck::bytes_of(&scope.config), true);

@@ -6,15 +6,21 @@ use cordon_model::{ProbeState, ProbeStatus};
 
 use super::kernel::{self, KernelLock};
 use super::preload::LIBRARY;
+use crate::bpf::{embedded, require_helpers};
 
 pub fn examine() -> Vec<ProbeStatus> {
     let has_uprobes = Path::new("/sys/bus/event_source/devices/uprobe").exists();
     let preload = LIBRARY.path().map(|path| format!("commands are checked through {}", path.display()));
-    let uprobes = match has_uprobes {
-        true => Ok("running and static programs, and rules, can be checked as root".into()),
-        false => Err("only commands can be checked; boot a kernel built with CONFIG_UPROBE_EVENTS=y".into()),
+    let uprobes = match require_helpers(embedded!("user_checks")) {
+        Err(error) => Err(format!("only commands can be checked, since {error}")),
+        Ok(()) if has_uprobes => Ok("running and static programs, and rules, can be checked as root".into()),
+        Ok(()) => Err("only commands can be checked; boot a kernel built with CONFIG_UPROBE_EVENTS=y".into()),
     };
-    let locks = KernelLock::ALL.map(|lock| (lock.name(), lock.exposure().map(|()| "kprobes can follow them".into())));
+    let kernel_checks = require_helpers(embedded!("kernel_checks")).map_err(|error| error.to_string());
+    let locks = KernelLock::ALL.map(|lock| {
+        let exposure = kernel_checks.clone().and_then(|()| lock.exposure());
+        (lock.name(), exposure.map(|()| "kprobes can follow them".into()))
+    });
     let line = |(name, outcome): (&str, Result<String, String>)| match outcome {
         Ok(detail) => ProbeStatus::new(name, ProbeState::Active, detail),
         Err(detail) => ProbeStatus::new(name, ProbeState::Absent, detail),

@@ -92,7 +92,7 @@ impl KernelSource {
         let modules: Vec<_> = self.attached.keys().copied().collect();
         let failure = self.attached.iter().find_map(|(module, (_, hooks))| Some((module, hooks.as_ref().err()?)));
         let (state, detail) = match failure {
-            Some((module, error)) => (ProbeState::Failed, format!("{module}: {error}")),
+            Some((module, error)) => (error.probe_state(), format!("{module}: {error}")),
             None if self.is_idle() => return None,
             None if self.works(MODULE) => (ProbeState::Active, "the tracepoints of cordon's module".into()),
             None => (ProbeState::Active, format!("kprobes on {}", modules.join(", "))),

@@ -105,7 +105,7 @@ impl RdmaProbe {
             reported: Vec::new(),
         };
         probe.follow_devices();
-        let failed = probe.source_statuses().into_iter().find(|status| status.state == ProbeState::Failed);
+        let failed = probe.source_statuses().into_iter().find(|status| status.state != ProbeState::Active);
         match failed.filter(|_| source != RdmaSource::Auto) {
             Some(status) => Err(Error::Unavailable(format!("{}: {}", status.name, status.detail))),
             None if source == RdmaSource::Kernel && probe.kernel.as_ref().is_some_and(KernelSource::is_idle) => {

@@ -10,7 +10,7 @@ use super::batch::Batch;
 use super::descriptors::Descriptors;
 use super::merge::Merger;
 use super::stacks::Stacks;
-use crate::bpf::{Context, KernelBtf, Object, Settings, embedded};
+use crate::bpf::{Context, KernelBtf, Object, Settings, embedded, require_helpers};
 use crate::clock::monotonic_ns;
 use crate::probe::{Probe, Sink};
 use crate::{Result, abi};
@@ -31,6 +31,14 @@ pub struct CallProbe {
     merger: Merger,
     stacks: Stacks,
     descriptors: Descriptors,
+    /// What the recording goes without, until that has been reported.
+    shortfall: Option<String>,
+}
+
+/// What call sites lose on this kernel, if it cannot run the full programs.
+pub fn call_site_shortfall() -> Option<String> {
+    let reason = require_helpers(embedded!("calls")).err()?;
+    Some(format!("a process that exits within moments may have no call sites, since {reason}; its calls are exact"))
 }
 
 impl CallProbe {
@@ -50,7 +58,9 @@ impl CallProbe {
             ],
             map_sizes: &[("cordon_batches", ring_bytes)],
         };
-        let mut object = Object::load(embedded!("calls"), &btf, &context.scope, settings)?;
+        let shortfall = call_site_shortfall();
+        let programs: &[u8] = if shortfall.is_some() { embedded!("calls_reduced") } else { embedded!("calls") };
+        let mut object = Object::load(programs, &btf, &context.scope, settings)?;
         object.load_iterator("cordon_sweep", &btf)?;
         object.load_iterator("cordon_last", &btf)?;
         object.attach_tracepoint("cordon_exit", "sched_process_exit", &btf)?;
@@ -67,6 +77,7 @@ impl CallProbe {
             merger: Merger::new(context.clock.clone()),
             stacks: Stacks::new(context.scope.pid().filter(|_| options.call_sites)),
             descriptors: Descriptors::new(context.scope.pid()),
+            shortfall: shortfall.filter(|_| options.call_sites),
         })
     }
 
@@ -86,6 +97,7 @@ impl CallProbe {
                     }
                 }
                 Some(abi::RECORD_MAPPING) => self.stacks.map(&bytemuck::pod_read_unaligned(&item)),
+                Some(abi::RECORD_MAPPINGS_CHANGED) => self.stacks.remap(&bytemuck::pod_read_unaligned(&item)),
                 _ => {
                     let Some(batch) = Batch::split_from(&mut &*item) else { continue };
                     if batch.has(abi::BATCH_EXITED) && batch.header.pid == batch.header.tid {
@@ -111,6 +123,9 @@ impl CallProbe {
     }
 
     fn release(&mut self, horizon_ns: u64, sink: Sink) {
+        if let Some(shortfall) = self.shortfall.take() {
+            sink(Event::Warning(shortfall));
+        }
         self.merger.release(horizon_ns, &mut |event| self.descriptors.pass(event, sink));
     }
 }

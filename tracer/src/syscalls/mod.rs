@@ -9,6 +9,7 @@ mod stacks;
 
 use cordon_model::SyscallMode;
 
+pub(crate) use self::calls::call_site_shortfall;
 use crate::Result;
 use crate::bpf::Context;
 use crate::probe::Probe;

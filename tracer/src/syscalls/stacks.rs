@@ -72,6 +72,16 @@ impl Stacks {
         self.binaries.add(&mut process.space, &mapping, &[record.owner.pid, record.owner.parent_pid]);
     }
 
+    /// Reads the process's mappings from `/proc`. The samples of one that has already exited go unnamed.
+    pub fn remap(&mut self, notice: &abi::mappings_changed) {
+        self.recognise_target(&notice.owner);
+        let process = process_of(&mut self.processes, &notice.owner);
+        if notice.is_program != 0 {
+            *process = Process::default();
+        }
+        let _ = self.binaries.refresh(&mut process.space, notice.owner.pid);
+    }
+
     pub fn unwind(&mut self, header: &abi::sample, pages: &[u8]) -> Option<Sample> {
         let page_bytes = abi::STACK_PAGE_BYTES as usize;
         let stack = pages.get(header.sp as usize % page_bytes..header.pages as usize * page_bytes)?;

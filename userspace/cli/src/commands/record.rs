@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use clap::Args;
-use cordon_model::{Event, ProbeState, SyscallMode, printable};
+use cordon_model::{Event, ProbeState, ProbeStatus, SyscallMode, printable};
 use cordon_store::Writer;
 use cordon_tracer::{Progress, Session, Supervisor};
 
@@ -74,6 +74,11 @@ impl Record {
     }
 }
 
+/// Most hosts have no RDMA device, which is not worth a word. A source that this kernel cannot run is.
+fn leaves_a_gap(probe: &ProbeStatus) -> bool {
+    probe.state == ProbeState::Failed || probe.state == ProbeState::Absent && probe.name == "rdma/kernel"
+}
+
 struct Recorder {
     writer: Writer<File>,
     failure: Option<io::Error>,
@@ -102,7 +107,7 @@ impl Recorder {
     fn write(&mut self, event: &Event) {
         match event {
             Event::Lost { events, threads } => self.lost += events + threads,
-            Event::Probe(probe) if probe.state == ProbeState::Failed => {
+            Event::Probe(probe) if leaves_a_gap(probe) => {
                 note(format_args!("cordon: {}: {}", probe.name, printable(&probe.detail)));
             }
             Event::Warning(text) => note(format_args!("cordon: {}", printable(text))),
