@@ -55,24 +55,62 @@ fn the_units_capabilities_are_enough_to_freeze_a_delegated_cgroup_and_to_use_the
     }
 }
 
+/// A systemd in namespaces of its own, which runs the installed unit.
+struct Systemd<'a> {
+    sandbox: &'a Sandbox,
+    process: Background,
+    _cgroup: Cgroup,
+}
+
+impl<'a> Systemd<'a> {
+    fn boot(sandbox: &'a Sandbox, more_namespaces: &str) -> Self {
+        let cgroup = Cgroup::new(sandbox);
+        let process = sandbox.spawn(&format!(
+            "unshare --mount --pid --fork --kill-child --mount-proc {more_namespaces} \
+             {PROJECT}/tests/guest/boot-systemd {}",
+            cgroup.folder.display()
+        ));
+        let systemd = Self { sandbox, process, _cgroup: cgroup };
+        eventually("systemd answers", || {
+            sandbox.attempt(&systemd.shell("systemctl is-system-running")).status == Some(0)
+        });
+        sandbox.run(&systemd.shell(&format!(
+            r#"make -sC {PROJECT} install
+            echo CORDON_OPTIONS=\"--metrics 127.0.0.1:9477\" >/etc/default/cordon
+            systemd-sysusers
+            systemd-tmpfiles --create
+            systemctl enable --now cordon"#
+        )));
+        systemd
+    }
+
+    /// A prefix that runs a command among its files and processes, on the guest's own network.
+    fn inside(&self) -> String {
+        format!("nsenter -m -p -t $(pgrep -P {}) env -u CORDON_SOCKET", self.process.pid())
+    }
+
+    fn shell(&self, script: &str) -> String {
+        format!("{} sh -ec '{script}'", self.inside())
+    }
+
+    fn top(&self) -> Report {
+        self.sandbox.json(&self.shell("cordon top --once --format json"))
+    }
+}
+
+impl Drop for Systemd<'_> {
+    fn drop(&mut self) {
+        // unshare ends only when the namespace is empty, and then its cgroups can go.
+        self.sandbox.attempt(&format!("pkill -KILL -P {}", self.process.pid()));
+        self.process.wait();
+    }
+}
+
 #[test]
 fn systemd_starts_reloads_and_stops_the_installed_unit() {
     let sandbox = Sandbox::new();
-    let cgroup = Cgroup::new(&sandbox);
-    let mut systemd = sandbox.spawn(&format!(
-        "unshare --mount --pid --fork --kill-child --mount-proc {PROJECT}/tests/guest/boot-systemd {}",
-        cgroup.folder.display()
-    ));
-    let inside = format!("nsenter -m -p -t $(pgrep -P {}) env -u CORDON_SOCKET", systemd.pid());
-    let shell = |script: &str| format!("{inside} sh -ec '{script}'");
-    eventually("systemd answers", || sandbox.attempt(&shell("systemctl is-system-running")).status == Some(0));
-    sandbox.run(&shell(&format!(
-        r#"make -sC {PROJECT} install
-        echo CORDON_OPTIONS=\"--metrics 127.0.0.1:9477\" >/etc/default/cordon
-        systemd-sysusers
-        systemd-tmpfiles --create
-        systemctl enable --now cordon"#
-    )));
+    let systemd = Systemd::boot(&sandbox, "");
+    let (inside, shell) = (systemd.inside(), |script: &str| systemd.shell(script));
 
     let job = Cgroup::new(&Sandbox::new());
     let apply = |policy: &str| {
@@ -86,18 +124,55 @@ fn systemd_starts_reloads_and_stops_the_installed_unit() {
 
     let mut stream =
         Stream::start(&sandbox, &format!("{inside} cordon run --cgroup {} -- post_stream -s 16384", job.path));
-    eventually("the limit binds", || {
-        sandbox.json(&shell("cordon top --once --format json")).list("limits").iter().any(|row| row["binding"] == true)
-    });
+    eventually("the limit binds", || systemd.top().list("limits").iter().any(|row| row["binding"] == true));
     assert_near(rates([&mut stream], 4.0), [1.0], 5.0);
-    let live = sandbox.json(&shell("cordon top --once --format json"));
+    let live = systemd.top();
     assert!(live.list("probes").iter().all(|probe| probe["state"] == "active"), "{:?}", live.list("probes"));
     assert!(sandbox.run("curl -sf 127.0.0.1:9477/metrics").contains("cordon_rdma_bytes_total{"));
     stream.finish();
     assert_eq!(sandbox.run(&shell("systemctl stop cordon; systemctl show -P Result cordon")), "success\n");
-    // unshare ends only when the namespace is empty, and then its cgroups can go.
-    sandbox.run(&format!("pkill -KILL -P {}", systemd.pid()));
-    systemd.wait();
+}
+
+/// While this lives, each RDMA device shows in one network namespace only.
+struct ExclusiveMode<'a>(&'a Sandbox);
+
+impl ExclusiveMode<'_> {
+    /// The kernel refuses until the last other namespace has been cleaned up.
+    fn set(&self, mode: &str) {
+        let command = format!("rdma system set netns {mode}");
+        eventually("the mode changes", || self.0.attempt(&command).status == Some(0));
+    }
+}
+
+impl Drop for ExclusiveMode<'_> {
+    fn drop(&mut self) {
+        self.set("shared");
+    }
+}
+
+/// Soft-RoCE cannot move to another namespace, so it is the daemon that gets one.
+#[test]
+fn the_unit_sees_a_device_that_belongs_to_another_network_namespace() {
+    let sandbox = Sandbox::new();
+    let mode = ExclusiveMode(&sandbox);
+    mode.set("exclusive");
+    let systemd = Systemd::boot(&sandbox, "--net");
+    assert_eq!(sandbox.run(&systemd.shell("ls /sys/class/infiniband")), "");
+
+    let _tenant = sandbox.spawn(&format!("{} sleep 600", systemd.inside()));
+    let has_device = || systemd.top().list("rdma_devices").iter().any(|device| device["device"] == "rxe0");
+    eventually("the device is found", has_device);
+}
+
+#[test]
+fn doctor_finds_a_controller_that_is_mounted_as_cgroup_v1() {
+    let sandbox = Sandbox::new();
+    let verdict =
+        |preparation: &str| sandbox.run(&format!("unshare -m sh -c '{preparation} cordon doctor' | grep ' cgroup2  '"));
+    assert!(verdict("").starts_with("ok"));
+    let hybrid = verdict("mount -t cgroup -o freezer none /mnt;");
+    assert!(hybrid.starts_with("FAILED") && hybrid.contains("cgroup v1 holds freezer"), "{hybrid}");
+    eventually("the hierarchy is gone", || !sandbox.run("cat /proc/self/cgroup").contains("freezer"));
 }
 
 const SLURM_CONF: &str = "
