@@ -4,11 +4,10 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 DIST := $(abspath $(TARGET_DIR))/dist
 ROOT = $(DESTDIR)$(PREFIX)
 SHARE = $(ROOT)/share/cordon
-MODULE_SOURCE = $(ROOT)/src/cordon-$(VERSION)
 # The deployment files name /usr, and get the real prefix here.
 WITH_PREFIX = sed -i 's,/usr/\(lib\|bin\)/cordon,$(PREFIX)/\1/cordon,g'
 
-.PHONY: install install-module-source uninstall tarball deb
+.PHONY: install install-module-source uninstall tarball deb rpm
 
 install: install-compound
 	install -D -s -t "$(ROOT)/bin" $(TARGET_DIR)/release/cordon
@@ -24,17 +23,20 @@ install: install-compound
 	install -D -m 644 -t "$(ROOT)/share/doc/cordon/docs" docs/*.*
 	$(WITH_PREFIX) "$(ROOT)/lib/systemd/system/cordon.service" "$(SHARE)"/*.sh "$(SHARE)/cdi.json" "$(SHARE)/apptainer.env"
 
+# Each module is a DKMS package of its own, so that one which fails to build does not take the other with it.
 install-module-source:
-	install -d "$(MODULE_SOURCE)"
-	cp -r kmod/. "$(MODULE_SOURCE)"
-	install -t "$(MODULE_SOURCE)" packaging/dkms/build-modules
-	sed 's/#MODULE_VERSION#/$(VERSION)/' packaging/dkms/dkms.conf >"$(MODULE_SOURCE)/dkms.conf"
-	chmod -R go=rX "$(MODULE_SOURCE)"
+	for name in cordon cordon-compound; do \
+		folder="$(ROOT)/src/$$name-$(VERSION)"; \
+		install -D -m 644 -t "$$folder" kmod/$$(echo $$name | tr - _)/* && \
+		sed 's/@VERSION@/$(VERSION)/' packaging/dkms/$$name.conf | install -m 644 /dev/stdin "$$folder/dkms.conf" || exit; \
+	done
+	install -t "$(ROOT)/src/cordon-$(VERSION)" packaging/dkms/build-rdma-module
 
 uninstall:
 	cd "$(ROOT)" && rm -rf bin/cordon include/cordon* lib/cordon lib/libcordon_compound.* lib/pkgconfig/cordon-compound.pc \
 		lib/*.d/cordon.conf lib/systemd/system/cordon.service share/cordon share/doc/cordon share/man/man1/cordon*.1 \
-		share/bash-completion/completions/cordon share/zsh/*/_cordon share/fish/*/cordon.fish src/cordon-$(VERSION)
+		share/bash-completion/completions/cordon share/zsh/*/_cordon share/fish/*/cordon.fish \
+		src/cordon-$(VERSION) src/cordon-compound-$(VERSION)
 
 tarball: build
 	rm -rf $(DIST)/tarball
@@ -45,3 +47,7 @@ tarball: build
 deb: build
 	@scripts/install-deps deb >&2
 	packaging/build-deb $(VERSION) $(DIST)
+
+rpm: build
+	@scripts/install-deps rpm >&2
+	packaging/build-rpm $(VERSION) $(DIST)

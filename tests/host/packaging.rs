@@ -34,15 +34,13 @@ fn stage_programs(sandbox: &Sandbox) {
 fn the_debs_install_work_upgrade_build_their_modules_and_leave_nothing() {
     let sandbox = Sandbox::new();
     stage_programs(&sandbox);
-    sandbox.run(&format!(
-        "for kernel in 6.1 6.12; do {PROJECT}/tests/vm/fetch-kernel $kernel; done | xargs -n 1 basename >stage/kernels"
-    ));
+    sandbox.run(&format!("{PROJECT}/tests/vm/fetch-kernel 6.1 && {PROJECT}/tests/vm/fetch-kernel 6.12"));
     sandbox.run(&format!("{PROJECT}/packaging/build-deb 0.0.1 $PWD/stage"));
     let script = format!(
         r#"cd /tmp/stage
         dpkg-deb -R cordon_0.0.1_*.deb next && sed -i 's/^Version:.*/Version: 0.0.2/' next/DEBIAN/control
         dpkg-deb -Znone -b next next.deb
-        dpkg -i cordon*_0.0.1_*.deb
+        dpkg -i cordon_0.0.1_*.deb
         getent group cordon
         test -z "$(systemd-analyze verify --man=no cordon.service 2>&1)"
         test "$(cordon run --print-preload)" = /usr/lib/cordon/libcordon-gate.so
@@ -50,14 +48,121 @@ fn the_debs_install_work_upgrade_build_their_modules_and_leave_nothing() {
         ls /usr/share/man/man1/cordon-top.1.gz /usr/share/bash-completion/completions/cordon || grep -r path-exclude /etc/dpkg
         dpkg -i next.deb
         {USE_IT}
-        for root in $(cat kernels); do
-            headers=$(echo /run/kernels/$root/usr/src/linux-headers-*-amd64)
+
+        add_kernel() {{
+            headers=$(echo /run/kernels/kernel-$1/usr/src/linux-headers-*-amd64)
             version=${{headers##*headers-}}
-            mkdir -p /lib/modules/$version
-            dkms build cordon/0.0.1 -k $version --kernelsourcedir $headers || cat /var/lib/dkms/cordon/*/build/make.log
-            test "$(modinfo -F name /var/lib/dkms/cordon/0.0.1/$version/*/module/* | xargs)" = 'cordon cordon_compound'
-        done
+            mkdir /lib/modules/$version && ln -s $headers /lib/modules/$version/build
+        }}
+        installed() {{ modinfo -F name /lib/modules/$version/updates/dkms/* | sort | xargs; }}
+        mount --mkdir -t tmpfs none /lib/modules
+        add_kernel 6.1
+        dpkg --unpack cordon-dkms_*.deb
+        sed -i '1i #error' /usr/src/cordon-0.0.1/device.c
+        dpkg --configure cordon-dkms 2>&1 | grep 'cordon did not build'
+        test "$(installed)" = cordon_compound
+        sed -i 1d /usr/src/cordon-0.0.1/device.c
+        dkms install cordon/0.0.1 -k $version
+        test "$(installed)" = 'cordon cordon_compound'
+        add_kernel 6.12
+        dkms autoinstall -k $version
+        test "$(installed)" = 'cordon cordon_compound'
+
         dpkg --purge cordon cordon-dkms
+        test -z "$(find /run/changes /lib/modules -name '*cordon*' ! -type c | tee /dev/stderr)""#
+    );
+    in_scratch_system(&sandbox, &script);
+}
+
+/// Packs the rpms into `stage`, and returns a query on the one that is not for DKMS.
+fn build_rpms(sandbox: &Sandbox) -> impl Fn(&str) -> String {
+    sandbox.run(&format!("{PROJECT}/packaging/build-rpm 0.0.1 stage"));
+    |query| sandbox.run(&format!("rpm -qp --dbpath $PWD/db {query} stage/cordon-0.0.1-1.el9.x86_64.rpm"))
+}
+
+#[test]
+fn the_rpm_has_what_the_deb_has_and_needs_only_what_rhel_9_has() {
+    let sandbox = Sandbox::new();
+    let query = build_rpms(&sandbox);
+    let files = query("--list");
+    for path in [
+        "/etc/cordon/policy.d",
+        "/usr/bin/cordon",
+        "/usr/include/cordon/compound.h",
+        "/usr/lib/cordon/libcordon-gate.so",
+        "/usr/lib/cordon/libcordon-locks.so",
+        "/usr/lib/systemd/system/cordon.service",
+        "/usr/lib/sysusers.d/cordon.conf",
+        "/usr/lib/tmpfiles.d/cordon.conf",
+        "/usr/lib64/libcordon_compound.so.0",
+        "/usr/lib64/pkgconfig/cordon-compound.pc",
+        "/usr/share/bash-completion/completions/cordon",
+        "/usr/share/cordon/slurm-task-prolog.sh",
+        "/usr/share/licenses/cordon/LICENSE",
+        "/usr/share/man/man1/cordon-daemon.1.gz",
+        "/usr/share/zsh/site-functions/_cordon",
+    ] {
+        assert!(files.lines().any(|line| line == path), "no {path} in {files}");
+    }
+    assert!(files.lines().all(|path| path.contains("cordon")), "it owns a folder of the system: {files}");
+    assert!(query("--qf '[%{FILEUSERNAME}:%{FILEGROUPNAME}\\n]'").lines().all(|owner| owner == "root:root"));
+
+    // rpm's own scanner says what RHEL 9's glibc provides. The rest is on every RHEL 9, whose rpm is 4.16.
+    let glibc = sandbox.run(&format!(
+        "ls $({PROJECT}/tests/vm/fetch-glibc 2.34)/lib64/{{libc.so.6,libm.so.6,ld-linux-x86-64.so.2}} |
+            /usr/lib/rpm/elfdeps --provides"
+    ));
+    let others = [
+        "/bin/sh",
+        "/bin/bash",
+        "/usr/bin/env",
+        "systemd",
+        "rtld(GNU_HASH)",
+        "libgcc_s.so.1()(64bit)",
+        "libgcc_s.so.1(GCC_3.0)(64bit)",
+        "libgcc_s.so.1(GCC_3.3)(64bit)",
+        "libgcc_s.so.1(GCC_4.2.0)(64bit)",
+        "rpmlib(CompressedFileNames)",
+        "rpmlib(FileDigests)",
+        "rpmlib(PayloadFilesHavePrefix)",
+    ];
+    let needs = query("--qf '[%{REQUIRENAME}\\n]'");
+    assert!(needs.contains("libc.so.6(GLIBC_"), "{needs}");
+    for need in needs.lines() {
+        assert!(glibc.lines().chain(others).any(|provided| provided == need), "RHEL 9 may not have {need}");
+    }
+    assert!(sandbox.run("rpm -qp --dbpath $PWD/db --requires stage/cordon-dkms-*.noarch.rpm").contains("dkms\n"));
+}
+
+#[test]
+fn the_rpms_install_work_on_rhel_9s_glibc_and_leave_nothing() {
+    let sandbox = Sandbox::new();
+    stage_programs(&sandbox);
+    let _ = build_rpms(&sandbox);
+    sandbox
+        .run(&format!("cp -rL $({PROJECT}/tests/vm/fetch-glibc 2.34)/lib64/{{libc.so.6,libm.so.6,ld-linux*}} stage"));
+    // Debian 12's libgcc needs a newer glibc. Debian 11's is older than RHEL 9's.
+    sandbox.run(&format!("cp -L $({PROJECT}/tests/vm/fetch-glibc 2.31)/lib64/libgcc_s.so.1 stage"));
+    let script = format!(
+        r#"cd /tmp/stage
+        # Debian's files are not in rpm's database, so it cannot check the dependencies here.
+        rpm --dbpath /tmp/db --nodeps -i cordon-*.rpm
+        rpm --dbpath /tmp/db --nodeps --verify cordon cordon-dkms
+        getent group cordon
+        test -d /run/cordon
+        test -z "$(systemd-analyze verify --man=no cordon.service 2>&1)"
+        test "$(cordon run --print-preload)" = /usr/lib/cordon/libcordon-gate.so
+        test "$(dkms status | grep -c '^cordon.*/0.0.1')" = 2
+
+        rhel="$PWD/ld-linux-x86-64.so.2 --library-path $PWD"
+        $rhel --list /usr/bin/cordon | grep "libc.so.6 => $PWD/"
+        test -z "$(LD_BIND_NOW=1 $rhel --preload /usr/lib64/libcordon_compound.so.0 /bin/true 2>&1 || echo failed)"
+        cordon() {{ LD_BIND_NOW=1 $rhel /usr/bin/cordon "$@"; }}
+        {USE_IT}
+
+        rpm --dbpath /tmp/db --nodeps --reinstall cordon-*.rpm
+        test "$(dkms status | grep -c '^cordon.*/0.0.1')" = 2
+        rpm --dbpath /tmp/db -e cordon cordon-dkms
         test -z "$(find /run/changes -name '*cordon*' ! -type c | tee /dev/stderr)""#
     );
     in_scratch_system(&sandbox, &script);
@@ -88,14 +193,25 @@ fn the_preload_libraries_need_no_glibc_newer_than_2_17() {
 }
 
 #[test]
-fn the_modules_are_not_built_beside_a_vendors_stack_without_its_headers() {
+fn beside_a_vendors_stack_the_module_is_built_with_its_headers_or_not_at_all() {
     let sandbox = Sandbox::new();
     sandbox.write("modinfo", "#!/bin/sh\necho /lib/modules/5.14/updates/dkms/ib_core.ko\n");
-    sandbox.write("make", "#!/bin/sh\necho \"$*\"\n");
+    let headers = sandbox.run(&format!("echo -n $({PROJECT}/tests/vm/fetch-kernel 6.1)/usr/src/linux-headers-*-amd64"));
+    sandbox.run(&format!("chmod +x modinfo; cp -r {PROJECT}/kmod/cordon module"));
     let build = format!(
-        "chmod +x modinfo make; PATH=$PWD:$PATH OFED_ROOT=$PWD {PROJECT}/packaging/dkms/build-modules 5.14 headers"
+        "export PATH=$PWD:$PATH OFED_ROOT=$PWD; cd module; {PROJECT}/packaging/dkms/build-rdma-module 5.14 {headers}"
     );
     sandbox.attempt(&build).assert_refused(1, &["vendor's", "install"]);
-    let made = sandbox.run(&format!("install -D /dev/null x86_64/5.14/Module.symvers; {build}"));
-    assert!(["x86_64/5.14/Module.symvers", "x86_64/5.14/include"].iter().all(|words| made.contains(words)), "{made}");
+
+    // Like a vendor's, these headers work only after its adaptation to the kernel, and it exports symbols of its own.
+    sandbox.run("mkdir -p x86_64/5.14/include/{linux,rdma}");
+    sandbox.write("x86_64/5.14/include/linux/compat-2.6.h", "#define VENDOR_VERBS <rdma/ib_verbs.h>\n");
+    sandbox.write(
+        "x86_64/5.14/include/rdma/ib_verbs.h",
+        "#include_next VENDOR_VERBS\n#define ib_register_client vendor_register_client\n\
+         int vendor_register_client(struct ib_client *client);\n",
+    );
+    sandbox.write("x86_64/5.14/Module.symvers", "0x12345678\tvendor_register_client\tib_core\tEXPORT_SYMBOL\t\n");
+    sandbox.run(&build);
+    assert!(sandbox.run("modprobe --dump-modversions module/cordon.ko").contains("0x12345678\tvendor_register_client"));
 }
