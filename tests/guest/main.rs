@@ -8,6 +8,7 @@ mod counters;
 mod deployment;
 mod invariants;
 mod limits;
+mod linux_5_10;
 mod module;
 mod perftest;
 mod rdma;

@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+#!/usr/bin/env bash
 # Sourced by the scripts that take packages from another Debian release, without installing any on the host.
 
 # The address of the archive that this host's apt knows by the label $1, and the oldest-named suite that it uses there.
