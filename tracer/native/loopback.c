@@ -3,6 +3,7 @@
  * libibverbs is opened at run time, so cordon starts on a host without it. This runs in a child process that
  * exits straight after, which frees everything, and keeps a provider's faults away from the daemon.
  */
+#define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
 #include <infiniband/verbs.h>
@@ -20,14 +21,28 @@ static struct ibv_context *context;
 static struct ibv_pd *domain;
 static struct ibv_cq *completions;
 
-static const char *open_device(const char *name)
+static void *find_opener(enum cordon_opening opening)
 {
+	if (opening == CORDON_OPEN_DLSYM)
+		return VERB(ibv_open_device);
+	/* The loader binds a linked program's call in the same way: by version, in the global scope. */
+	return dlvsym(opening == CORDON_OPEN_LINKED ? RTLD_DEFAULT : library, "ibv_open_device",
+		      "IBVERBS_1.1");
+}
+
+static const char *open_device(const char *name, enum cordon_opening opening)
+{
+	typeof(ibv_open_device) *open;
+
 	errno = ENOENT;
-	if (!(library = dlopen("libibverbs.so.1", RTLD_NOW)))
+	if (!(library = dlopen("libibverbs.so.1",
+			       RTLD_NOW | (opening == CORDON_OPEN_LINKED ? RTLD_GLOBAL : RTLD_LOCAL))))
 		return "load libibverbs.so.1";
+	if (!(open = find_opener(opening)))
+		return "find ibv_open_device in libibverbs.so.1";
 	for (struct ibv_device **device = VERB(ibv_get_device_list)(NULL); device && *device; device++)
 		if (!strcmp((*device)->name, name))
-			context = VERB(ibv_open_device)(*device);
+			context = open(*device);
 	if (!context)
 		return "open the device, which needs its libibverbs provider and /dev/infiniband";
 	domain = VERB(ibv_alloc_pd)(context);
@@ -119,7 +134,7 @@ static const char *connect_to_itself(struct ibv_qp *qp)
 const char *cordon_locate_verbs(const char *device, void (*found)(void *, u64, u32, u32), void *data)
 {
 	const enum ibv_qp_type types[] = {IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD};
-	const char *failure = open_device(device);
+	const char *failure = open_device(device, CORDON_OPEN_DLSYM);
 
 	if (failure)
 		return failure;
@@ -155,9 +170,9 @@ const char *cordon_locate_verbs(const char *device, void (*found)(void *, u64, u
 	return NULL;
 }
 
-const char *cordon_send_loopback(const char *device, u32 messages, u32 size)
+const char *cordon_send_loopback(const char *device, enum cordon_opening opening, u32 messages, u32 size)
 {
-	const char *failure = open_device(device);
+	const char *failure = open_device(device, opening);
 	struct ibv_qp *qp = failure ? NULL : create_qp(IBV_QPT_RC, 0);
 	char *buffer = calloc(2, size);
 	struct ibv_mr *memory;

@@ -9,6 +9,13 @@
 const char *cordon_locate_verbs(const char *device, void (*found)(void *, u64 address, u32 hook, u32 opcode),
 				void *data);
 
+/* The ways in which programs find ibv_open_device. */
+enum cordon_opening {
+	CORDON_OPEN_LINKED,
+	CORDON_OPEN_DLSYM,
+	CORDON_OPEN_DLVSYM,
+};
+
 /* Writes so many messages to itself through the device's first active port, and waits for each to complete.
  */
-const char *cordon_send_loopback(const char *device, u32 messages, u32 size);
+const char *cordon_send_loopback(const char *device, enum cordon_opening opening, u32 messages, u32 size);

@@ -25,7 +25,7 @@ pub fn run(words: &[String]) -> Result<()> {
     match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [THAW] => freezer::thaw_when_orphaned(),
         [LOCATE_VERBS, device] => verbs::print_locations(device),
-        [LOOPBACK, device] => verbs::send_loopback(device),
+        [LOOPBACK, device, way] => verbs::send_loopback(device, way),
         _ => Err(Error::Unavailable("this command is for cordon's own use".into())),
     }
 }

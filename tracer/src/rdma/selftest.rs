@@ -3,11 +3,13 @@
 use cordon_model::rdma::{self, Source};
 use cordon_model::{Event, ProbeState, ProbeStatus, Target, printable};
 
-use super::verbs::{LOOPBACK_MESSAGES, LOOPBACK_SIZE};
+use super::verbs::{LOOPBACK_MESSAGES, LOOPBACK_SIZE, OPENINGS};
 use super::{Options, RdmaSource, devices};
 use crate::{Error, Progress, Result, Session, helper};
 
 const SENT: (u64, u64) = (LOOPBACK_MESSAGES as u64 * LOOPBACK_SIZE as u64, LOOPBACK_MESSAGES as u64);
+/// For the sources to which it makes no difference.
+const ANY_OPENING: &str = "dlsym";
 
 #[derive(Default)]
 struct Seen {
@@ -31,24 +33,45 @@ pub fn run(name: &str) -> Result<Vec<ProbeStatus>> {
         true => compare(name, Source::Kernel, RdmaSource::Kernel),
         false => ProbeStatus::new("kernel", ProbeState::Absent, "programs bypass the kernel on this device"),
     };
-    let counters = observe(name, RdmaSource::Counters).map(|seen| match (seen.port_bytes, seen.port_packets) {
-        (Some(bytes @ 1..), _) => (ProbeState::Active, format!("the ports sent {bytes} bytes in all, with headers")),
-        (None, Some(packets @ 1..)) => {
-            (ProbeState::Active, format!("the ports sent {packets} packets; they count no bytes"))
-        }
-        _ => (ProbeState::Absent, "the ports counted nothing; many NICs leave loopback traffic out".into()),
-    });
+    let counters =
+        observe(name, RdmaSource::Counters, ANY_OPENING).map(|seen| match (seen.port_bytes, seen.port_packets) {
+            (Some(bytes @ 1..), _) => {
+                (ProbeState::Active, format!("the ports sent {bytes} bytes in all, with headers"))
+            }
+            (None, Some(packets @ 1..)) => {
+                (ProbeState::Active, format!("the ports sent {packets} packets; they count no bytes"))
+            }
+            _ => (ProbeState::Absent, "the ports counted nothing; many NICs leave loopback traffic out".into()),
+        });
     let (state, detail) = counters.unwrap_or_else(|error| (ProbeState::Failed, error.to_string()));
     Ok(vec![
         kernel,
-        compare(name, Source::Gate, RdmaSource::Gate),
+        judge_gate(OPENINGS.map(|(way, _)| (way, judge(Source::Gate, observe(name, RdmaSource::Gate, way))))),
         compare(name, Source::Uprobe, RdmaSource::Uprobe),
         ProbeStatus::new("counters", state, detail),
     ])
 }
 
 fn compare(device: &str, named: Source, source: RdmaSource) -> ProbeStatus {
-    match observe(device, source) {
+    judge(named, observe(device, source, ANY_OPENING))
+}
+
+/// The gate passes only if it saw everything, however the device was opened.
+fn judge_gate(ways: [(&str, ProbeStatus); 3]) -> ProbeStatus {
+    let failures: Vec<_> = ways
+        .iter()
+        .filter(|(_, status)| status.state != ProbeState::Active)
+        .map(|(way, status)| format!("opened by {way}: {}", status.detail))
+        .collect();
+    if !failures.is_empty() {
+        return ProbeStatus::new(Source::Gate.name(), ProbeState::Failed, failures.join("; "));
+    }
+    let [(first, status), (second, _), (third, _)] = ways;
+    ProbeStatus { detail: format!("{}, each time: opened by {first}, {second} and {third}", status.detail), ..status }
+}
+
+fn judge(named: Source, seen: Result<Seen>) -> ProbeStatus {
+    match seen {
         Ok(Seen { bytes, messages, .. }) => ProbeStatus::new(
             named.name(),
             if (bytes, messages) == SENT { ProbeState::Active } else { ProbeState::Failed },
@@ -58,9 +81,9 @@ fn compare(device: &str, named: Source, source: RdmaSource) -> ProbeStatus {
     }
 }
 
-fn observe(device: &str, source: RdmaSource) -> Result<Seen> {
+fn observe(device: &str, source: RdmaSource, way: &str) -> Result<Seen> {
     let target =
-        Target::Command([helper::PROGRAM, helper::SUBCOMMAND, helper::LOOPBACK, device].map(Into::into).into());
+        Target::Command([helper::PROGRAM, helper::SUBCOMMAND, helper::LOOPBACK, device, way].map(Into::into).into());
     let rdma = Some(Options::new(source));
     let mut session = Session::start(crate::Options { rdma, ..crate::Options::bare(target) })?;
     let mut seen = Seen::default();
@@ -80,5 +103,21 @@ fn observe(device: &str, source: RdmaSource) -> Result<Seen> {
     match session.finish(sink)?.wait()? {
         0 => Ok(seen),
         status => Err(Error::Unavailable(format!("the test traffic could not be sent (status {status})"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_way_of_opening_that_the_gate_misses_is_named() {
+        let seen_by = |way| {
+            let (bytes, messages) = if way == "dlvsym" { (0, 0) } else { SENT };
+            judge(Source::Gate, Ok(Seen { bytes, messages, ..Seen::default() }))
+        };
+        let status = judge_gate(OPENINGS.map(|(way, _)| (way, seen_by(way))));
+        assert_eq!(status.state, ProbeState::Failed);
+        assert_eq!(status.detail, "opened by dlvsym: saw 0 of 1500000 bytes, and 0 of 500 messages");
     }
 }

@@ -10,6 +10,12 @@ use crate::{Error, Result, helper, native};
 
 pub(super) const LOOPBACK_MESSAGES: u32 = 500;
 pub(super) const LOOPBACK_SIZE: u32 = 3000;
+/// The ways in which programs find `ibv_open_device`: as perftest and UCX, as NVSHMEM, and as NCCL.
+pub(super) const OPENINGS: [(&str, native::cordon_opening); 3] = [
+    ("linking", native::CORDON_OPEN_LINKED),
+    ("dlsym", native::CORDON_OPEN_DLSYM),
+    ("dlvsym", native::CORDON_OPEN_DLVSYM),
+];
 
 /// A provider's function that takes part in posting.
 #[derive(Debug, PartialEq, Eq)]
@@ -53,9 +59,12 @@ pub fn print_locations(device: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn send_loopback(device: &str) -> Result<()> {
+pub fn send_loopback(device: &str, way: &str) -> Result<()> {
+    let Some(&(_, opening)) = OPENINGS.iter().find(|(name, _)| *name == way) else {
+        return Err(Error::Unavailable(format!("{way} is not a way to open a device")));
+    };
     // SAFETY: the name outlives the call.
-    call(device, |name| unsafe { native::cordon_send_loopback(name, LOOPBACK_MESSAGES, LOOPBACK_SIZE) })
+    call(device, |name| unsafe { native::cordon_send_loopback(name, opening, LOOPBACK_MESSAGES, LOOPBACK_SIZE) })
 }
 
 fn call(device: &str, function: impl FnOnce(*const c_char) -> *const c_char) -> Result<()> {
