@@ -2,6 +2,7 @@
 /* ibv_post_send and ibv_post_recv are inline calls through a context's pointers, replaced here as it opens.
  */
 #include <errno.h>
+#include <string.h>
 
 #include "post.h"
 
@@ -53,12 +54,6 @@ static inline bool is_malformed(const struct ibv_send_wr *request)
 	return false;
 }
 
-static void refund(struct thread *thread, unsigned int device, struct total total)
-{
-	if (thread->views[DAEMON].region && device != NO_DEVICE)
-		pace_refund(&thread->credits[device], total.bytes, total.messages);
-}
-
 __attribute__((noinline)) static int post_list(struct thread *thread, const struct context *context,
 					       struct ibv_qp *qp, struct ibv_send_wr *list,
 					       struct ibv_send_wr **bad_wr)
@@ -76,13 +71,15 @@ __attribute__((noinline)) static int post_list(struct thread *thread, const stru
 		if (goes_on_the_wire(list->opcode)) {
 			__u64 length = length_of(list->sg_list, list->num_sge);
 
-			count(thread, context->device, qp, kind_of(list->opcode, length), length, 1);
+			count(thread, context->device, qp->qp_num, kind_of(list->opcode, length), length, 1);
 			if (UNLIKELY(!paid))
 				pay(thread, context->device, length, 1);
 		}
 	}
-	if (UNLIKELY(end) && paid)
-		refund(thread, context->device, total_of(end));
+	if (UNLIKELY(end) && paid) {
+		total = total_of(end);
+		refund(thread, context->device, total.bytes, total.messages);
+	}
 	return error;
 }
 
@@ -105,9 +102,9 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_sen
 	int error = context->post_send(qp, list, bad_wr);
 
 	if (UNLIKELY(error))
-		refund(thread, context->device, (struct total){length, 1});
+		refund(thread, context->device, length, 1);
 	else
-		count(thread, context->device, qp, kind_of(list->opcode, length), length, 1);
+		count(thread, context->device, qp->qp_num, kind_of(list->opcode, length), length, 1);
 	return error;
 }
 
@@ -120,7 +117,7 @@ static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *list, struct ibv_rec
 	const struct ibv_recv_wr *end = END_OF_ACCEPTED(error, list, refused, bad_wr);
 
 	for (; thread && list != end; list = list->next)
-		count(thread, context->device, qp, kind_of(GATE_OPCODE_RECEIVE, 0), 0, 1);
+		count(thread, context->device, qp->qp_num, kind_of(GATE_OPCODE_RECEIVE, 0), 0, 1);
 	return error;
 }
 
@@ -147,7 +144,7 @@ static void hook_context(struct ibv_context *verbs)
 	if (context) {
 		struct verbs_context *extended = verbs_get_ctx_op(verbs, create_qp_ex);
 
-		context->device = device_number(verbs->device->name);
+		context->device = open_device(verbs->device->name, strlen(verbs->device->name));
 #define HOOK(table, name)                                                                                    \
 	if ((table)->name && (table)->name != name) {                                                        \
 		context->name = (table)->name;                                                               \
@@ -157,8 +154,6 @@ static void hook_context(struct ibv_context *verbs)
 		HOOK(&verbs->ops, post_recv);
 		if (extended)
 			HOOK(extended, create_qp_ex);
-		/* So that the first post finds all ready. */
-		check_links();
 	}
 	errno = saved_errno;
 }

@@ -74,7 +74,6 @@ static inline const struct ibv_qp_ex *open_request(struct ibv_qp_ex *qp, int opc
 	return &extended->provider;
 }
 
-#define LIST(...) __VA_ARGS__
 #define REQUEST(name, opcode, parameters, arguments)                                                         \
 	static void name(struct ibv_qp_ex *qp LIST parameters)                                               \
 	{                                                                                                    \
@@ -141,7 +140,7 @@ __attribute__((noinline)) static int complete_mixed_batch(struct ibv_qp_ex *qp,
 	if (UNLIKELY(error || !thread))
 		return error;
 	for (unsigned int at = 0; at < run_count; at++) {
-		count(thread, device, &qp->qp_base, runs[at].kind, runs[at].bytes, runs[at].messages);
+		count(thread, device, qp->qp_base.qp_num, runs[at].kind, runs[at].bytes, runs[at].messages);
 		bytes += runs[at].bytes;
 		messages += runs[at].messages;
 	}
@@ -164,7 +163,7 @@ static int wr_complete(struct ibv_qp_ex *qp)
 
 	if (UNLIKELY(error || !thread))
 		return error;
-	count(thread, device, &qp->qp_base, run.kind, run.bytes, run.messages);
+	count(thread, device, qp->qp_base.qp_num, run.kind, run.bytes, run.messages);
 	pay(thread, device, run.bytes, run.messages);
 	return 0;
 }

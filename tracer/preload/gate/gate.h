@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR MIT */
 /*
- * The gate counts and paces what a process posts through libibverbs. It starts no thread and keeps no
- * descriptor, and a post that need not wait makes no system call.
+ * The gate counts and paces what a process posts through libibverbs or UCX's direct transports. It starts no
+ * thread, keeps a descriptor only while it awaits an answer, and makes no system call in a post that need not
+ * wait.
  */
 #pragma once
 
@@ -13,6 +14,8 @@
 
 #define EXPORT __attribute__((visibility("default")))
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#define COLD __attribute__((cold))
+#define LIST(...) __VA_ARGS__
 #define NO_DEVICE GATE_DEVICES
 
 #pragma GCC visibility push(hidden)
@@ -85,15 +88,14 @@ struct link {
 	__u64 generation; /* changes with the region; 0 before the first */
 	__u64 cells_taken;
 	__s64 clock_offset_ns; /* of a time namespace */
-	struct gate_region *previous;
-	__u64 retry_ns;
-	__u64 patience; /* how many times as long as a failed attempt took to wait for the next */
 };
 
 extern struct link links[LINKS];
+extern __u64 links_generation; /* changes with either link's */
 extern __u64 next_check_ns;
 
-unsigned int device_number(const char *name);
+/* Returns the device's number, or NO_DEVICE. */
+unsigned int open_device(const char *name, size_t length);
 void name_device(struct gate_region *region, unsigned int device);
 void check_links(void);
 void replace_full_region(int link, __u64 generation);
@@ -117,19 +119,50 @@ struct view {
 	__u16 *cell_index; /* open addressing; holds a cell's number plus one */
 };
 
+/* A key that the thread has counted lately, with its cell in each region that there is. */
+struct recent {
+	__u64 key;
+	struct gate_cell *cells[LINKS];
+	__u64 padding;
+};
+
+#define RECENT_KEYS 256
+
+/* A thread's credit on a device. Where no daemon paces, the pacer is one that never grants anything. */
+struct account {
+	struct pacer *pacer;
+	struct credit credit;
+};
+
 struct thread {
+	/* What begin_post compares. */
+	__u64 generation;
+	const __u64 *lease_ns;
+	__u64 seen_lease_ns;
+	int posts_until_check;
+
+	unsigned int posts_in_tick;
+	__u64 tick_ns;
 	struct view views[LINKS];
-	struct credit credits[GATE_DEVICES];
+	struct account accounts[NO_DEVICE + 1];
+	struct recent recent[RECENT_KEYS];
 	struct thread *next_idle;
 };
 
 extern __thread struct thread *this_thread;
 
+void start_threads(void);
 struct thread *refresh_thread(void);
-void count_in_new_cell(struct thread *thread, int link, __u64 key, __u64 bytes, __u64 messages);
+COLD struct thread *check_thread(void);
+
+/* cells.c */
+
+COLD void count_slowly(struct thread *thread, struct recent *recent, __u64 key, __u64 bytes, __u64 messages);
+/* Adds what `from` has gained since the last call to `to`, or passes it over if that is NULL. */
+void carry_over(int link, struct gate_region *from, struct gate_region *to);
 
 /* throttle.c */
 
-void wait_for_turn(struct thread *thread, unsigned int device, __u64 bytes, __u64 messages);
+COLD void wait_for_turn(struct thread *thread, unsigned int device, __u64 bytes, __u64 messages);
 
 #pragma GCC visibility pop

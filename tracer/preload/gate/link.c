@@ -1,34 +1,51 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* Gets a region from the daemon or a recorder, and a new one when its lease runs out or it is full. */
+/*
+ * Gets a region from the daemon or a recorder, and a new one when its giver has a successor or it is full.
+ *
+ * A lease that runs out means that the daemon is stalled or dead. While the socket is the same file, the gate
+ * keeps its region and asks for nothing: a daemon that goes on again finds every count there, and paces
+ * through the same memory at once.
+ *
+ * The gate waits for an answer only the first time that it asks a daemon, which is nearly always as a device
+ * opens. If none comes, it leaves the request open and the program goes on, counting in the region that it
+ * had or in private memory. Those counts are carried over when the answer comes.
+ */
 #include <errno.h>
-#include <fcntl.h>
 #include <pthread.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
-#include <sys/socket.h>
-#include <sys/un.h>
-#include <unistd.h>
 
-#include "gate.h"
+#include "request.h"
 
 #define CHECK_INTERVAL_NS 100000000ULL
-#define ANSWER_TIMEOUT_S 2
-/* A daemon that hangs or refuses may cost the job one part in so many of its time. */
-#define MOST_PATIENCE 20
+#define UNANSWERED_INTERVAL_NS 10000000ULL
 #define REFUSED_INTERVAL_NS 2000000000ULL
-/* The two clocks are further apart than this only across a time namespace. */
-#define SAME_CLOCK_NS 10000000000LL
-/* What a user namespace shows for a user that it does not map. */
-#define UNMAPPED_UID 65534
+/* The longest waits for a daemon that the gate has no reason yet to doubt. */
+#define OPEN_WAIT_NS 2000000000ULL
+#define POST_WAIT_NS 500000000ULL
+/* Clocks that may be the same, and are no further apart than this, are taken to be. */
+#define SAME_CLOCK_NS 50000000LL
 
 struct link links[LINKS];
-__u64 next_check_ns;
+__u64 links_generation, next_check_ns;
+
+/* The rest of a link, which only the holder of the lock uses. */
+static struct registration {
+	struct request request;
+	__u64 asked_ns;
+	__u64 listener;	     /* that was last asked */
+	__u64 giver;	     /* of the region */
+	__u64 slow_listener; /* that refused or kept the gate waiting, and is not waited for again */
+	__u64 retry_ns;	     /* of that one */
+	__u64 replace_ns;    /* of a full region */
+	struct gate_region *previous;
+	bool counts_ahead; /* what the region gains is owed to the next */
+	bool owes_carry;   /* the previous region may have gained since it was carried over */
+	__s64 least_offset_ns, greatest_offset_ns;
+} registrations[LINKS];
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct sockaddr_un addresses[LINKS];
-static socklen_t address_sizes[LINKS];
 static char device_names[GATE_DEVICES][GATE_DEVICE_NAME_LEN];
 
 static void take_lock(void)
@@ -39,19 +56,6 @@ static void take_lock(void)
 static void drop_lock(void)
 {
 	pthread_mutex_unlock(&lock);
-}
-
-unsigned int device_number(const char *name)
-{
-	unsigned int device = 0;
-
-	take_lock();
-	while (device < GATE_DEVICES && *device_names[device] && strcmp(device_names[device], name))
-		device++;
-	if (device < GATE_DEVICES)
-		strncpy(device_names[device], name, GATE_DEVICE_NAME_LEN - 1);
-	drop_lock();
-	return device;
 }
 
 void name_device(struct gate_region *region, unsigned int device)
@@ -65,56 +69,12 @@ void name_device(struct gate_region *region, unsigned int device)
 	}
 }
 
-/* Once a recorder has gone, any user can take its abstract name. */
-static bool is_stranger(int link, int fd)
+/* A region that nobody reads, with no lease. `address` is that of one to replace, or NULL. */
+static struct gate_region *private_region(struct gate_region *address)
 {
-	struct ucred peer;
+	void *region = mmap(address, sizeof(*address), PROT_READ | PROT_WRITE,
+			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (address ? MAP_FIXED : 0), -1, 0);
 
-	return !*addresses[link].sun_path &&
-	       (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) ||
-		(peer.uid && peer.uid != geteuid() && peer.uid != UNMAPPED_UID));
-}
-
-/* Returns the connection, or -1. */
-static int request(int link, char what, int flags)
-{
-	const struct timeval timeout = {ANSWER_TIMEOUT_S};
-	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | flags, 0);
-
-	if (fd < 0)
-		return -1;
-	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
-	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
-	if (connect(fd, (struct sockaddr *)&addresses[link], address_sizes[link]) || is_stranger(link, fd)) {
-		close(fd);
-		return -1;
-	}
-	/* A recorder answers without listening, and may have hung up already. */
-	send(fd, &what, 1, MSG_NOSIGNAL);
-	return fd;
-}
-
-static struct gate_region *receive_region(int fd)
-{
-	char answer, control[CMSG_SPACE(sizeof(int))] __attribute__((aligned(8)));
-	struct msghdr message = {.msg_iov = &(struct iovec){&answer, 1},
-				 .msg_iovlen = 1,
-				 .msg_control = control,
-				 .msg_controllen = sizeof(control)};
-	const struct cmsghdr *header;
-	void *region = MAP_FAILED;
-	int memory, seals;
-
-	if (TEMP_FAILURE_RETRY(recvmsg(fd, &message, MSG_CMSG_CLOEXEC)) != 1 ||
-	    !(header = CMSG_FIRSTHDR(&message)) || header->cmsg_type != SCM_RIGHTS)
-		return NULL;
-	memcpy(&memory, CMSG_DATA(header), sizeof(memory));
-	/* Memory that its giver could shrink would end the program with SIGBUS. */
-	seals = fcntl(memory, F_GET_SEALS);
-	if (seals > 0 && seals & F_SEAL_SHRINK && lseek(memory, 0, SEEK_END) == sizeof(struct gate_region))
-		region =
-			mmap(NULL, sizeof(struct gate_region), PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
-	close(memory);
 	return region == MAP_FAILED ? NULL : region;
 }
 
@@ -123,39 +83,146 @@ static struct gate_region *receive_region(int fd)
 static void abandon(struct gate_region *region)
 {
 	if (region)
-		mmap(region, sizeof(*region), PROT_READ | PROT_WRITE,
-		     MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0);
+		private_region(region);
 }
 
-static void adopt(struct link *link, struct gate_region *region)
+static void adopt(int number, struct gate_region *region)
 {
-	abandon(link->previous);
-	link->previous = link->region;
+	struct registration *registration = &registrations[number];
+	struct link *link = &links[number];
+
+	abandon(registration->previous);
+	registration->previous = link->region;
 	__atomic_store_n(&link->cells_taken, 0, __ATOMIC_RELAXED);
 	__atomic_store_n(&link->region, region, __ATOMIC_RELEASE);
 	__atomic_fetch_add(&link->generation, 1, __ATOMIC_RELEASE);
+	__atomic_fetch_add(&links_generation, 1, __ATOMIC_RELEASE);
 }
 
-static void connect_link(int number)
+/*
+ * In a time namespace, cordon's clock is ahead or behind by any amount. It made the region after it was
+ * asked, which bounds the offset from above, and each time that it has written is past, which bounds it from
+ * below. Erring low only makes a grant accrue that much later.
+ */
+static void follow_clock(int number, __u64 written_ns)
 {
-	struct link *link = &links[number];
-	__u64 began_ns = clock_ns(CLOCK_MONOTONIC);
-	int fd = request(number, GATE_REGISTER, 0);
-	struct gate_region *region = fd < 0 ? NULL : receive_region(fd);
-	__u64 now_ns = clock_ns(CLOCK_MONOTONIC);
+	struct registration *registration = &registrations[number];
+	__s64 least_ns = MAX(registration->least_offset_ns, (__s64)(written_ns - clock_ns(CLOCK_MONOTONIC)));
+	bool is_same = least_ns > -SAME_CLOCK_NS && least_ns <= 0 && registration->greatest_offset_ns >= 0;
 
-	if (fd >= 0)
-		close(fd);
-	if (region) {
-		__s64 offset_ns = region->born_ns - now_ns;
+	registration->least_offset_ns = least_ns;
+	__atomic_store_n(&links[number].clock_offset_ns, is_same ? 0 : least_ns, __ATOMIC_RELAXED);
+}
 
-		link->clock_offset_ns = llabs(offset_ns) > SAME_CLOCK_NS ? offset_ns : 0;
-		link->patience = 0;
-		adopt(link, region);
-	} else if (fd >= 0) {
-		link->retry_ns = now_ns + REFUSED_INTERVAL_NS + (now_ns - began_ns) * link->patience;
-		/* It grows by steps, since the daemon may only be slow to start. */
-		link->patience = MIN(2 * link->patience + 1, MOST_PATIENCE);
+static void accept_region(int number, struct gate_region *region)
+{
+	struct registration *registration = &registrations[number];
+
+	registration->least_offset_ns = INT64_MIN;
+	registration->greatest_offset_ns = region->born_ns - registration->asked_ns;
+	follow_clock(number, region->born_ns);
+	adopt(number, region);
+	registration->owes_carry = registration->counts_ahead;
+	if (registration->owes_carry)
+		carry_over(number, registration->previous, region);
+	registration->counts_ahead = false;
+	registration->giver = registration->listener;
+	registration->slow_listener = registration->replace_ns = 0;
+	__atomic_store_n(&region->adopted, 1, __ATOMIC_RELEASE);
+}
+
+static bool is_live(int number)
+{
+	const struct link *link = &links[number];
+
+	return link->region &&
+	       clock_ns(CLOCK_MONOTONIC_COARSE) + link->clock_offset_ns < pace_load(link->region->lease_ns);
+}
+
+/* Whether this listener gave the region and has not ended its lease, so that it reads it whenever it runs. */
+static bool is_read_by(int number, __u64 listener)
+{
+	return links[number].region && listener == registrations[number].giver &&
+	       pace_load(links[number].region->lease_ns);
+}
+
+/* From now until the answer. */
+static void count_ahead(int number)
+{
+	if (registrations[number].counts_ahead || is_read_by(number, registrations[number].listener))
+		return;
+	if (links[number].region)
+		carry_over(number, links[number].region, NULL);
+	else
+		adopt(number, private_region(NULL));
+	registrations[number].counts_ahead = links[number].region;
+}
+
+static void await_answer(int number, __u64 wait_ns)
+{
+	struct registration *registration = &registrations[number];
+	struct gate_region *region;
+	enum outcome outcome = take_answer(&registration->request, wait_ns, &region);
+
+	if (outcome == ANSWERED)
+		return accept_region(number, region);
+	registration->slow_listener = registration->listener;
+	if (outcome == UNANSWERED)
+		return count_ahead(number);
+	registration->counts_ahead = false;
+	registration->retry_ns = clock_ns(CLOCK_MONOTONIC_COARSE) + REFUSED_INTERVAL_NS;
+}
+
+static void ask(int number, __u64 listener, __u64 wait_ns)
+{
+	struct registration *registration = &registrations[number];
+	bool is_slow = listener == registration->slow_listener;
+
+	if (is_slow && clock_ns(CLOCK_MONOTONIC_COARSE) < registration->retry_ns)
+		return;
+	registration->asked_ns = clock_ns(CLOCK_MONOTONIC);
+	if (send_request(&registration->request, number, GATE_REGISTER) == NOBODY_LISTENS)
+		return;
+	registration->listener = listener;
+	await_answer(number, is_slow ? 0 : wait_ns);
+}
+
+/* A daemon says when a recorder listens beside it, which spares the process the calls that would look. */
+static bool may_listen(int number)
+{
+	if (number == RECORDER && has_path(RECORDER) && is_live(DAEMON))
+		return pace_load(links[DAEMON].region->recorder_listens);
+	return true;
+}
+
+static void finish_carry(int number)
+{
+	if (registrations[number].owes_carry)
+		carry_over(number, registrations[number].previous, links[number].region);
+	registrations[number].owes_carry = false;
+}
+
+static void check_link(int number, __u64 wait_ns)
+{
+	struct registration *registration = &registrations[number];
+
+	finish_carry(number);
+	if (registration->request.is_open)
+		await_answer(number, 0);
+
+	__u64 lease_ns = links[number].region ? pace_load(links[number].region->lease_ns) : 0;
+
+	if (lease_ns)
+		follow_clock(number, lease_ns - GATE_LEASE_NS);
+	if (is_live(number) || !may_listen(number))
+		return;
+
+	__u64 listener = identify_listener(number);
+	bool is_asked = registration->request.is_open && listener == registration->listener;
+
+	if (listener && !is_asked && !is_read_by(number, listener)) {
+		drop_request(&registration->request);
+		ask(number, listener, wait_ns);
 	}
 }
 
@@ -170,93 +237,106 @@ static void connect_link(int number)
 		errno = saved_errno;                                                                         \
 	} while (0)
 
-static bool is_live(const struct link *link)
+static void check_if_due(__u64 wait_ns)
 {
-	return link->region &&
-	       clock_ns(CLOCK_MONOTONIC_COARSE) + link->clock_offset_ns < pace_load(link->region->lease_ns);
-}
+	__u64 interval_ns = CHECK_INTERVAL_NS;
 
-/* A daemon says when a recorder listens beside it, which spares the process the calls that would look. */
-static bool may_listen(int number)
-{
-	if (number == RECORDER && *addresses[RECORDER].sun_path && is_live(&links[DAEMON]))
-		return address_sizes[number] && pace_load(links[DAEMON].region->recorder_listens);
-	return address_sizes[number];
+	if (clock_ns(CLOCK_MONOTONIC_COARSE) < next_check_ns)
+		return;
+	for (int number = 0; number < LINKS; number++) {
+		UNNOTICED(check_link(number, wait_ns));
+		if (registrations[number].request.is_open)
+			interval_ns = UNANSWERED_INTERVAL_NS;
+	}
+	__atomic_store_n(&next_check_ns, clock_ns(CLOCK_MONOTONIC_COARSE) + interval_ns, __ATOMIC_RELEASE);
 }
 
 void check_links(void)
 {
 	take_lock();
-	if (clock_ns(CLOCK_MONOTONIC_COARSE) >= next_check_ns) {
-		for (int number = 0; number < LINKS; number++) {
-			const struct link *link = &links[number];
-
-			if (!is_live(link) && may_listen(number) &&
-			    clock_ns(CLOCK_MONOTONIC_COARSE) >= link->retry_ns)
-				UNNOTICED(connect_link(number));
-		}
-		__atomic_store_n(&next_check_ns, clock_ns(CLOCK_MONOTONIC_COARSE) + CHECK_INTERVAL_NS,
-				 __ATOMIC_RELEASE);
-	}
+	check_if_due(POST_WAIT_NS);
 	drop_lock();
 }
 
 void replace_full_region(int number, __u64 generation)
 {
-	struct link *link = &links[number];
+	struct registration *registration = &registrations[number];
+	__u64 now_ns = clock_ns(CLOCK_MONOTONIC_COARSE);
 
 	take_lock();
-	if (link->generation == generation && clock_ns(CLOCK_MONOTONIC) >= link->retry_ns) {
-		link->retry_ns = clock_ns(CLOCK_MONOTONIC) + CHECK_INTERVAL_NS;
-		UNNOTICED(connect_link(number));
-		if (link->generation != generation)
-			link->retry_ns = 0;
+	if (links[number].generation == generation && !registration->request.is_open && is_live(number) &&
+	    now_ns >= registration->replace_ns) {
+		registration->replace_ns = now_ns + CHECK_INTERVAL_NS;
+		UNNOTICED(ask(number, registration->giver, POST_WAIT_NS));
 	}
 	drop_lock();
 }
 
 void wake_daemon(void)
 {
-	UNNOTICED({
-		int fd = request(DAEMON, GATE_WAKE, SOCK_NONBLOCK);
+	struct request request = {};
 
-		if (fd >= 0)
-			close(fd);
+	UNNOTICED({
+		send_request(&request, DAEMON, GATE_WAKE);
+		drop_request(&request);
 	});
 }
 
 /* The regions are the parent's. The child gets its own when it first posts. */
 static void after_fork_in_child(void)
 {
-	for (struct link *link = links; link < links + LINKS; link++) {
-		if (link->region) {
-			adopt(link, NULL);
-			abandon(link->previous);
+	for (int number = 0; number < LINKS; number++) {
+		struct registration *registration = &registrations[number];
+		bool is_silent = links[number].region && !is_live(number);
+
+		UNNOTICED(drop_request(&registration->request));
+		if (links[number].region) {
+			adopt(number, NULL);
+			abandon(registration->previous);
 		}
-		link->retry_ns = 0;
+		*registration =
+			(struct registration){.slow_listener = is_silent ? registration->listener : 0};
 	}
 	next_check_ns = 0;
 	drop_lock();
 }
 
-static void set_address(int link, bool is_abstract, const char *name, const char *suffix)
+/* A process that has been idle since its answer came has yet to hand in its counts. */
+__attribute__((destructor)) static void before_exit(void)
 {
-	size_t length = strlen(name) + strlen(suffix);
-
-	if (*name && length + 1 < sizeof(addresses[link].sun_path)) {
-		addresses[link].sun_family = AF_UNIX;
-		strcpy(stpcpy(addresses[link].sun_path + is_abstract, name), suffix);
-		address_sizes[link] = offsetof(struct sockaddr_un, sun_path) + length + 1;
+	if (!pace_load(links_generation) || pthread_mutex_trylock(&lock))
+		return;
+	for (int number = 0; number < LINKS; number++) {
+		finish_carry(number);
+		if (registrations[number].request.is_open)
+			UNNOTICED(await_answer(number, 0));
 	}
+	drop_lock();
 }
 
-/* The environment is read now, before the program can clear it. */
-__attribute__((constructor)) static void start(void)
+static void start(void)
 {
-	const char *daemon = getenv(GATE_SOCKET_VARIABLE) ?: GATE_DEFAULT_SOCKET;
-	const char *recorder = getenv(GATE_RECORDER_VARIABLE);
-
-	set_address(DAEMON, false, daemon, "");
-	set_address(RECORDER, recorder, recorder ?: daemon, recorder ? "" : GATE_RECORDER_SUFFIX);
+	read_addresses();
 	at_fork(take_lock, drop_lock, after_fork_in_child);
+	start_threads();
+}
+
+unsigned int open_device(const char *name, size_t length)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	char padded[GATE_DEVICE_NAME_LEN] = {};
+	unsigned int device = 0;
+
+	memcpy(padded, name, MIN(length, sizeof(padded) - 1));
+	/* Not before, so that a program with no use for RDMA is left as it is. */
+	pthread_once(&once, start);
+	take_lock();
+	while (device < GATE_DEVICES && *device_names[device] && strcmp(device_names[device], padded))
+		device++;
+	if (device < GATE_DEVICES && !*device_names[device])
+		memcpy(device_names[device], padded, sizeof(padded));
+	/* So that the first post finds all ready. */
+	check_if_due(OPEN_WAIT_NS);
+	drop_lock();
+	return device;
 }

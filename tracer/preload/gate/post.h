@@ -4,17 +4,18 @@
 
 #include "gate.h"
 
-/* NULL when there is nobody to tell. */
+/*
+ * NULL when there is nobody to tell. Even the coarse clock costs as much as the rest of a post, so a busy
+ * thread reads it only every few posts, and whenever cordon has written to the region's lease.
+ */
 static inline struct thread *begin_post(void)
 {
 	struct thread *thread = this_thread;
 
-	/* The coarse clock is a read of memory, where the precise one would cost more than all the rest. */
-	if (UNLIKELY(clock_ns(CLOCK_MONOTONIC_COARSE) >= pace_load(next_check_ns)))
-		check_links();
-	if (UNLIKELY(!thread || thread->views[DAEMON].generation != pace_load(links[DAEMON].generation) ||
-		     thread->views[RECORDER].generation != pace_load(links[RECORDER].generation)))
-		return refresh_thread();
+	if (UNLIKELY(!thread || --thread->posts_until_check < 0 ||
+		     thread->generation != pace_load(links_generation) ||
+		     thread->seen_lease_ns != pace_load(*thread->lease_ns)))
+		return check_thread();
 	return thread;
 }
 
@@ -32,24 +33,23 @@ static inline __u64 length_of(const struct ibv_sge *pieces, long count)
 	return length;
 }
 
+/* How many bits a length has, from the exponent of a double. The instruction that counts them is slow on AMD.
+ */
+static inline __u64 size_class_of(__u64 length)
+{
+	union {
+		double value;
+		__u64 bits;
+	} number = {(__s64)(2 * length + 1)};
+
+	return (__u8)((number.bits >> 52) - 1023);
+}
+
 /* The part of a key that tells one QP's messages apart. */
 static inline __u64 kind_of(unsigned int opcode, __u64 length)
 {
-	__u64 size_class = length ? 64 - __builtin_clzll(length) : 0;
-
-	return size_class << GATE_KEY_CLASS_SHIFT | (__u64)(__u8)opcode << GATE_KEY_OPCODE_SHIFT |
+	return size_class_of(length) << GATE_KEY_CLASS_SHIFT | (__u64)(__u8)opcode << GATE_KEY_OPCODE_SHIFT |
 	       1ULL << GATE_KEY_USED_SHIFT;
-}
-
-static inline struct gate_cell *find_cell(const struct view *view, __u64 key, __u16 *place)
-{
-	for (*place = scatter(key, CELL_INDEX_BITS); view->cell_index[*place]; ++*place) {
-		struct gate_cell *cell = &view->region->cells[view->cell_index[*place] - 1];
-
-		if (cell->key == key)
-			return cell;
-	}
-	return NULL;
 }
 
 static inline void add_to_cell(struct gate_cell *cell, __u64 bytes, __u64 messages)
@@ -58,34 +58,34 @@ static inline void add_to_cell(struct gate_cell *cell, __u64 bytes, __u64 messag
 	__atomic_store_n(&cell->messages, cell->messages + messages, __ATOMIC_RELEASE);
 }
 
-__attribute__((always_inline)) static inline void count(struct thread *thread, unsigned int device,
-							const struct ibv_qp *qp, __u64 kind, __u64 bytes,
-							__u64 messages)
+__attribute__((always_inline)) static inline void count(struct thread *thread, unsigned int device, __u32 qp,
+							__u64 kind, __u64 bytes, __u64 messages)
 {
-	__u64 key = kind | (__u64)device << GATE_KEY_DEVICE_SHIFT | qp->qp_num;
+	__u64 key = kind | (__u64)device << GATE_KEY_DEVICE_SHIFT | qp;
+	/* No multiplication, and nothing that has to be looked up first. */
+	struct recent *recent = &thread->recent[(qp * 5 + (kind >> GATE_KEY_CLASS_SHIFT) +
+						 (kind >> (GATE_KEY_OPCODE_SHIFT - 5))) %
+						RECENT_KEYS];
 
+	if (UNLIKELY(recent->key != key))
+		return count_slowly(thread, recent, key, bytes, messages);
 #pragma GCC unroll 2
-	for (int link = 0; link < LINKS; link++) {
-		struct gate_cell *cell;
-		__u16 place;
-
-		if (!thread->views[link].region)
-			continue;
-		cell = find_cell(&thread->views[link], key, &place);
-		if (UNLIKELY(!cell))
-			count_in_new_cell(thread, link, key, bytes, messages);
-		else
-			add_to_cell(cell, bytes, messages);
-	}
+	for (int link = 0; link < LINKS; link++)
+		if (recent->cells[link])
+			add_to_cell(recent->cells[link], bytes, messages);
 }
 
 /* Returns when this much may be sent. */
 static inline void pay(struct thread *thread, unsigned int device, __u64 bytes, __u64 messages)
 {
-	struct gate_region *region = thread->views[DAEMON].region;
+	struct account *account = &thread->accounts[device];
 
-	if (region && device != NO_DEVICE &&
-	    UNLIKELY(!pace_from_credit(&region->devices[device].pacer, &thread->credits[device], bytes,
-				       messages)))
+	if (UNLIKELY(!pace_from_credit(account->pacer, &account->credit, bytes, messages)))
 		wait_for_turn(thread, device, bytes, messages);
+}
+
+/* For what was paid for and then refused. */
+static inline void refund(struct thread *thread, unsigned int device, __u64 bytes, __u64 messages)
+{
+	pace_refund(&thread->accounts[device].credit, bytes, messages);
 }

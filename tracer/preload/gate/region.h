@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR MIT */
 /*
  * What one gated process shares with cordon. The process connects to the socket and sends GATE_REGISTER; the
- * answer is one byte, with a sealed memfd that holds a gate_region. Neither side keeps the connection.
+ * answer is one byte, with a sealed memfd that holds a gate_region. Neither side keeps the connection after
+ * that. A process that goes on without the answer, to pick it up later, shuts down its own direction of the
+ * connection.
  */
 #pragma once
 
@@ -18,6 +20,9 @@
 /* Without that, one that attaches to running processes listens beside the daemon's socket. */
 #define GATE_RECORDER_SUFFIX ".recorder"
 
+/* A lease runs for this long from its renewal. */
+#define GATE_LEASE_NS 1000000000
+
 #define GATE_DEVICES 64
 #define GATE_CELLS 32768
 #define GATE_DEVICE_NAME_LEN 64
@@ -28,6 +33,8 @@
 #define GATE_KEY_OPCODE_SHIFT 48
 #define GATE_KEY_USED_SHIFT 56
 #define GATE_OPCODE_RECEIVE 255
+/* UCX does not tell its QPs' numbers. No program can post on this one, which is the subnet manager's. */
+#define GATE_NO_QP 0
 
 /* Only one thread adds to a cell, which has a cache line to itself. Cells are taken in order, and never
  * freed. */
@@ -35,7 +42,10 @@ struct gate_cell {
 	__u64 key;
 	__u64 bytes;
 	__u64 messages;
-	__u64 padding[5];
+	/* The process's own note of what it has carried over to a later region. */
+	__u64 carried_bytes;
+	__u64 carried_messages;
+	__u64 padding[3];
 };
 
 struct gate_device {
@@ -45,7 +55,7 @@ struct gate_device {
 
 struct gate_region {
 	/* Written by cordon. */
-	__u64 lease_ns; /* past this, the process looks for a new daemon */
+	__u64 lease_ns; /* past this, the process looks for a new daemon; 0 once the region is not read */
 	__u64 born_ns;
 	__u64 governed; /* a device's first post waits for a grant */
 	__u64 recorder_listens;
@@ -54,7 +64,9 @@ struct gate_region {
 	__u64 named_devices;   /* a bit for each device whose name is here */
 	__u64 sending_devices; /* and for each that it has sent on */
 	__u64 uncounted;
-	__u64 padding[5];
+	__u64 carried_uncounted;
+	__u64 adopted; /* it has picked up the answer, and handed in what it counted meanwhile */
+	__u64 padding[3];
 	struct gate_device devices[GATE_DEVICES];
 	struct gate_cell cells[GATE_CELLS];
 };

@@ -5,8 +5,14 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "post.h"
+
+/* A thread that has made N posts in this tick of the clock makes N / 64 more before it looks again, up to 63.
+ */
+#define POSTS_PER_SKIP 64
+#define MOST_SKIPPED 63
 
 __thread struct thread *this_thread;
 
@@ -35,10 +41,23 @@ static void retire_thread(void *state)
 	unlock_idle();
 }
 
-__attribute__((constructor)) static void start(void)
+void start_threads(void)
 {
 	pthread_key_create(&exit_hook, retire_thread);
 	at_fork(lock_idle, unlock_idle, unlock_idle);
+}
+
+static void open_accounts(struct thread *thread)
+{
+	static struct pacer no_pacer;
+	struct gate_region *region = thread->views[DAEMON].region;
+
+	for (int device = 0; device <= NO_DEVICE; device++) {
+		struct pacer *pacer =
+			region && device != NO_DEVICE ? &region->devices[device].pacer : &no_pacer;
+
+		thread->accounts[device] = (struct account){pacer, {PACE_NO_VERSION}};
+	}
 }
 
 static struct thread *begin_thread(void)
@@ -49,7 +68,9 @@ static struct thread *begin_thread(void)
 	if (thread)
 		idle_threads = thread->next_idle;
 	unlock_idle();
-	if (thread || (thread = calloc(1, sizeof(*thread))))
+	if (!thread && (thread = calloc(1, sizeof(*thread))))
+		open_accounts(thread);
+	if (thread)
 		pthread_setspecific(exit_hook, thread);
 	return thread;
 }
@@ -61,69 +82,63 @@ static void refresh_view(struct thread *thread, int link)
 
 	if (view->generation == generation)
 		return;
+	memset(thread->recent, 0, sizeof(thread->recent));
 	free(view->cell_index);
 	view->generation = generation;
 	view->region = pace_load(links[link].region);
 	view->cell_index = view->region ? calloc(1 << CELL_INDEX_BITS, sizeof(*view->cell_index)) : NULL;
 	if (!view->cell_index)
 		view->region = NULL;
-	for (int device = 0; link == DAEMON && device < GATE_DEVICES; device++)
-		thread->credits[device] = (struct credit){PACE_NO_VERSION};
+	if (link == DAEMON)
+		open_accounts(thread);
 }
 
 struct thread *refresh_thread(void)
 {
-	if (!pace_load(links[DAEMON].generation) && !pace_load(links[RECORDER].generation))
+	__u64 generation = pace_load(links_generation);
+
+	if (!generation)
 		return NULL;
 
 	int saved_errno = errno;
+	struct thread *thread = this_thread ?: (this_thread = begin_thread());
 
-	if (!this_thread)
-		this_thread = begin_thread();
-	for (int link = 0; this_thread && link < LINKS; link++)
-		refresh_view(this_thread, link);
-	errno = saved_errno;
-	return this_thread;
-}
-
-/* By swapping its key in, so that the reader can stop at the first empty cell. */
-static struct gate_cell *take_cell(struct view *view, int link, __u64 key)
-{
-	/* Only a hint, which may be of a newer region than the view's. */
-	__u64 number = pace_load(links[link].cells_taken);
-
-	if (number > GATE_CELLS || (number && !pace_load(view->region->cells[number - 1].key)))
-		number = 0;
-	for (; number < GATE_CELLS; number++) {
-		struct gate_cell *cell = &view->region->cells[number];
-		__u64 vacant = 0;
-		__u16 place;
-
-		if (__atomic_compare_exchange_n(&cell->key, &vacant, key, false, __ATOMIC_RELEASE,
-						__ATOMIC_RELAXED)) {
-			__atomic_store_n(&links[link].cells_taken, number + 1, __ATOMIC_RELEASE);
-			find_cell(view, key, &place);
-			view->cell_index[place] = number + 1;
-			return cell;
+	if (thread) {
+		thread->generation = generation;
+		thread->lease_ns = &thread->seen_lease_ns;
+		for (int link = LINKS - 1; link >= 0; link--) {
+			refresh_view(thread, link);
+			if (thread->views[link].region)
+				thread->lease_ns = &thread->views[link].region->lease_ns;
 		}
 	}
-	return NULL;
+	errno = saved_errno;
+	return thread;
 }
 
-void count_in_new_cell(struct thread *thread, int link, __u64 key, __u64 bytes, __u64 messages)
+/* The slow path of begin_post. */
+struct thread *check_thread(void)
 {
-	unsigned int device = (__u8)(key >> GATE_KEY_DEVICE_SHIFT);
-	struct view *view = &thread->views[link];
+	__u64 now_ns = clock_ns(CLOCK_MONOTONIC_COARSE);
+	struct thread *thread = this_thread;
 
-	for (int tries = 0; tries < 2 && view->region && device != NO_DEVICE; tries++) {
-		struct gate_cell *cell;
+	if (now_ns >= pace_load(next_check_ns))
+		check_links();
+	if (!thread || thread->generation != pace_load(links_generation))
+		thread = refresh_thread();
+	if (!thread)
+		return NULL;
+	if (thread->tick_ns != now_ns)
+		thread->posts_in_tick = 0;
+	thread->tick_ns = now_ns;
+	thread->seen_lease_ns = pace_load(*thread->lease_ns);
 
-		name_device(view->region, device);
-		if ((cell = take_cell(view, link, key)))
-			return add_to_cell(cell, bytes, messages);
-		replace_full_region(link, view->generation);
-		refresh_thread();
-	}
-	if (view->region)
-		__atomic_fetch_add(&view->region->uncounted, messages, __ATOMIC_RELAXED);
+	/* A daemon that has gone cannot tell of its successor. */
+	bool is_leased =
+		now_ns + pace_load(links[thread->views[DAEMON].region ? DAEMON : RECORDER].clock_offset_ns) <
+		thread->seen_lease_ns;
+
+	thread->posts_until_check = is_leased ? MIN(thread->posts_in_tick / POSTS_PER_SKIP, MOST_SKIPPED) : 0;
+	thread->posts_in_tick += thread->posts_until_check + 1;
+	return thread;
 }

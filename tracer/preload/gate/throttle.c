@@ -9,10 +9,12 @@
 /* A sleep overshoots by about this much, so the end of a send delay is spun. */
 #define SPIN_NS 200000
 #define ADMISSION_NAP_NS 100000
+/* Leases are renewed every 250 ms. */
+#define FIRST_GRANT_SILENCE_NS 600000000
 
 static __u64 daemon_clock_ns(void)
 {
-	return clock_ns(CLOCK_MONOTONIC) + links[DAEMON].clock_offset_ns;
+	return clock_ns(CLOCK_MONOTONIC) + pace_load(links[DAEMON].clock_offset_ns);
 }
 
 /* Not through libc, where it would be a point of cancellation. A signal only makes the caller look again. */
@@ -25,7 +27,10 @@ static void nap(__u64 nanoseconds)
 	errno = saved_errno;
 }
 
-/* A job's first post must not slip through before the daemon has placed it under its limits. */
+/*
+ * A job's first post must not slip through before the daemon has placed it under its limits. It waits only
+ * while the daemon shows that it is running, by renewing the lease.
+ */
 static void await_first_grant(struct gate_region *region, unsigned int device)
 {
 	name_device(region, device);
@@ -33,20 +38,22 @@ static void await_first_grant(struct gate_region *region, unsigned int device)
 	    region->governed)
 		wake_daemon();
 	while (region->governed && !pace_load(region->devices[device].pacer.version) &&
-	       daemon_clock_ns() < pace_load(region->lease_ns))
+	       (__s64)(daemon_clock_ns() - (pace_load(region->lease_ns) - GATE_LEASE_NS)) <
+		       FIRST_GRANT_SILENCE_NS)
 		nap(ADMISSION_NAP_NS);
 }
 
 void wait_for_turn(struct thread *thread, unsigned int device, __u64 bytes, __u64 messages)
 {
 	const struct view *view = &thread->views[DAEMON];
-	struct pacer *pacer = &view->region->devices[device].pacer;
+	struct pacer *pacer = thread->accounts[device].pacer;
 
-	if (!pace_load(pacer->version))
+	if (view->region && device != NO_DEVICE && !pace_load(pacer->version))
 		await_first_grant(view->region, device);
 
 	__u64 now_ns = daemon_clock_ns(), nap_ns;
-	struct ticket ticket = pace_take_ticket(pacer, &thread->credits[device], bytes, messages, now_ns);
+	struct ticket ticket =
+		pace_take_ticket(pacer, &thread->accounts[device].credit, bytes, messages, now_ns);
 
 	while ((nap_ns = pace_nap_ns(pacer, &ticket, now_ns))) {
 		__u64 slept_at_ns = now_ns;
@@ -59,8 +66,7 @@ void wait_for_turn(struct thread *thread, unsigned int device, __u64 bytes, __u6
 		/* A long wait on a dead daemon's terms moves to its successor's. */
 		if (clock_ns(CLOCK_MONOTONIC_COARSE) >= pace_load(next_check_ns))
 			check_links();
-		if (view->generation != pace_load(links[DAEMON].generation) && refresh_thread() &&
-		    view->region)
+		if (view->generation != pace_load(links[DAEMON].generation) && refresh_thread())
 			return wait_for_turn(thread, device, bytes, messages);
 	}
 	for (; now_ns < ticket.not_before_ns; now_ns = daemon_clock_ns())

@@ -157,6 +157,10 @@ impl GateSource {
                 _ => self.gates.relocate(&gate),
             }
         }
+        // How much each of them sent is unknown, so it stands for one event.
+        if let events @ 1.. = self.gates.take_missed() {
+            sink(Event::Lost { events, threads: 0 });
+        }
         for (process, _) in self.senders.extract_if(|_, pid| self.gates.of_process(*pid).is_empty() && has_exited(*pid))
         {
             sink(Event::Rdma(rdma::Event::SenderExit(process)));

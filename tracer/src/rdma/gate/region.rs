@@ -67,6 +67,10 @@ impl Region {
         self.0.store(offset_of!(gate_region, lease_ns), notices.lease_ns);
     }
 
+    pub fn is_adopted(&self) -> bool {
+        self.0.load(offset_of!(gate_region, adopted)) != 0
+    }
+
     pub fn sending_devices(&self) -> u64 {
         self.0.load(offset_of!(gate_region, sending_devices))
     }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use cordon_model::rdma::Sender;
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use nix::sys::socket::{ControlMessage, MsgFlags, getsockopt, sendmsg, sockopt};
+use nix::sys::socket::{ControlMessage, MsgFlags, getsockopt, recv, sendmsg, sockopt};
 use rustc_hash::FxHashMap;
 
 use super::device_names::DeviceNames;
@@ -18,16 +18,16 @@ use super::region::{Notices, Region};
 use crate::clock::monotonic_ns;
 use crate::process::{Audience, answerable_user, cgroup_of, describe, users_of};
 use crate::rdma::pacing::Pacer;
-use crate::{Error, Result};
+use crate::{Error, Result, native};
 
-/// After this long without a renewal, a process looks for a new daemon.
-const LEASE_NS: u64 = 1_000_000_000;
 /// A replaced region is read for this much longer, since other threads may still be adding to it.
 const AFTERLIFE: Duration = Duration::from_millis(200);
 const REGIONS_PER_PROCESS: usize = 8;
 const REGIONS_PER_USER: usize = 4096;
 /// Each is a mapping, of which a process may have 65,530 by default.
 const REGIONS_IN_ALL: usize = 32768;
+/// Tells a process that its region is no longer read.
+const FAREWELL: Notices = Notices { lease_ns: 0, governed: false, recorder_listens: false };
 
 pub struct Gates {
     audience: Audience,
@@ -37,6 +37,8 @@ pub struct Gates {
     /// Counts arrivals, departures and moves.
     changes: AtomicU64,
     arrivals: EventFd,
+    /// Processes that went on without an answer, and whose counts from that time never came.
+    missed: AtomicU64,
     table: Mutex<Table>,
 }
 
@@ -58,10 +60,33 @@ pub struct Gate {
     /// And whether it is in the target.
     owner: Mutex<(Sender, bool)>,
     replaced_at: OnceLock<Instant>,
+    /// The process had stopped waiting for the answer, and may never pick it up.
+    is_late: bool,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn answer(connection: BorrowedFd, memory: BorrowedFd) -> io::Result<()> {
+    let (byte, rights) = ([IoSlice::new(&[0])], [memory.as_raw_fd()]);
+    let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
+    sendmsg::<()>(connection.as_raw_fd(), &byte, &[ControlMessage::ScmRights(&rights)], flags, None)?;
+    Ok(())
+}
+
+/// Whether the connection is at its end, once any request that is still in it has been read.
+fn has_stopped_waiting(connection: BorrowedFd) -> bool {
+    let read = || recv(connection.as_raw_fd(), &mut [0], MsgFlags::MSG_DONTWAIT);
+    read() == Ok(0) || read() == Ok(0)
+}
+
+impl Table {
+    fn is_full_for(&self, pid: u32, uid: u32) -> bool {
+        self.by_pid.get(&pid).is_some_and(|gates| gates.len() >= REGIONS_PER_PROCESS)
+            || uid != 0 && self.by_user.get(&uid).is_some_and(|(held, _)| *held >= REGIONS_PER_USER)
+            || self.by_user.values().map(|(held, _)| held).sum::<usize>() >= REGIONS_IN_ALL
+    }
 }
 
 impl Gates {
@@ -73,6 +98,7 @@ impl Gates {
             governed: false.into(),
             changes: 0.into(),
             arrivals: arrivals.map_err(Error::io("create an eventfd"))?,
+            missed: 0.into(),
             table: Mutex::default(),
         }))
     }
@@ -87,31 +113,36 @@ impl Gates {
         let (pid, uid) = (peer.pid() as u32, peer.uid());
         // A connection can outlive its process, whose pid may then be another user's.
         let is_the_peer = users_of(pid).is_some_and(|users| users.contains(&uid));
-        let sender = describe(pid).filter(|_| is_the_peer && welcome(pid, uid)).ok_or(io::ErrorKind::NotFound)?;
-        let uid = answerable_user(pid, uid).ok_or(io::ErrorKind::NotFound)?;
+        let Some(sender) = describe(pid).filter(|_| is_the_peer) else {
+            // The pid is 0 for a process outside cordon's own pid namespace.
+            self.missed.fetch_add(u64::from(pid != 0), Relaxed);
+            return Err(io::ErrorKind::NotFound.into());
+        };
+        let uid = answerable_user(pid, uid).filter(|_| welcome(pid, uid)).ok_or(io::ErrorKind::NotFound)?;
         let names = lock(&self.table).by_user.get(&uid).map(|(_, names)| names.clone()).unwrap_or_default();
         let (region, memory) = Region::create(names.clone(), monotonic_ns())?;
         let in_target = self.audience.covers(sender.cgroup.as_deref());
+        region.post(&self.notices());
         {
+            // Held across the answer, so that the governor knows the gate by the time that its process wakes it.
             let table = &mut *lock(&self.table);
-            let is_full = table.by_pid.get(&pid).is_some_and(|gates| gates.len() >= REGIONS_PER_PROCESS)
-                || uid != 0 && table.by_user.get(&uid).is_some_and(|(held, _)| *held >= REGIONS_PER_USER)
-                || table.by_user.values().map(|(held, _)| held).sum::<usize>() >= REGIONS_IN_ALL;
-            if is_full {
+            if table.is_full_for(pid, uid) {
                 return Err(io::ErrorKind::QuotaExceeded.into());
             }
-            region.post(&self.notices());
+            let is_late = has_stopped_waiting(connection);
+            // A process that has hung up goes on with the region that it has, or uncounted if it has none.
+            if let Err(error) = answer(connection, memory.as_fd()) {
+                self.missed.fetch_add(u64::from(in_target && !table.by_pid.contains_key(&pid)), Relaxed);
+                return Err(error);
+            }
             let gates = table.by_pid.entry(pid).or_default();
             gates.iter().for_each(|earlier| earlier.replaced_at.set(Instant::now()).unwrap_or_default());
             let (serial, owner) = (self.changes.fetch_add(1, Relaxed), Mutex::new((sender, in_target)));
-            gates.push(Arc::new(Gate { serial, pid, uid, region, owner, replaced_at: OnceLock::new() }));
+            gates.push(Arc::new(Gate { serial, pid, uid, region, owner, replaced_at: OnceLock::new(), is_late }));
             table.by_user.entry(uid).or_insert((0, names)).0 += 1;
             table.arrived.push(pid);
         }
         self.arrivals.write(1)?;
-        let (answer, rights) = ([IoSlice::new(&[0])], [memory.as_raw_fd()]);
-        let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
-        sendmsg::<()>(connection.as_raw_fd(), &answer, &[ControlMessage::ScmRights(&rights)], flags, None)?;
         Ok(())
     }
 
@@ -121,7 +152,7 @@ impl Gates {
 
     fn notices(&self) -> Notices {
         Notices {
-            lease_ns: monotonic_ns() + LEASE_NS,
+            lease_ns: monotonic_ns() + u64::from(native::GATE_LEASE_NS),
             governed: self.governed.load(Relaxed),
             recorder_listens: self.recorder_socket.as_deref().is_some_and(Path::exists),
         }
@@ -175,8 +206,16 @@ impl Gates {
         }
     }
 
+    pub(super) fn take_missed(&self) -> u64 {
+        self.missed.swap(0, Relaxed)
+    }
+
     pub(super) fn remove(&self, gate: &Gate) {
+        if gate.is_late && !gate.region.is_adopted() && gate.sender().is_some() {
+            self.missed.fetch_add(1, Relaxed);
+        }
         let table = &mut *lock(&self.table);
+        gate.region.post(&FAREWELL);
         table.by_pid.entry(gate.pid).or_default().retain(|other| other.serial != gate.serial);
         if table.by_pid[&gate.pid].is_empty() {
             table.by_pid.remove(&gate.pid);
@@ -190,8 +229,7 @@ impl Gates {
 impl Drop for Gates {
     /// Ends the leases, so that the processes find cordon's successor at once.
     fn drop(&mut self) {
-        let farewell = Notices { lease_ns: 0, governed: false, recorder_listens: false };
-        lock(&self.table).by_pid.values().flatten().for_each(|gate| gate.region.post(&farewell));
+        lock(&self.table).by_pid.values().flatten().for_each(|gate| gate.region.post(&FAREWELL));
     }
 }
 

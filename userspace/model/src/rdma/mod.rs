@@ -137,7 +137,8 @@ impl Traffic {
 
     pub fn queue_pair(&self) -> Option<QueuePairId> {
         let id = || QueuePairId { device: self.device.clone(), qp: self.qp, pid: self.sender.pid };
-        self.source.sees_messages().then(id)
+        // The gate gives 0 for UCX's direct transports, whose numbers it cannot see.
+        (self.source.sees_messages() && (self.source, self.qp) != (Source::Gate, 0)).then(id)
     }
 }
 
