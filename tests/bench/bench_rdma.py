@@ -12,7 +12,8 @@ from pathlib import Path
 from harness import PROJECT, background, cpu_seconds, figure, heading, own_cgroup, run, scratch_folder
 
 FAKE = f"env LD_LIBRARY_PATH={PROJECT}/target/programs/fake"
-POSTS = 5_000_000
+POSTS = 1_000_000
+RUNS = 15
 
 
 @contextlib.contextmanager
@@ -23,32 +24,36 @@ def daemon(cgroup: str, policy: str) -> Iterator[int]:
         yield process.pid
 
 
-def nanoseconds_a_post(prefix: str, flags: str) -> float:
-    """The slower thread's processor time, in the best of seven runs."""
-    runs = (run(f"{FAKE} {prefix} post_stream -n {POSTS} {flags}") for _ in range(7))
-    return min(max(map(float, re.findall(r"ns per post (\S+)", output))) for output in runs)
+def alone_and_added(gated: str, client: str) -> tuple[float, float]:
+    """The slower thread's processor time for a post, and what the gate adds: the best of many short runs, in turns."""
+
+    def once(prefix: str) -> float:
+        return max(map(float, re.findall(r"ns per post (\S+)", run(f"{FAKE} {prefix} {client}"))))
+
+    alone, behind_gate = map(min, zip(*((once(""), once(gated)) for _ in range(RUNS)), strict=True))
+    return alone, behind_gate - alone
 
 
 def gate(cgroup: str) -> None:
     gated = f"cordon run --cgroup {cgroup} --"
     loose_limit = f'[[limit]]\ncgroup = "{cgroup}"\nrate = "1000 TB/s"\nmessages = "1000M/s"\n'
-    for title, policy, target in [
-        ("counting", "", 15),
-        ("counting, under a limit that does not bind", loose_limit, 25),
-    ]:
-        heading(f"Time that the gate adds to a post on a null provider: {title}")
+    for title, policy in [("counting", ""), ("under a limit that does not bind", loose_limit)]:
+        heading(f"Time that the gate adds to a post, as a multiple of the null provider's own post: {title}")
         with daemon(cgroup, policy):
             for name, interface in [("ibv_post_send", ""), ("ibv_wr_*", "-x")]:
                 for size, threads in [(64, 1), (65536, 1), (64, 2), (65536, 2)]:
-                    flags = f"{interface} -s {size} -t {threads}"
-                    alone = nanoseconds_a_post("", flags)
-                    added = nanoseconds_a_post(gated, flags) - alone
-                    figure(f"{name}, {size} B, {threads} thread(s); alone {alone:.1f} ns", added, "ns", at_most=target)
+                    alone, added = alone_and_added(gated, f"post_stream -n {POSTS} {interface} -s {size} -t {threads}")
+                    label = f"{name}, {size} B, {threads} thr.; {alone:.1f} + {added:.1f} ns"
+                    figure(label, added / alone, "x", at_most=3)
+            for operation in ["am_short", "am_bcopy", "put_zcopy"]:
+                _, by_verbs = alone_and_added(gated, f"post_stream -n {POSTS} -s 64")
+                _, added = alone_and_added(gated, f"uct_ops -n {POSTS} {operation}")
+                figure(f"UCX {operation}: {added:.1f} ns, to ibv_post_send's {by_verbs:.1f}", added / by_verbs, "x", at_most=1)
             calls = []
-            for posts in (1000, POSTS):
+            for posts in (1000, 5 * POSTS):
                 run(f"{FAKE} {gated} strace -f -e trace=!futex -o calls post_stream -n {posts}")
                 calls.append(len(Path("calls").read_text().splitlines()))
-            figure("system calls in a million more posts, by strace", (calls[1] - calls[0]) * 1e6 / POSTS, at_most=0)
+            figure("system calls in a million more posts, by strace", (calls[1] - calls[0]) * 1e6 / (5 * POSTS), at_most=0)
 
 
 def idle(cgroup: str) -> None:

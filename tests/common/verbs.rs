@@ -9,9 +9,26 @@ use super::*;
 
 pub const MIB: f64 = 1048576.0;
 
+/// A file among the tests' own programs and libraries.
+pub fn built(name: &str) -> String {
+    format!("{}/../programs/{name}", Path::new(CORDON).parent().unwrap().display())
+}
+
+/// A prefix that runs a program on one of the glibcs that `gather-stack` knows, with a real libibverbs. Libraries in
+/// the folder `first`, below that stack's, come before its own.
+pub fn on_glibc(version: &str, first: &str) -> String {
+    let stack = built(&format!("stacks/{version}"));
+    format!("{stack}/ld.so --library-path {stack}/{first}:{stack}")
+}
+
+/// A prefix that puts a command behind the gate of the first release, in place of any other.
+pub fn behind_released_gate() -> String {
+    format!("env LD_PRELOAD={}", built("v1/libcordon-gate.so"))
+}
+
 /// A prefix that gives a command the fake provider.
 pub fn on_fake_provider() -> String {
-    format!("env LD_LIBRARY_PATH={}/../programs/fake", Path::new(CORDON).parent().unwrap().display())
+    format!("env LD_LIBRARY_PATH={}", built("fake"))
 }
 
 /// The bytes and messages on each of `post_shapes`' last lines.

@@ -25,7 +25,7 @@ pub fn is_frozen(cgroup: &Cgroup) -> bool {
 }
 
 /// MiB a second by the port's own packet count, which no part of cordon touches.
-fn rate_on_the_wire(seconds: u64) -> f64 {
+pub fn rate_on_the_wire(seconds: u64) -> f64 {
     let count = |name: &str| -> f64 {
         let path = format!("/sys/class/infiniband/rxe0/ports/1/hw_counters/{name}");
         std::fs::read_to_string(path).unwrap().trim().parse().unwrap()

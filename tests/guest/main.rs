@@ -6,6 +6,7 @@ mod common;
 mod compound;
 mod counters;
 mod deployment;
+mod gate;
 mod invariants;
 mod limits;
 mod linux_5_10;

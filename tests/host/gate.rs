@@ -94,3 +94,45 @@ fn a_host_with_no_device_says_so_and_traces_all_the_same() {
     assert_eq!(sandbox.report().count("getppid"), 8);
     assert_eq!(sandbox.run("cordon report t").lines().filter(|line| line.contains("no RDMA device")).count(), 1);
 }
+
+#[test]
+fn a_process_that_fills_its_region_goes_on_in_another() {
+    let sandbox = Sandbox::new();
+    let output = sandbox.run(&format!("cordon record -o t {GATE_ONLY} -- {} post_shapes many", on_fake_provider()));
+    let report = sandbox.report();
+    assert_eq!((vec![report.rdma_totals(|_| true)], report.lost()), (sent(&output), 0));
+}
+
+#[test]
+fn a_program_is_counted_on_every_glibc_and_under_sanitizers() {
+    let sandbox = Sandbox::new();
+    for version in ["2.17", "2.28", "2.31", "2.34"] {
+        let client =
+            format!("{} {} lists batches fork unreliable", on_glibc(version, "../../fake"), built("open_dlsym"));
+        let output = sandbox.run(&format!("cordon record -o t {GATE_ONLY} -- {client}"));
+        assert_eq!(output, sandbox.run(&client), "{version}");
+        let [child, parent] = sent(&output)[..] else { panic!("{output}") };
+        assert_eq!(sandbox.report().rdma_totals(|_| true), (child.0 + parent.0, child.1 + parent.1), "{version}");
+    }
+    for sanitizer in ["address", "thread"] {
+        // The client leaves its devices open. TSan cannot start where addresses are as random as new kernels make them.
+        let settings = "ASAN_OPTIONS=detect_leaks=0 setarch -R";
+        let client = format!("{} {settings} sanitized_stream-{sanitizer} -x -s 64 -t 4 -n 5000", on_fake_provider());
+        assert_eq!(sandbox.record(GATE_ONLY, &client).rdma_totals(|_| true), (1_280_000, 20_000), "{sanitizer}");
+    }
+}
+
+#[test]
+fn the_gate_names_no_symbol_version_that_a_loader_could_refuse() {
+    let versions = Sandbox::new().run("cordon unpack . >&2 && readelf -V lib/cordon/libcordon-gate.so");
+    assert!(versions.contains("IBVERBS_1.1") && !versions.contains("GLIBC"), "{versions}");
+}
+
+#[test]
+fn two_copies_of_the_gate_count_once() {
+    let sandbox = Sandbox::new();
+    sandbox.run("cordon unpack . && cp lib/cordon/libcordon-gate.so second.so");
+    let job = format!("{} sh -c 'LD_PRELOAD=$LD_PRELOAD:$PWD/second.so exec {SHAPES}'", on_fake_provider());
+    let output = sandbox.run(&format!("cordon record -o t {GATE_ONLY} -- {job}"));
+    assert_eq!([sandbox.report().rdma_totals(|_| true)], *sent(&output));
+}

@@ -9,6 +9,17 @@
 #include <stdlib.h>
 
 #define VERB(name) ((typeof(&name))dlsym(dlopen("libibverbs.so.1", RTLD_NOW | RTLD_LOCAL), #name))
+
+#if defined(OPEN_linked)
+#define OPEN_DEVICE ibv_open_device
+#elif defined(OPEN_dlvsym)
+#define OPEN_DEVICE                                                                                          \
+	((typeof(&ibv_open_device))dlvsym(dlopen("libibverbs.so.1", RTLD_NOW), "ibv_open_device",            \
+					  "IBVERBS_1.1"))
+#else
+#define OPEN_DEVICE VERB(ibv_open_device)
+#endif
+
 #define MUST(value)                                                                                          \
 	({                                                                                                   \
 		__auto_type result = (value);                                                                \
@@ -44,7 +55,7 @@ static struct port open_port(const char *name, uint32_t message_bytes)
 	while (*device && name && strcmp((*device)->name, name))
 		device++;
 	MUST(*device);
-	port.context = MUST(VERB(ibv_open_device)(*device));
+	port.context = MUST(OPEN_DEVICE(*device));
 	port.pd = MUST(VERB(ibv_alloc_pd)(port.context));
 	port.cq = MUST(VERB(ibv_create_cq)(port.context, 4 * QUEUE_DEPTH, NULL, NULL, 0));
 	MUST(!VERB(ibv_query_gid)(port.context, 1, GID_INDEX, &port.self.grh.dgid));

@@ -6,6 +6,7 @@
  */
 #include <errno.h>
 #include <stdio.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -176,6 +177,34 @@ static struct ibv_qp *make_by_efa(struct ibv_context *context, struct ibv_qp_ini
 	return create(context, attributes, NULL, 0);
 }
 
+/* More QPs than a region has cells. Only the fake provider has room for them. */
+static void post_on_many(void)
+{
+	struct ibv_send_wr *refused, request = request_for(&port, IBV_WR_RDMA_WRITE);
+
+	for (int made = 0; made < 40000; made++) {
+		MUST(!ibv_post_send(ready_qp(IBV_QPT_RC, NULL), &request, &refused));
+		await_sends(1, BUFFER_BYTES);
+	}
+}
+
+/* Closes every descriptor, as a daemon does, and posts while sockets of its own have their numbers. */
+static void post_after_closing(void)
+{
+	int ends[8];
+
+	for (int fd = STDERR_FILENO + 1; fd < 64; fd++)
+		close(fd);
+	for (int at = 0; at < 8; at += 2)
+		MUST(!socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, &ends[at]));
+	for (int at = 0; at < 8; at++)
+		MUST(write(ends[at], "x", 1) == 1);
+	usleep(150000);
+	post_unreliably();
+	for (int at = 0; at < 8; at++)
+		MUST(read(ends[at], &(char){0}, 1) == 1 && write(ends[at], "x", 1) == 1);
+}
+
 /* The child does the shapes that follow, with a port of its own, and the parent ends after it. */
 static bool is_parent_after_fork(void)
 {
@@ -204,6 +233,10 @@ int main(int argc, char **argv)
 			post_partly();
 		else if (!strcmp(*shape, "too-early"))
 			post_too_early();
+		else if (!strcmp(*shape, "many"))
+			post_on_many();
+		else if (!strcmp(*shape, "closing"))
+			post_after_closing();
 		else if (!strcmp(*shape, "batches"))
 			post_batches(extended_maker(&port));
 		else if (!strcmp(*shape, "mlx5"))
