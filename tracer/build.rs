@@ -25,6 +25,7 @@ fn main() {
         let name = folder.file_name().expect("a folder has a name").display();
         compile_preload(&folder, &out.join(format!("libcordon-{name}.so")));
     }
+    compile_empty32(&out.join("empty32.so"));
     let mut native = cc::Build::new();
     native.files(c_files(Path::new("native"))).includes([MODULE, "../bpf/include"]).extra_warnings(false);
     native.warnings_into_errors(true).compile("cordon_native");
@@ -59,6 +60,24 @@ fn compile_preload(folder: &Path, library: &Path) {
         .arg(library)
         .status();
     assert!(status.is_ok_and(|status| status.success()), "{} did not compile; {INSTALL_HINT}", folder.display());
+}
+
+/// It uses no library, so the compiler needs none of its 32-bit files.
+fn compile_empty32(library: &Path) {
+    let mut compiler = Command::new(cc::Build::new().get_compiler().path());
+    compiler.args([
+        "-m32",
+        "-shared",
+        "-fPIC",
+        "-nostdlib",
+        "-s",
+        "-O2",
+        "-Wall",
+        "-Werror",
+        "preload/empty32.c",
+        "-o",
+    ]);
+    assert!(compiler.arg(library).status().is_ok_and(|status| status.success()), "empty32.c did not compile");
 }
 
 fn find_clang() -> String {

@@ -43,7 +43,7 @@ fn it_survives_allocators_that_lock() {
 fn it_asks_for_nothing_that_glibc_2_17_lacks() {
     let sandbox = Sandbox::new();
     let library = sandbox.run("cordon check -- printenv LD_PRELOAD");
-    let needs = sandbox.run(&format!("readelf --version-info {}", library.trim()));
+    let needs = sandbox.run(&format!("readelf --version-info '{}'", library.trim()));
     assert!(needs.contains("Version definition") && !needs.contains("Version needs"), "{needs}");
 }
 

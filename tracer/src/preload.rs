@@ -1,10 +1,17 @@
 //! The libraries that run inside the target. They are embedded, and written out where a loader can find them.
+//!
+//! A 32-bit loader complains on stderr of a 64-bit library in `LD_PRELOAD`. So the variable names the library as
+//! `FOLDER/${PLATFORM}/FILE`, and glibc fills in its name for the processor. Under a 64-bit name is a link to
+//! `FOLDER/FILE`, and under a 32-bit one is an empty library. A shell that evaluates the value once more leaves
+//! `FOLDER//FILE`, which is still the library.
 
-use std::ffi::OsStr;
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirBuilder, Permissions};
 use std::hash::BuildHasher;
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, iter};
@@ -18,6 +25,30 @@ use crate::{Error, Result};
 
 const VARIABLE: &str = "LD_PRELOAD";
 const INSTALLED_IN: &str = "lib/cordon";
+
+const PLATFORM: &str = "${PLATFORM}";
+/// musl expands nothing, and so looks in a folder of that very name.
+const PLATFORMS_64: [&str; 4] = ["x86_64", "haswell", "xeon_phi", PLATFORM];
+const PLATFORMS_32: [&str; 2] = ["i586", "i686"];
+const EMPTY_32: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/empty32.so"));
+
+const ASAN_VARIABLE: &str = "ASAN_OPTIONS";
+/// AddressSanitizer otherwise refuses to start behind another library.
+const ASAN_OPTION: &str = "verify_asan_link_order=0";
+
+pub type Environment = HashMap<OsString, OsString>;
+
+/// The variables that a command would start with.
+pub fn environment_of(command: &Command) -> Environment {
+    let mut environment: Environment = env::vars_os().collect();
+    for (name, value) in command.get_envs() {
+        match value {
+            Some(value) => environment.insert(name.into(), value.into()),
+            None => environment.remove(name),
+        };
+    }
+    environment
+}
 
 /// The library built from `preload/NAME/`.
 macro_rules! library {
@@ -42,7 +73,7 @@ impl Library {
     pub fn path(&self) -> Result<PathBuf> {
         let beside_binary = env::current_exe().ok().and_then(|binary| Some(binary.ancestors().nth(2)?.to_owned()));
         let installed = beside_binary.map(|prefix| self.place_under(&prefix));
-        if let Some(path) = installed.filter(|path| self.is_at(path)) {
+        if let Some(path) = installed.filter(|path| holds(path, self.bytes)) {
             return Ok(path);
         }
         let user = Uid::effective();
@@ -54,13 +85,28 @@ impl Library {
         })
     }
 
-    /// Puts the library ahead of those that the command would preload anyway.
     pub fn inject(&self, command: &mut Command) -> Result<()> {
-        let set = command.get_envs().find(|(name, _)| *name == VARIABLE).and_then(|(_, value)| value.map(Into::into));
-        let others = set.or_else(|| env::var_os(VARIABLE));
-        let libraries: Vec<_> = iter::once(self.path()?.into_os_string()).chain(others).collect();
-        command.env(VARIABLE, libraries.join(OsStr::new(":")));
+        command.envs(self.variables(&environment_of(command))?);
         Ok(())
+    }
+
+    /// What puts the library ahead of those that a job would preload anyway, and in place of any other copy.
+    pub fn variables(&self, job: &Environment) -> Result<Vec<(&'static str, OsString)>> {
+        let path = self.path()?;
+        // Somebody may have copied the library alone.
+        let by_platform = Some(variant(&path, PLATFORM)).filter(|link| link.exists());
+        let entry = by_platform.unwrap_or(path);
+        let own_name = format!("libcordon-{}", self.name);
+        let is_copy = |other: &OsStr| {
+            Path::new(other).file_name().is_some_and(|name| name.as_bytes().starts_with(own_name.as_bytes()))
+        };
+        Ok(vec![
+            (VARIABLE, prepend(entry.as_os_str(), job.get(OsStr::new(VARIABLE)), b": \n", is_copy)),
+            (
+                ASAN_VARIABLE,
+                prepend(ASAN_OPTION.as_ref(), job.get(OsStr::new(ASAN_VARIABLE)), b":\n", |other| other == ASAN_OPTION),
+            ),
+        ])
     }
 
     fn cache_in(&self, folder: &Path) -> io::Result<PathBuf> {
@@ -71,7 +117,7 @@ impl Library {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
         let path = folder.join(format!("libcordon-{}-{:016x}.so", self.name, FxBuildHasher.hash_one(self.bytes)));
-        if !self.is_at(&path) {
+        if !holds(&path, self.bytes) || !variant(&path, PLATFORM).exists() {
             // Whatever the umask, since the command may run as another user.
             fs::set_permissions(folder, Permissions::from_mode(0o755))?;
             self.write_to(&path)?;
@@ -88,15 +134,49 @@ impl Library {
         prefix.join(INSTALLED_IN).join(format!("libcordon-{}.so", self.name))
     }
 
-    /// By a rename, which leaves running programs the copy that they have mapped.
+    /// The literal `${PLATFORM}` comes last, so that it shows that all the rest is there.
     fn write_to(&self, path: &Path) -> io::Result<()> {
-        let mut file = NamedTempFile::new_in(path.with_file_name(""))?;
-        file.write_all(self.bytes)?;
-        file.as_file().set_permissions(Permissions::from_mode(0o644))?;
-        Ok(file.persist(path).map(drop)?)
+        replace(path, self.bytes)?;
+        let make_folder = |platform| {
+            let folder = path.with_file_name(platform);
+            fs::create_dir_all(&folder)?;
+            fs::set_permissions(&folder, Permissions::from_mode(0o755))
+        };
+        for platform in PLATFORMS_32 {
+            make_folder(platform)?;
+            replace(&variant(path, platform), EMPTY_32)?;
+        }
+        for platform in PLATFORMS_64 {
+            make_folder(platform)?;
+            match symlink(Path::new("..").join(path.file_name().unwrap_or_default()), variant(path, platform)) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                outcome => outcome?,
+            }
+        }
+        Ok(())
     }
+}
 
-    fn is_at(&self, path: &Path) -> bool {
-        fs::read(path).is_ok_and(|bytes| bytes == self.bytes)
-    }
+/// Where a platform's loader looks for the library at `path`.
+fn variant(path: &Path, platform: &str) -> PathBuf {
+    path.with_file_name(platform).join(path.file_name().unwrap_or_default())
+}
+
+/// A list with colons: `first`, and the items of `list` that it does not replace.
+fn prepend(first: &OsStr, list: Option<&OsString>, separators: &[u8], replaces: impl Fn(&OsStr) -> bool) -> OsString {
+    let items = list.iter().flat_map(|list| list.as_bytes().split(|byte| separators.contains(byte)));
+    let kept = items.map(OsStr::from_bytes).filter(|item| !item.is_empty() && !replaces(item));
+    iter::once(first).chain(kept).collect::<Vec<_>>().join(OsStr::new(":"))
+}
+
+/// By a rename, which leaves running programs the copy that they have mapped.
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file = NamedTempFile::new_in(path.with_file_name(""))?;
+    file.write_all(bytes)?;
+    file.as_file().set_permissions(Permissions::from_mode(0o644))?;
+    Ok(file.persist(path).map(drop)?)
+}
+
+fn holds(path: &Path, bytes: &[u8]) -> bool {
+    fs::read(path).is_ok_and(|found| found == bytes)
 }

@@ -136,9 +136,6 @@ impl PreloadProbe {
 impl Probe for PreloadProbe {
     fn prepare(&mut self, command: &mut Command) -> Result<()> {
         self.command = self.expects_command.then(|| command.get_program().to_string_lossy().into_owned());
-        // AddressSanitizer otherwise refuses to start behind another library.
-        let asan_options = std::env::var("ASAN_OPTIONS").unwrap_or_default();
-        command.env("ASAN_OPTIONS", format!("verify_asan_link_order=0:{asan_options}"));
         LIBRARY.inject(command.env(VARIABLE, self.door.directions()))
     }
 
