@@ -29,6 +29,7 @@ pub enum Role {
 #[derive(Clone, Copy, Debug)]
 pub struct Peer {
     pub uid: u32,
+    pub pid: u32,
     pub role: Role,
 }
 
@@ -83,7 +84,7 @@ impl Peer {
         } else {
             Role::Anyone
         };
-        Ok(Self { uid: uid.as_raw(), role })
+        Ok(Self { uid: uid.as_raw(), pid: credentials.pid() as u32, role })
     }
 }
 

@@ -30,11 +30,21 @@ pub enum ClientError {
 
 pub struct Client {
     socket: PathBuf,
+    timeout: Duration,
 }
 
 impl Client {
     pub fn new(socket: &Path) -> Self {
-        Self { socket: socket.to_owned() }
+        Self { socket: socket.to_owned(), timeout: TIMEOUT }
+    }
+
+    /// How long to wait for a connection, and then for an answer.
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    pub fn coverage(&self) -> Result<Coverage, ClientError> {
+        self.request(Method::GET, COVERAGE_ROUTE, String::new())
     }
 
     pub fn snapshot(&self) -> Result<Snapshot, ClientError> {
@@ -76,22 +86,22 @@ impl Client {
         };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         runtime.map_err(|error| failed(error.into()))?.block_on(async {
-            let stream = connect(&self.socket).await.map_err(|error| match error.kind() {
+            let stream = connect(&self.socket, self.timeout).await.map_err(|error| match error.kind() {
                 ErrorKind::NotFound | ErrorKind::ConnectionRefused => ClientError::NoDaemon(self.socket.clone()),
                 _ => failed(error.into()),
             })?;
-            let answer = tokio::time::timeout(TIMEOUT, exchange(stream, method, route, body)).await;
+            let answer = tokio::time::timeout(self.timeout, exchange(stream, method, route, body)).await;
             answer.context("no answer came").flatten().map_err(failed)
         })
     }
 }
 
 /// Other users' connections may have filled the daemon's backlog for the moment.
-async fn connect(socket: &Path) -> io::Result<UnixStream> {
+async fn connect(socket: &Path, timeout: Duration) -> io::Result<UnixStream> {
     let began = Instant::now();
     loop {
         match UnixStream::connect(socket).await {
-            Err(error) if error.kind() == ErrorKind::WouldBlock && began.elapsed() < TIMEOUT => {
+            Err(error) if error.kind() == ErrorKind::WouldBlock && began.elapsed() < timeout => {
                 tokio::time::sleep(Duration::from_millis(1)).await
             }
             outcome => return outcome,

@@ -7,6 +7,7 @@ mod access;
 mod admission;
 mod client;
 mod collector;
+mod coverage;
 mod governor;
 mod hierarchy;
 mod log;

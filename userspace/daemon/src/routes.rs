@@ -104,6 +104,7 @@ pub fn api(parts: Arc<Parts>) -> Router {
         .route(STATUS_ROUTE, get(status))
         .route(SNAPSHOT_ROUTE, get(snapshot))
         .route(LIMITS_ROUTE, get(limits))
+        .route(COVERAGE_ROUTE, get(crate::coverage::own))
         .route(METRICS_ROUTE, get(guarded_scrape))
         .route(PAUSE_ROUTE, post(pause))
         .route(RESUME_ROUTE, post(resume))

@@ -10,6 +10,7 @@ pub const READER_GROUP: &str = "cordon";
 pub const SNAPSHOT_ROUTE: &str = "/v1/snapshot";
 pub const STATUS_ROUTE: &str = "/v1/status";
 pub const LIMITS_ROUTE: &str = "/v1/limits";
+pub const COVERAGE_ROUTE: &str = "/v1/coverage";
 pub const METRICS_ROUTE: &str = "/metrics";
 pub const PAUSE_ROUTE: &str = "/v1/pause";
 pub const RESUME_ROUTE: &str = "/v1/resume";
@@ -31,6 +32,13 @@ pub struct Status {
     pub pid: u32,
     /// Whether the caller may pause, resume, release and reload.
     pub may_change: bool,
+}
+
+/// What any process may learn about itself.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Coverage {
+    /// Whether a limit that holds senders back, or a pause, covers it. `None` if the daemon cannot see its cgroup.
+    pub limited: Option<bool>,
 }
 
 /// The body of every response that is not a success.
