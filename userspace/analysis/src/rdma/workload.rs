@@ -25,10 +25,10 @@ pub fn workload_of(cgroup: &str) -> Workload {
     found
 }
 
+/// A job's number, or from Slurm 26.05 its SLUID.
 fn job(parent: &str, name: &str) -> Option<String> {
     let under_slurm = parent.ends_with("slurmstepd.scope") && name != "system";
-    let id = name.strip_prefix("job_");
-    (if under_slurm { id.or(Some(name)) } else { id.filter(|_| parent.starts_with("uid_")) }).map(String::from)
+    under_slurm.then(|| name.strip_prefix("job_").unwrap_or(name).to_owned())
 }
 
 fn pod(parent: &str, name: &str) -> Option<String> {
@@ -53,7 +53,7 @@ mod tests {
             ("/system.slice/slurmstepd.scope/job_41/step_0/user/task_0", Some("41")),
             ("/system.slice/n7_slurmstepd.scope/job_9", Some("9")),
             ("/system.slice/slurmstepd.scope/sEKNKTV3WPV500/step_batch", Some("sEKNKTV3WPV500")),
-            ("/slurm/uid_1000/job_5/step_0", Some("5")),
+            ("/jobs.slice/slurmstepd.scope/job_5/step_0", Some("5")),
             ("/system.slice/slurmstepd.scope/job_1/slurmstepd.scope/job_2", Some("1")),
             ("/system.slice/slurmstepd.scope/system", None),
             ("/tenants/job_3", None),
