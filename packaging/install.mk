@@ -5,7 +5,7 @@ DIST := $(abspath $(TARGET_DIR))/dist
 ROOT = $(DESTDIR)$(PREFIX)
 SHARE = $(ROOT)/share/cordon
 # The deployment files name /usr, and get the real prefix here.
-WITH_PREFIX = sed -i 's,/usr/\(lib\|bin\)/cordon,$(PREFIX)/\1/cordon,g'
+WITH_PREFIX = sed -i 's,/usr/\(lib\|bin\|share\)/cordon,$(PREFIX)/\1/cordon,g'
 
 .PHONY: install install-module-source uninstall tarball deb rpm
 

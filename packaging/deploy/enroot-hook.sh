@@ -8,8 +8,10 @@ for folder in ${gate%/*} /run/cordon; do
     echo "$folder $folder none x-create=dir,bind,ro,nosuid,nodev"
 done | enroot-mount --root "$ENROOT_ROOTFS" -
 
-others=$(sed -n 's/^LD_PRELOAD=//p' "$ENROOT_ENVIRON" | tail -n 1)
-case ":$others:" in
-*":$gate:"*) ;;
-*) echo "LD_PRELOAD=$gate${others:+:$others}" >>"$ENROOT_ENVIRON" ;;
-esac
+if ! lines=$(/usr/bin/cordon run --print-environment --root "$ENROOT_ROOTFS" --env-file "$ENROOT_ENVIRON" 2>/dev/null); then
+    # The user's own library path can keep cordon from starting.
+    others=$(sed -n 's/^LD_PRELOAD=//p' "$ENROOT_ENVIRON" | tail -n 1)
+    case $others in *libcordon-gate*) exit 0 ;; esac
+    lines="LD_PRELOAD=${gate%/*}/\${PLATFORM}/${gate##*/}${others:+:$others}"
+fi
+printf '%s\n' "$lines" >>"$ENROOT_ENVIRON"

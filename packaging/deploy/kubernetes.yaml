@@ -33,16 +33,17 @@ spec:
       priorityClassName: system-node-critical
       tolerations: [{operator: Exists}]
       initContainers:
-        # Gives the node the gate, and the CDI spec that mounts it. A rename leaves running jobs their copy.
+        # Gives the node the gate, and the CDI spec that mounts it. Running jobs keep the copy that they have mapped.
+        # Pods that a limit covers need the spec's device `limited`, and the others `all`.
         - name: install-gate
           image: cordon
           command: [sh, -ec]
           args:
             - |
-              cp /usr/lib/cordon/libcordon-gate.so /host/gate/next && mv /host/gate/next /host/gate/libcordon-gate.so
+              cordon unpack /host
               sed 's|"hostPath": "/usr/lib/cordon"|"hostPath": "/var/lib/cordon"|' /usr/share/cordon/cdi.json >/host/cdi/cordon.json
           volumeMounts:
-            - {name: gate, mountPath: /host/gate}
+            - {name: gate, mountPath: /host/lib/cordon}
             - {name: cdi, mountPath: /host/cdi}
       containers:
         - name: cordon

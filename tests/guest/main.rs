@@ -11,6 +11,7 @@ mod invariants;
 mod limits;
 mod linux_5_10;
 mod module;
+mod mpi;
 mod perftest;
 mod rdma;
 mod sources;

@@ -10,6 +10,7 @@ mod exactness;
 mod failures;
 mod gate;
 mod gate_stalls;
+mod launch;
 mod loss;
 mod metrics;
 mod monitor;

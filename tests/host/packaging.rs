@@ -176,9 +176,9 @@ fn make_install_works_and_make_uninstall_takes_it_all_away() {
     sandbox.run(&format!(
         "set -e; {make} install install-module-source; PATH=$PWD/prefix/bin:/usr/bin; cd stage; {USE_IT}"
     ));
-    let gate = format!("{}/lib/cordon/libcordon-gate.so", sandbox.path("prefix").display());
+    let gate = format!("{}/lib/cordon/${{PLATFORM}}/libcordon-gate.so", sandbox.path("prefix").display());
     assert_eq!(
-        sandbox.run("LD_PRELOAD=libm.so.6 prefix/share/cordon/slurm-task-prolog.sh"),
+        sandbox.run("LD_PRELOAD=libm.so.6 prefix/share/cordon/slurm-task-prolog.sh | grep LD_PRELOAD"),
         format!("export LD_PRELOAD={gate}:libm.so.6\n")
     );
     assert_eq!(sandbox.run(&format!("{make} uninstall && find prefix ! -type d")), "");

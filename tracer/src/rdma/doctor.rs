@@ -41,6 +41,7 @@ pub fn examine(context: impl Fn() -> Result<Context>) -> Vec<ProbeStatus> {
         };
         findings.push(ProbeStatus::new("rdma/module", state, detail));
     }
-    findings.extend(escapes::find(devices.iter().any(|device| !device.is_soft_roce)));
+    // With no device in sight, a program that has one open has it in another network namespace.
+    findings.extend(escapes::find(devices.is_empty() || devices.iter().any(|device| !device.is_soft_roce)));
     findings
 }

@@ -1,84 +1,116 @@
-//! Finds running programs whose RDMA traffic neither the gate nor uprobes can see.
+//! Finds running programs whose RDMA traffic the gate does not see.
 
-use std::collections::HashMap;
-use std::ffi::{OsStr, OsString};
+use std::path::Path;
 
+use cordon_model::api::{DEFAULT_SOCKET, SOCKET_VARIABLE};
 use cordon_model::{ProbeState, ProbeStatus};
-use procfs::process::{MMapPath, Process, all_processes};
+use procfs::process::all_processes;
 
-/// A library that can write to the NIC without calling libibverbs.
+use super::transports::Program;
+
+/// A library that can write to the NIC past the gate.
 struct Transport {
     name: &'static str,
-    /// The program has mapped libraries whose names begin with each of these.
-    libraries: &'static [&'static str],
-    variable: &'static str,
-    fix: &'static str,
-    /// Given the variable's value, or "".
-    escapes: fn(&str) -> bool,
+    /// The program has mapped each of these.
+    files: &'static [&'static str],
+    /// Whether the program's settings let it be used.
+    is_enabled: fn(&Program) -> bool,
+    remedy: &'static str,
 }
 
-const TRANSPORTS: [Transport; 3] = [
+const TRANSPORTS: [Transport; 7] = [
     Transport {
-        name: "UCX's mlx5 transports",
-        libraries: &["libuct_ib", "libmlx5"],
-        variable: "UCX_TLS",
-        fix: "rc_v,ud_v,sm,self",
-        escapes: ucx_may_use_mlx5,
+        name: "UCX's GPU-initiated rc_gda",
+        files: &["libuct_ib_mlx5_gda", "libmlx5"],
+        is_enabled: |program| ucx_allows_gda(&setting(program, "UCX_TLS")),
+        remedy: "set UCX_TLS=^rc_gda, unless its GPU code sends",
     },
     Transport {
         name: "libfabric's direct path for EFA",
-        libraries: &["libfabric", "libefa"],
-        variable: "FI_EFA_USE_DATA_PATH_DIRECT",
-        fix: "0",
-        escapes: |value| !["0", "false", "no", "off"].contains(&value),
+        files: &["libfabric", "libefa"],
+        is_enabled: |program| !["0", "false", "no", "off"].contains(&&*setting(program, "FI_EFA_USE_DATA_PATH_DIRECT")),
+        remedy: "set FI_EFA_USE_DATA_PATH_DIRECT=0",
     },
     Transport {
         name: "NVSHMEM's IBGDA",
-        libraries: &["nvshmem_transport_ibgda"],
-        variable: "NVSHMEM_IB_ENABLE_IBGDA",
-        fix: "0",
-        escapes: |_| true,
+        files: &["nvshmem_transport_ibgda"],
+        is_enabled: |_| true,
+        remedy: "set NVSHMEM_IB_ENABLE_IBGDA=0",
+    },
+    Transport {
+        name: "NVSHMEM's ibdevx",
+        files: &["nvshmem_transport_ibdevx"],
+        is_enabled: |_| true,
+        remedy: "set NVSHMEM_REMOTE_TRANSPORT=ibrc",
+    },
+    // Few of NCCL's users send from the GPU, and nothing shows it from outside unless they name the mode.
+    Transport {
+        name: "NCCL's GPU-initiated GDAKI",
+        files: &["libnccl", "libmlx5"],
+        is_enabled: |program| setting(program, "NCCL_GIN_TYPE") == "3",
+        remedy: "set NCCL_GIN_TYPE=2, which sends through its proxy thread",
+    },
+    Transport {
+        name: "Mooncake's IBGDA",
+        files: &["mooncake/_ep", "libmlx5"],
+        is_enabled: |_| true,
+        remedy: "cordon cannot count or limit that",
+    },
+    Transport {
+        name: "SPDK's mlx5 library",
+        files: &["libspdk_mlx5", "libmlx5"],
+        is_enabled: |_| true,
+        remedy: "leave its mlx5 accel module off",
     },
 ];
 
-fn ucx_may_use_mlx5(transports: &str) -> bool {
-    let is_direct = |name: &str| {
-        ["", "all", "ib", "rc", "ud", "dc"].contains(&name) || name.ends_with("_x") || name.ends_with("_mlx5")
-    };
+fn setting(program: &Program, name: &str) -> String {
+    program.config.setting(name).unwrap_or_default().to_lowercase()
+}
+
+fn ucx_allows_gda(transports: &str) -> bool {
+    let names_it = |list: &str| list.split(',').any(|name| ["rc_gda", "ib"].contains(&name.trim_start_matches('\\')));
     // A list that begins with ^ names what is left out.
     match transports.strip_prefix('^') {
-        Some(excluded) => !excluded.split(',').any(|name| name == "ib"),
-        None => transports.split(',').any(is_direct),
+        Some(excluded) => !names_it(excluded),
+        None => ["", "all"].contains(&transports) || names_it(transports),
     }
 }
 
-/// With `gate_matters`, also names the programs that were started without it.
+/// With `gate_matters`, also names the programs that were started without it, or that it does not count.
 pub fn find(gate_matters: bool) -> Vec<ProbeStatus> {
-    let processes = all_processes().into_iter().flatten().flatten();
-    processes.flat_map(|process| examine(&process, gate_matters).unwrap_or_default()).collect()
+    let mut findings = Vec::new();
+    for program in all_processes().into_iter().flatten().flatten().filter_map(|process| Program::of(&process)) {
+        let mut report = |what: String| {
+            findings.push(ProbeStatus::new("rdma/escape", ProbeState::Failed, format!("{} {what}", program.label)));
+        };
+        for Transport { name, files, is_enabled, remedy } in &TRANSPORTS {
+            if files.iter().all(|file| program.maps(file)) && is_enabled(&program) {
+                report(format!("may send past the gate, through {name}; {remedy}"));
+            }
+        }
+        if gate_matters && let Some(fault) = gate_fault(&program) {
+            report(fault.into());
+        }
+    }
+    findings
 }
 
-fn examine(process: &Process, gate_matters: bool) -> Option<Vec<ProbeStatus>> {
-    let file_name = |path| if let MMapPath::Path(path) = path { Some(path.file_name()?.to_owned()) } else { None };
-    let mapped: Vec<OsString> = process.maps().ok()?.into_iter().filter_map(|map| file_name(map.pathname)).collect();
-    let has = |prefix: &&str| mapped.iter().any(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()));
-    let uses_device = |fd: procfs::process::FDInfo| format!("{:?}", fd.target).contains("/uverbs");
-    if !has(&"libibverbs") || !process.fd().ok()?.flatten().any(uses_device) {
-        return None;
+fn gate_fault(program: &Program) -> Option<&'static str> {
+    if !program.maps("libcordon-gate") {
+        return Some("is not behind the gate; start it with `cordon run`");
     }
-    let environment: HashMap<OsString, OsString> = process.environ().ok()?;
-    let who = format!("{} (pid {})", process.stat().ok()?.comm, process.pid);
-    let escaping = TRANSPORTS.iter().filter(|transport| {
-        let value = environment.get(OsStr::new(transport.variable)).map(|value| value.to_string_lossy().to_lowercase());
-        transport.libraries.iter().all(has) && (transport.escapes)(&value.unwrap_or_default())
-    });
-    let advice = |Transport { name, variable, fix, .. }: &Transport| {
-        format!("{who} may send past the gate, through {name}; set {variable}={fix}")
-    };
-    let ungated = (gate_matters && !has(&"libcordon-gate"))
-        .then(|| format!("{who} is not behind the gate; start it with `cordon run`"));
-    let finding = |detail| ProbeStatus::new("rdma/escape", ProbeState::Failed, detail);
-    Some(escaping.map(advice).chain(ungated).map(finding).collect())
+    // A gate that has reached a daemon has mapped the memory that the daemon gave it.
+    (!program.maps("memfd:cordon-gate") && has_daemon(program)).then_some(
+        "has the gate, but has not reached the daemon; if it has sent, check that it sees the socket's folder, \
+         and that SELinux or AppArmor lets it connect",
+    )
+}
+
+/// Whether one has made the program's socket, as this host sees that path.
+fn has_daemon(program: &Program) -> bool {
+    let socket = program.config.variable(SOCKET_VARIABLE).unwrap_or(DEFAULT_SOCKET.as_ref());
+    Path::new(socket).exists()
 }
 
 #[cfg(test)]
@@ -86,12 +118,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_list_without_the_direct_transports_is_safe() {
-        for escaping in ["", "all", "rc,sm", "dc_x", "rc_mlx5,self", "^tcp"] {
-            assert!(ucx_may_use_mlx5(escaping), "{escaping}");
+    fn rc_gda_is_allowed_unless_the_list_leaves_it_out() {
+        for allowing in ["", "all", "ib,cuda", "rc,rc_gda", "^tcp", "^rc"] {
+            assert!(ucx_allows_gda(allowing), "{allowing}");
         }
-        for safe in [TRANSPORTS[0].fix, "rc_verbs,self", "tcp", "^ib"] {
-            assert!(!ucx_may_use_mlx5(safe), "{safe}");
+        for safe in ["^rc_gda", "^rc_mlx5,dc_mlx5,ud_mlx5,gga_mlx5,rc_gda", "rc,cuda", "tcp", "^ib"] {
+            assert!(!ucx_allows_gda(safe), "{safe}");
         }
     }
 }

@@ -9,6 +9,7 @@ pub mod gate;
 mod kernel;
 pub mod pacing;
 pub mod selftest;
+pub mod transports;
 mod uprobes;
 pub(crate) mod verbs;
 

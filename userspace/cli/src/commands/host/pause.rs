@@ -10,15 +10,16 @@ use cordon_dashboards::tables::limits;
 use cordon_model::limit::{Enforcement, Limits, is_within};
 use cordon_model::printable;
 use cordon_tracer::cgroup::Cgroups;
+use cordon_tracer::rdma::transports::pause_warnings;
 
 use super::SocketArg;
-use crate::output::Output;
+use crate::output::{Output, note};
 
 #[derive(Args)]
 pub struct Pause {
     /// With its subtree, relative to the cgroup2 mount
     cgroup: String,
-    /// Resume by itself after this long, such as 30s
+    /// Resume by itself after this long, such as 5s
     #[arg(long = "for", value_name = "DURATION", value_parser = humantime::parse_duration)]
     duration: Option<Duration>,
     #[command(flatten)]
@@ -51,6 +52,9 @@ impl Pause {
         let standing = Client::new(&self.socket.path).pause(&self.cgroup, self.duration)?;
         show_pauses(&standing)?;
         let cgroup = Cgroups::find()?.canonical(&self.cgroup)?;
+        for warning in pause_warnings(&cgroup, self.duration) {
+            note(format_args!("cordon: warning: {warning}"));
+        }
         if standing
             .pauses
             .iter()

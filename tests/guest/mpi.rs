@@ -1,0 +1,108 @@
+//! Open MPI over UCX, as Debian builds them. What the receiver prints is the independent truth.
+
+use crate::common::verbs::*;
+use crate::common::*;
+
+const MPIRUN: &str = "env UCX_NET_DEVICES=rxe0:1 UCX_IB_GID_INDEX=1 UCX_UD_VERBS_ETH_DGID_CHECK=n \
+    mpirun --allow-run-as-root --oversubscribe --bind-to none --timeout 110 --mca plm isolated \
+    --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any --mca btl self";
+const MESSAGE_BYTES: u64 = 256 << 10;
+
+/// A daemon that limits the cgroup `limited`, and not `free`.
+struct Node {
+    daemon: Background,
+    cgroup: Cgroup,
+    sandbox: Sandbox,
+}
+
+impl Node {
+    fn new(source: &str) -> Self {
+        let sandbox = Sandbox::new();
+        let cgroup = Cgroup::new(&sandbox);
+        sandbox.run("hostname localhost");
+        sandbox.write("policy.toml", &limits(&cgroup, &[("/limited", "rate = '1 MiB/s'")]));
+        let daemon =
+            sandbox.attach(&format!("cordon daemon --features rdma --rdma-source {source} --policy policy.toml"));
+        Self { daemon, cgroup, sandbox }
+    }
+
+    /// Starts the sender and the receiver, each in its cgroup and through `loader`.
+    fn start(&self, cgroups: [&str; 2], loader: &str, seconds: u32) -> Background {
+        let program = format!("{loader} $(which mpi_stream) {MESSAGE_BYTES} {seconds}");
+        let ranks = cgroups.map(|name| format!("-n 1 cordon run --cgroup {}/{name} -- {program}", self.cgroup.path));
+        let mut job = self.sandbox.spawn(&format!("{MPIRUN} {} 2>&1", ranks.join(" : ")));
+        job.await_stdout("running");
+        job
+    }
+
+    /// Requires that the sender's cgroup has the job's bytes, and gives the MiB a second that arrived.
+    fn measure(&self, cgroups: [&str; 2], loader: &str) -> f64 {
+        let posted = || {
+            let live = self.sandbox.top();
+            cgroups.map(|name| live.rdma_totals(|row| row["cgroup"] == format!("{}/{name}", self.cgroup.path)).0)
+        };
+        let before = posted();
+        let output = self.start(cgroups, loader, 5).finish();
+        let figures = output.lines().find_map(|line| line.strip_prefix("received ")?.split_once(' '));
+        let (bytes, rate) = figures.unwrap_or_else(|| panic!("{output}"));
+        let (bytes, after) = (bytes.parse::<u64>().unwrap(), posted());
+        let [sender, receiver] = [0, 1].map(|rank| after[rank] - before[rank]);
+        println!("{bytes} bytes arrived; the sender posted {sender}, and the receiver {receiver}");
+        // UCX's own messages come on top.
+        assert!((bytes..bytes + bytes / 100).contains(&sender) && receiver < bytes / 100);
+        rate.parse::<f64>().unwrap() / MIB
+    }
+
+    fn assert_sender_is_held(&self, loader: &str) {
+        assert_near([self.measure(["limited", "free"], loader)], [1.0], 10.0);
+    }
+
+    /// RHEL 9's glibc, a libevent that loads with it, and a new UCX, where the guest reads them quickly.
+    fn caches(&self) -> [String; 3] {
+        let list = self.sandbox.run(&format!("cat $(dirname {CORDON})/../programs/mpi-caches"));
+        Vec::from_iter(list.lines().map(|path| format!("/run/cached{path}"))).try_into().unwrap()
+    }
+}
+
+#[test]
+fn a_limited_sender_holds_and_has_the_bytes_also_under_rhel_9s_glibc() {
+    let node = Node::new("gate");
+    node.assert_sender_is_held("env UCX_TLS=rc_v");
+
+    let [glibc, libevent, _] = node.caches();
+    node.sandbox.run(&format!("mkdir event && ln -s {libevent}/lib/libevent*.so.7 event"));
+    let loader =
+        format!("{glibc}/lib64/ld-linux-x86-64.so.2 --library-path {glibc}/lib64:event:/usr/lib/x86_64-linux-gnu");
+    let loaded = node.sandbox.run(&format!("{loader} --list $(which mpi_stream)"));
+    assert!(loaded.contains(&format!("{glibc}/lib64/libc.so.6")), "{loaded}");
+    node.assert_sender_is_held(&format!("env UCX_TLS=rc_v {loader}"));
+    node.daemon.interrupt();
+}
+
+#[test]
+fn a_new_ucx_is_held_too_and_a_limited_receiver_holds_nobody() {
+    let node = Node::new("auto");
+    let [.., ucx] = node.caches();
+    let loader = format!("env UCX_TLS=rc_v LD_LIBRARY_PATH={ucx}/lib");
+    node.assert_sender_is_held(&loader);
+    assert!(node.measure(["free", "limited"], &loader) > 2.0);
+    node.daemon.interrupt();
+}
+
+#[test]
+fn a_pause_that_ucx_will_not_survive_over_ud_is_warned_of() {
+    let node = Node::new("auto");
+    let pause =
+        |length: &str| node.sandbox.attempt(&format!("cordon pause {}/limited --for {length}", node.cgroup.path));
+    let mut job = node.start(["limited", "free"], "env UCX_TLS=ud_v", 100);
+
+    assert_eq!(pause("2s").stderr, "");
+    eventually("the pause ends", || node.sandbox.top().list("pauses").is_empty());
+    assert!(job.is_running());
+
+    let warning = pause("40s").stderr;
+    assert!(warning.contains("the 30s timeout of UCX's UD transport, in mpi_stream (pid"), "{warning}");
+    job.await_stdout("timeout");
+    assert_ne!(job.wait(), Some(0));
+    node.daemon.interrupt();
+}

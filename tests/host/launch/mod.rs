@@ -1,0 +1,6 @@
+//! How jobs start: `cordon run`, the launch hooks, and what cordon tells of a job's transports.
+
+mod bystanders;
+mod hooks;
+mod settings;
+mod transports;
