@@ -211,6 +211,7 @@ fn a_slurm_job_is_labelled_and_held_to_the_sample_policy() {
         echo +cpu +cpuset +memory | tee /sys/fs/cgroup/{{,system.slice/}}cgroup.subtree_control
         cp $(which post_stream) .
         cordon unpack .
+        install -D cordon bin/cordon
         sed "s|/usr|$PWD|" {PROJECT}/packaging/deploy/slurm-task-prolog.sh >prolog
         chmod 755 prolog
         sed s/Gbit/Mbit/ {PROJECT}/policies/slurm.toml >policy.toml"#
@@ -229,6 +230,9 @@ fn a_slurm_job_is_labelled_and_held_to_the_sample_policy() {
     let live = sandbox.top();
     assert_eq!([&live.list("rdma")[0]["workload"]["job"], &live.list("rdma")[0]["user"]], ["1", "backup"]);
     job.finish();
+    assert_eq!(sandbox.run(&format!("{slurm} {as_backup} srun printenv UCX_RNDV_SCHEME")), "put_zcopy\n");
+    let i386 = sandbox.attempt(&format!("{slurm} srun bystander-i386 alone"));
+    assert!(i386.stdout == "alone\n" && !i386.stderr.contains("LD_PRELOAD"), "{i386:?}");
     sandbox.run(&format!(
         "{slurm} scontrol shutdown; for file in /sys/fs/cgroup/system.slice/*/cgroup.kill; do echo 1 >$file; done"
     ));
