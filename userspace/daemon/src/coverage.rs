@@ -7,15 +7,17 @@ use axum::{Extension, Json};
 use cordon_model::api::Coverage;
 use cordon_model::limit::{Enforce, is_within, lineage};
 use cordon_policies::limits::{Hierarchy, Policy};
-use cordon_tracer::process::{cgroup_of, users_of};
-use tokio::sync::Semaphore;
+use cordon_tracer::cgroup::Cgroups;
+use cordon_tracer::process::{cgroup_of, user_id, users_of};
+use cordon_tracer::threads::spawn_without_signals;
+use tokio::sync::{Semaphore, oneshot};
 
-use crate::HostCgroups;
 use crate::access::{Peer, Role};
 use crate::routes::Parts;
 
-/// A limit that names a user takes a walk of the cgroups. Anybody may ask, so only a few walk at a time.
-static WALKERS: Semaphore = Semaphore::const_new(2);
+/// A limit that names a user takes a name lookup, which may never end, and a walk of the cgroups. Anybody may ask, so
+/// only this many threads do that.
+static LOOKUPS: Semaphore = Semaphore::const_new(2);
 
 pub async fn own(Extension(peer): Extension<Peer>, State(parts): State<Arc<Parts>>) -> Json<Coverage> {
     Json(Coverage { limited: is_limited(peer, &parts).await })
@@ -39,32 +41,42 @@ async fn is_limited(peer: Peer, parts: &Parts) -> Option<bool> {
         }
         standing.policy.clone()
     };
-    let for_some_user = restricts(&policy, &cgroup, &Assume { runs_user: true });
+    let for_some_user = restricts(&policy, &cgroup, |_, _| true);
     // Root may be about to start the job as another user.
-    if !for_some_user || peer.role == Role::Owner || restricts(&policy, &cgroup, &Assume { runs_user: false }) {
+    if !for_some_user || peer.role == Role::Owner || restricts(&policy, &cgroup, |_, _| false) {
         return Some(for_some_user);
     }
-    let turn = WALKERS.acquire().await.ok()?;
-    let walk = move || (restricts(&policy, &cgroup, &HostCgroups::find()), turn).0;
-    tokio::task::spawn_blocking(walk).await.ok()
+    let turn = LOOKUPS.acquire().await.ok()?;
+    let (reply, answer) = oneshot::channel();
+    let look_up = move || {
+        let _turn = turn;
+        let _ = reply.send(restricts(&policy, &cgroup, may_run_user));
+    };
+    spawn_without_signals("coverage", look_up).ok()?;
+    answer.await.ok()
 }
 
-fn restricts(policy: &Policy, cgroup: &str, hierarchy: &dyn Hierarchy) -> bool {
-    let mut limits = lineage(cgroup).flat_map(|above| policy.at(above, hierarchy));
+/// A directory that is down looks like one that has no such name, while the governor remembers the user's id.
+fn may_run_user(cgroup: &str, user: &str) -> bool {
+    let found = user_id(user).zip(Cgroups::find().ok());
+    found.is_none_or(|(uid, cgroups)| cgroups.users(cgroup).contains(&uid))
+}
+
+fn restricts(policy: &Policy, cgroup: &str, runs_user: fn(&str, &str) -> bool) -> bool {
+    let hierarchy = Users(runs_user);
+    let mut limits = lineage(cgroup).flat_map(|above| policy.at(above, &hierarchy));
     limits.any(|(_, limit)| limit.restricts() && limit.enforce != Enforce::Observe)
 }
 
-/// Answers for every user alike, without looking.
-struct Assume {
-    runs_user: bool,
-}
+/// Matching one cgroup asks only whose processes it has.
+struct Users(fn(&str, &str) -> bool);
 
-impl Hierarchy for Assume {
+impl Hierarchy for Users {
     fn children(&self, _: &str) -> Vec<String> {
         Vec::new()
     }
 
-    fn runs_user(&self, _: &str, _: &str) -> bool {
-        self.runs_user
+    fn runs_user(&self, cgroup: &str, user: &str) -> bool {
+        self.0(cgroup, user)
     }
 }
