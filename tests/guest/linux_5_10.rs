@@ -71,3 +71,12 @@ fn doctor_finds_things_absent_and_nothing_broken() {
         assert!(limit == "0" || !output.contains("FAILED"), "{output}");
     }
 }
+
+#[test]
+fn this_verifier_accepts_the_programs_that_5_15_gets() {
+    let loaded = Sandbox::new().run(
+        r#"unshare -m sh -ec 'mount -t bpf none /mnt
+        bpftool prog loadall $(dirname $(which bank))/reduced_calls.bpf.o /mnt/programs; ls /mnt/programs'"#,
+    );
+    assert!(["cordon_enter", "cordon_return", "cordon_sweep"].iter().all(|name| loaded.contains(name)), "{loaded}");
+}
