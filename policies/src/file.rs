@@ -95,8 +95,29 @@ impl PolicyFile {
     where
         Document<L, C, I>: DeserializeOwned,
     {
-        toml::from_str(&self.text)
-            .map_err(|error| PolicyError { origin: self.origin(error.span()), message: error.message().trim().into() })
+        toml::from_str(&self.text).map_err(|error| {
+            let hint = error.span().and_then(|span| self.pasted_text_hint(span.start)).unwrap_or_default();
+            PolicyError { origin: self.origin(error.span()), message: format!("{}{hint}", error.message().trim()) }
+        })
+    }
+
+    /// Text that was copied from a web page or a word processor looks right, so the error must name what is not.
+    fn pasted_text_hint(&self, offset: usize) -> Option<String> {
+        let start = self.text.get(..offset)?.rfind('\n').map_or(0, |at| at + 1);
+        let line = self.text[start..].lines().next()?.trim_start_matches('\u{feff}');
+        if line.starts_with("```") {
+            return Some("; remove the ``` lines, which are Markdown's".into());
+        }
+        line.split('#').next()?.chars().find_map(|character| {
+            let (name, remedy) = match character {
+                '‘' | '’' | '‚' | '“' | '”' | '„' => ("a curly quote", "type a straight one"),
+                '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' => ("an invisible character", "remove it"),
+                '\u{a0}' | '\u{202f}' => ("a no-break space", "type a plain one"),
+                _ if character.is_whitespace() && !character.is_ascii() => ("a special space", "type a plain one"),
+                _ => return None,
+            };
+            Some(format!("; this line has {name} (U+{:04X}), so {remedy}", u32::from(character)))
+        })
     }
 
     fn located<T>(&self, tables: Vec<Spanned<T>>) -> Vec<(Origin, T)> {
@@ -136,7 +157,10 @@ fn toml_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 fn read_text(file: &File) -> io::Result<String> {
-    let text = io::read_to_string(file.take(MAX_FILE_BYTES + 1))?;
+    let text = io::read_to_string(file.take(MAX_FILE_BYTES + 1)).map_err(|error| match error.kind() {
+        io::ErrorKind::InvalidData => io::Error::other("it is not UTF-8, which TOML must be; save it as UTF-8"),
+        _ => error,
+    })?;
     match text.len() as u64 {
         ..=MAX_FILE_BYTES => Ok(text),
         _ => Err(io::Error::other(format!("a policy file may hold at most {} MiB", MAX_FILE_BYTES >> 20))),

@@ -55,6 +55,24 @@ fn an_ambiguous_rate_or_an_unknown_key_is_refused_with_its_line() {
 }
 
 #[test]
+fn what_a_paste_or_an_editor_has_added_is_named() {
+    let sandbox = Sandbox::new();
+    let refusals = [
+        ("[[limit]]\ncgroup =\u{a0}'/'\nrate = 'max'\n", ":2", "a no-break space (U+00A0)"),
+        ("[[limit]]\ncgroup = '/'\nrate = “1 GB/s”\n", ":3", "a curly quote (U+201C)"),
+        ("[[limit]]\ncgroup = '/'\nrate\u{200b} = 'max'\n", ":3", "an invisible character (U+200B)"),
+        ("```toml\n[[limit]]\n```\n", ":1", "Markdown"),
+    ];
+    for (text, line, cause) in refusals {
+        sandbox.write("policy.toml", text);
+        sandbox.attempt(CHECK).assert_refused(2, &[&format!("policy.toml{line}"), cause]);
+    }
+    // As PowerShell's `>` saves it.
+    sandbox.run("echo '[[limit]]' | iconv -t UTF-16 >policy.toml");
+    sandbox.attempt(CHECK).assert_refused(2, &["policy.toml", "save it as UTF-8"]);
+}
+
+#[test]
 fn a_limit_that_has_lost_its_rate_is_refused() {
     let sandbox = Sandbox::new();
     sandbox.write("policy.toml", "[[limit]]\ncgroup = '/'\nenforce = 'strict'\n");
