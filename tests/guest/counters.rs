@@ -59,10 +59,10 @@ fn only_a_gate_whose_process_holds_the_device_counts_and_explains_the_ports_byte
     count_words(&sandbox, 250_000_000);
     eventually("the port's bytes stay unattributed", || device()["unattributed_bytes"] == 1_000_000_000);
     pretender.await_more();
+    // A busy guest may run out of time for a check, and the allowance for that is 64 MiB.
+    assert!(device()["bytes"].as_u64() < Some(128 << 20), "{}", device());
     pretender.finish();
-    // What it wrote last is read after it has gone, when it can no longer be checked.
     let pretended = device()["bytes"].as_u64().unwrap();
-    assert!(pretended <= 80 << 20, "{pretended}");
 
     let mut honest = Stream::start(&sandbox, "cordon run -- post_stream");
     let mut bytes = 0;
@@ -75,7 +75,8 @@ fn only_a_gate_whose_process_holds_the_device_counts_and_explains_the_ports_byte
     eventually("the port has been read", || device()["ports"][0]["sent_bytes"] == 1_000_000_000 + bytes);
     // For longer than measured bytes wait for an explanation.
     std::thread::sleep(std::time::Duration::from_millis(500));
-    assert_eq!(sandbox.top().rdma_totals(|row| row["source"] == "inferred"), (0, 0));
+    let live = sandbox.top();
+    assert!(live.list("rdma").iter().all(|row| row["source"] == "gate"), "{:?}", live.list("rdma"));
     assert_eq!(
         (&device()["bytes"], &device()["unattributed_bytes"]),
         (&(pretended + total).into(), &1_000_000_000.into())

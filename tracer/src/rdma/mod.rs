@@ -171,7 +171,7 @@ impl RdmaProbe {
             RdmaSource::Auto => !(covered && self.soft_names.contains(device)),
             source => source == RdmaSource::Gate,
         };
-        self.counters.expect_claims(everything, self.gate.wake_fd());
+        self.counters.expect_claims(everything, self.gate.admit());
         let sink = &mut self.counters.explain(sink);
         if everything { self.gate.round(&counts, sink) } else { self.gate.drain(&counts, sink) }
     }

@@ -91,7 +91,7 @@ impl Account {
     }
 
     /// Returns whether the kernel answered.
-    pub fn find_owners(&mut self, namespaces: &mut Namespaces) -> bool {
+    fn find_owners(&mut self, namespaces: &mut Namespaces) -> bool {
         let Some(address) = &self.address else { return false };
         namespaces.kernel(address).and_then(|kernel| self.owners.refresh(kernel, &address.picked)).is_ok()
     }
@@ -101,8 +101,7 @@ impl Account {
         self.doubted = if may_find_owners { None } else { Some(FxHashMap::default()) };
     }
 
-    /// Open files are looked through only until the deadline.
-    pub fn standing_of(&mut self, pid: u32, namespaces: &mut Namespaces, deadline: Instant) -> Standing {
+    pub fn standing_of(&mut self, pid: u32, namespaces: &mut Namespaces, time_left: Duration) -> Standing {
         if !self.owners.is_holder(pid) && self.doubted.is_none() {
             // Without the kernel's lists nobody could be checked, and honest counts would be lost.
             if !self.find_owners(namespaces) {
@@ -113,8 +112,16 @@ impl Account {
         if self.owners.is_holder(pid) {
             return Standing::Holder;
         }
-        let doubted = self.doubted.get_or_insert_default();
-        let standing = *doubted.entry(pid).or_insert_with(|| standing_by_files(pid, &self.device, deadline));
+        if let Some(standing) = self.doubted.as_ref().and_then(|doubted| doubted.get(&pid)) {
+            return *standing;
+        }
+        let standing = self.check_files(pid, time_left);
+        self.doubted.get_or_insert_default().insert(pid, standing);
+        standing
+    }
+
+    pub fn check_files(&mut self, pid: u32, time_left: Duration) -> Standing {
+        let standing = standing_by_files(pid, &self.device, time_left);
         if standing == Standing::Holder {
             self.owners.add(pid, None);
         }

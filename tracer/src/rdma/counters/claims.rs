@@ -23,6 +23,8 @@ const QUEUED: Duration = Duration::from_secs(10);
 const MESSAGE_BYTES: f64 = 24.0;
 const UNCHECKED_RATE: f64 = (1 << 20) as f64;
 const UNCHECKED_SPAN: Duration = Duration::from_secs(64);
+/// So many are looked at however busy the host is.
+const FEW_FILES: usize = 64;
 
 /// How a process stands to a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -70,11 +72,15 @@ impl Allowances {
 
 /// Goes by the process's open files. The kernel's lists do not name one that inherited the device, or whose threads
 /// that opened it have exited.
-pub fn standing_by_files(pid: u32, device: &Device, deadline: Instant) -> Standing {
+pub fn standing_by_files(pid: u32, device: &Device, time_left: Duration) -> Standing {
+    if time_left.is_zero() {
+        return Standing::Unchecked;
+    }
+    let began = Instant::now();
     let Ok(files) = fs::read_dir(format!("/proc/{pid}/fd")) else { return Standing::Unchecked };
     // A process that is exiting has no files.
     let mut standing = Standing::Unchecked;
-    for file in files {
+    for (index, file) in files.enumerate() {
         let Ok(path) = file.map(|file| file.path()) else { return Standing::Unchecked };
         // Only a likely file is examined, since any other may be on a server that does not answer.
         match fs::read_link(&path) {
@@ -84,7 +90,7 @@ pub fn standing_by_files(pid: u32, device: &Device, deadline: Instant) -> Standi
                     return Standing::Holder;
                 }
             }
-            Ok(_) if Instant::now() < deadline => {}
+            Ok(_) if index < FEW_FILES || began.elapsed() < time_left => {}
             _ => return Standing::Unchecked,
         }
         standing = Standing::Stranger;

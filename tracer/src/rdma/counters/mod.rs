@@ -17,12 +17,10 @@ mod owners;
 mod ports;
 
 use std::collections::BTreeMap;
-use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use cordon_model::rdma::{self, Source, Traffic};
 use cordon_model::{Event, ProbeState, ProbeStatus, ProcessId};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rustc_hash::FxHashMap;
 
 use self::account::{Account, Round};
@@ -41,6 +39,8 @@ const LISTING_INTERVAL: Duration = Duration::from_secs(1);
 const LISTING_SPACING: u32 = 50;
 /// The time that a round may spend on checks that tenants can call for at will.
 const CHECKING_BUDGET: Duration = Duration::from_millis(50);
+/// Two rounds take half a second, unless cordon was held up.
+const STALL: Duration = Duration::from_secs(1);
 
 pub struct Counters {
     audience: Audience,
@@ -88,19 +88,21 @@ impl Counters {
         counters
     }
 
-    /// Call this before the gates are read; `is_round` if all of them will be. `arrivals` is readable while a process
-    /// has just registered, which is the one time at which even the briefest is sure to hold its device.
-    pub fn expect_claims(&mut self, is_round: bool, arrivals: BorrowedFd) {
-        let has_time = self.checking_time < CHECKING_BUDGET;
-        self.accounts.values_mut().for_each(|account| account.expect_claims(is_round || has_time));
-        let has_arrivals = || poll(&mut [PollFd::new(arrivals, PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1);
-        if has_time && !self.accounts.is_empty() && has_arrivals() {
-            let began = Instant::now();
-            for account in self.accounts.values_mut() {
-                account.find_owners(&mut self.namespaces);
-            }
+    /// Call this before the gates are read; `is_round` if all of them will be. `arrived` have just registered, as they
+    /// opened a device, which is the one time at which even the briefest is sure to hold it.
+    pub fn expect_claims(&mut self, is_round: bool, arrived: &[u32]) {
+        for &pid in arrived {
+            let (began, time_left) = (Instant::now(), self.time_for_checks());
+            // The kernel's lists will not do, since the process may not have its context yet.
+            self.accounts.values_mut().any(|account| account.check_files(pid, time_left) == Standing::Holder);
             self.checking_time += began.elapsed();
         }
+        let may_find_owners = is_round || !self.time_for_checks().is_zero();
+        self.accounts.values_mut().for_each(|account| account.expect_claims(may_find_owners));
+    }
+
+    fn time_for_checks(&self) -> Duration {
+        CHECKING_BUDGET.saturating_sub(self.checking_time)
     }
 
     /// Passes the other sources' events on, noting what they explain.
@@ -125,16 +127,21 @@ impl Counters {
 
     /// Returns whether it is to be counted.
     fn take_traffic(&mut self, traffic: &Traffic) -> bool {
+        let time_left = self.time_for_checks();
         // A device that cordon cannot see has no totals to spoil, and nothing to hide.
         let Some(account) = self.accounts.get_mut(&traffic.device) else { return true };
         if let (Source::Gate, Some(pid)) = (traffic.source, traffic.sender.pid) {
             let now = Instant::now();
-            let deadline = now + CHECKING_BUDGET.saturating_sub(self.checking_time);
-            let standing = account.standing_of(pid, &mut self.namespaces, deadline);
+            let mut standing = account.standing_of(pid, &mut self.namespaces, time_left);
             if standing != Standing::Holder {
                 self.checking_time += now.elapsed();
             }
-            if !account.admit(traffic, standing, now.duration_since(self.rounds_at[1]), now) {
+            let unread = now.duration_since(self.rounds_at[1]);
+            // A job that came and went while cordon was held up must not lose its counts for that.
+            if standing == Standing::Unchecked && unread > STALL && has_exited(pid) {
+                standing = Standing::Holder;
+            }
+            if !account.admit(traffic, standing, unread, now) {
                 self.refused = Some((self.refused.map_or(0, |(count, _)| count) + 1, pid));
                 return false;
             }

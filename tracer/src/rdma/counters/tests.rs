@@ -1,5 +1,6 @@
 //! Whole rounds, against a model of one mlx5 port: its netlink answers, and its files in sysfs.
 
+use std::io::Read;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 use std::{fs, io, thread};
@@ -174,7 +175,7 @@ impl Host {
     fn report(&mut self, sender: rdma::Sender, source: Source, qp: u32, bytes: u64) {
         let traffic =
             Traffic { qp, messages: 1, opcode: Opcode::Write, ..Traffic::of_bytes(sender, DEVICE, source, bytes) };
-        self.counters.accounts.values_mut().for_each(|account| account.expect_claims(true));
+        self.counters.expect_claims(true, &[]);
         let sink = &mut |event| {
             let Event::Rdma(event) = event else { unreachable!() };
             self.events.push(event);
@@ -268,7 +269,11 @@ fn exited_thread() -> Maker {
 
 /// It ends with its stdin.
 fn another_process() -> Child {
-    Command::new("cat").stdin(Stdio::piped()).spawn().unwrap()
+    let mut shell = Command::new("sh");
+    let mut child = shell.args(["-c", "echo; read _"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    // From then on it opens and closes no file.
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    child
 }
 
 #[test]
@@ -395,22 +400,26 @@ fn a_dump_that_fails_halfway_closes_no_queue_pair_and_blames_nobody() {
 #[test]
 fn a_gate_whose_process_does_not_hold_the_device_neither_counts_nor_explains() {
     let mut host = Host::new(&[exited_thread()]);
+    host.settle();
     let mut stranger = another_process();
     let sender = describe(stranger.id()).unwrap();
     host.report(sender.clone(), Source::Gate, 0, 20 * MB);
     host.port_sends(20 * MB);
-    // On a busy machine the look at its files may run out of time, and it is then only unchecked.
-    assert!(host.take_bytes().contains(&("unattributed".into(), 20 * MB)));
-    host.report(sender.clone(), Source::Gate, 0, 100 * MB);
-    host.assert_bytes(&[]);
+    host.assert_bytes(&[("unattributed", 20 * MB)]);
     assert!(host.counters.status().detail.contains(&format!("not believed, the last from process {}", stranger.id())));
 
     // One that has gone before it could be checked keeps a little, which hides nothing.
     stranger.wait().unwrap();
     host.report(sender.clone(), Source::Gate, 0, 20 * MB);
-    host.report(sender, Source::Gate, 0, 100 * MB);
+    host.report(sender.clone(), Source::Gate, 0, 100 * MB);
     host.port_sends(20 * MB);
     host.assert_bytes(&[("gate", 20 * MB), ("unattributed", 20 * MB)]);
+
+    // Unless it is cordon that came late.
+    host.counters.rounds_at = [Instant::now() - 2 * STALL; 2];
+    host.report(sender, Source::Gate, 0, 100 * MB);
+    host.port_sends(100 * MB);
+    host.assert_bytes(&[("gate", 100 * MB)]);
 }
 
 #[test]

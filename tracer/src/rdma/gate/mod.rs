@@ -48,6 +48,8 @@ pub(super) struct GateSource {
     /// Tried once, when the first process registers. Without it, a move is noticed within a round.
     moves: Option<Result<Moves>>,
     readiness: Epoll,
+    /// Admitted, and not yet watched for moves.
+    arrived: Vec<u32>,
     /// Each with the round in which it was last read.
     tallies: FxHashMap<u64, (Tally, u64)>,
     round: u64,
@@ -67,6 +69,7 @@ impl GateSource {
             recorder: None,
             moves: None,
             readiness: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).map_err(Error::io("create an epoll"))?,
+            arrived: Vec::new(),
             tallies: FxHashMap::default(),
             round: 1,
             efforts: FxHashMap::default(),
@@ -117,10 +120,16 @@ impl GateSource {
         }
     }
 
-    /// Takes in new processes, and splits the counts of those that have changed cgroup.
-    pub fn drain(&mut self, counts: Counts, sink: Sink) {
+    /// Takes in new processes, and names them. It comes before each [`drain`](Self::drain) and [`round`](Self::round).
+    pub fn admit(&mut self) -> &[u32] {
         self.recorder.iter().flatten().for_each(|recorder| recorder.admit(&self.gates));
-        let arrived = self.gates.take_arrivals();
+        self.arrived.extend(self.gates.take_arrivals());
+        &self.arrived
+    }
+
+    /// Splits the counts of the processes that have changed cgroup.
+    pub fn drain(&mut self, counts: Counts, sink: Sink) {
+        let arrived = std::mem::take(&mut self.arrived);
         if !arrived.is_empty() {
             self.watch_moves();
         }
