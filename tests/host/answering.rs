@@ -125,28 +125,45 @@ fn a_recording_that_nobody_reads_holds_nothing_up() {
     assert_counted(&tenants, stream);
 }
 
-#[test]
-fn a_release_works_while_the_collector_is_stuck() {
-    let tenants = Tenants::under(&LIMIT);
-    let daemon = tenants.daemon();
-    let mut stream = tenants.stream("a", "");
-    let found = tenants.sandbox.run(&format!("cd /proc/{}/task && dirname $(grep -lx collector */comm)", daemon.pid()));
-    let collector: libc::pid_t = found.trim().parse().unwrap();
-    // SAFETY: none of the requests that it is given takes a pointer.
-    let trace = |request| assert_eq!(unsafe { libc::ptrace(request, collector, 0usize, 0usize) }, 0);
-    trace(libc::PTRACE_SEIZE);
-    trace(libc::PTRACE_INTERRUPT);
-    // SAFETY: it may be given no place for the status.
-    assert_eq!(unsafe { libc::waitpid(collector, std::ptr::null_mut(), libc::__WALL) }, collector);
+/// One of the daemon's threads, stopped until this is dropped.
+struct StuckThread(libc::pid_t);
 
-    let checks = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+impl StuckThread {
+    fn new(tenants: &Tenants, daemon: &Background, name: &str) -> Self {
+        let found =
+            tenants.sandbox.run(&format!("cd /proc/{}/task && dirname $(grep -lx {name} */comm)", daemon.pid()));
+        let thread = Self(found.trim().parse().unwrap());
+        assert_eq!([libc::PTRACE_SEIZE, libc::PTRACE_INTERRUPT].map(|request| thread.trace(request)), [0, 0]);
+        // SAFETY: it may be given no place for the status.
+        assert_eq!(unsafe { libc::waitpid(thread.0, std::ptr::null_mut(), libc::__WALL) }, thread.0);
+        thread
+    }
+
+    fn trace(&self, request: libc::c_uint) -> libc::c_long {
+        // SAFETY: none of the requests that it is given takes a pointer.
+        unsafe { libc::ptrace(request, self.0, 0usize, 0usize) }
+    }
+}
+
+impl Drop for StuckThread {
+    fn drop(&mut self) {
+        self.trace(libc::PTRACE_DETACH);
+    }
+}
+
+#[test]
+fn the_limits_hold_and_a_release_works_while_the_collector_or_the_policys_reader_is_stuck() {
+    for name in ["collector", "policy"] {
+        let tenants = Tenants::under(&LIMIT);
+        let daemon = tenants.daemon();
+        let stuck = StuckThread::new(&tenants, &daemon, name);
+        let mut stream = tenants.stream("a", "");
+        // For longer than a grant lasts.
         for _ in 0..3 {
             assert_limited(&mut stream);
         }
         assert_release_works(&tenants, &mut stream);
-    }));
-    // A thread that is still traced would keep the daemon from being reaped.
-    trace(libc::PTRACE_DETACH);
-    checks.unwrap();
-    assert_counted(&tenants, stream);
+        drop(stuck);
+        assert_counted(&tenants, stream);
+    }
 }

@@ -62,15 +62,19 @@ fn a_daemon_that_starts_beside_a_generator_waits_for_it() {
 }
 
 #[test]
-fn a_policy_that_is_emptied_on_purpose_lifts_the_limits() {
+fn a_generator_that_fails_lifts_no_limit_and_an_operator_still_can() {
     let tenants = tenants_and_halves();
-    let _daemon = tenants.daemon();
-    tenants.sandbox.run(": >policy.toml && cordon policy reload");
+    let mut daemon = tenants.daemon();
+    tenants.sandbox.attempt("false >policy.toml");
+    daemon.await_stderr("policy.toml: it has become empty");
+    assert_eq!(rates_in_force(&tenants), [9.0]);
+    tenants.sandbox.run("cordon policy reload");
     assert_eq!(rates_in_force(&tenants), [0.0; 0]);
+
     tenants.sandbox.run("cp 1 policy.toml");
     eventually("it is back", || rates_in_force(&tenants) == [1.0]);
-    tenants.sandbox.run(": >policy.toml");
-    eventually("it goes without a reload too", || rates_in_force(&tenants).is_empty());
+    tenants.sandbox.write("policy.toml", "# No limits.\n");
+    eventually("a comment needs no reload", || rates_in_force(&tenants).is_empty());
 }
 
 #[test]

@@ -4,6 +4,7 @@
 //! policy, with fewer limits, so neither parsing nor waiting tells when it is done. That the file is open for writing
 //! does.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::fd::AsRawFd;
@@ -27,7 +28,7 @@ const SERVED_FILE_SYSTEMS: [u32; 3] = [0x6969, 0xff53_4d42, 0xfe53_4d42];
 
 /// Each file's identity, size and time of change. Polling these sees through the links that Kubernetes swaps.
 #[derive(Clone, Default, PartialEq)]
-pub struct Stamp(Vec<(PathBuf, Option<Marks>)>);
+pub struct Stamp(BTreeMap<PathBuf, Option<Marks>>);
 
 #[derive(Clone, Copy, PartialEq)]
 struct Marks {
@@ -44,10 +45,11 @@ impl Stamp {
         Self(files.into_iter().map(|path| (path.clone(), fs::metadata(path).ok().map(marks))).collect())
     }
 
-    /// Whether a file that had something in it then has nothing now.
-    pub fn has_emptied_since(&self, earlier: &Self) -> bool {
-        let had_text = |path| earlier.0.iter().any(|(other, marks)| other == path && marks.is_some_and(|m| m.size > 0));
-        self.0.iter().any(|(path, marks)| marks.is_some_and(|marks| marks.size == 0) && had_text(path))
+    /// A file that had something in it then, and has nothing now.
+    pub fn emptied_since(&self, earlier: &Self) -> Option<&Path> {
+        let size_then = |path: &PathBuf| Some(earlier.0.get(path).copied()??.size);
+        let mut empty = self.0.iter().filter(|(_, marks)| marks.is_some_and(|marks| marks.size == 0));
+        empty.find(|(path, _)| size_then(path) > Some(0)).map(|(path, _)| path.as_path())
     }
 }
 

@@ -6,12 +6,12 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
-use std::time::{Duration, Instant};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, SyncSender, channel, sync_channel};
+use std::time::Instant;
 
 use cordon_model::limit::Limit;
 use cordon_model::printable;
-use cordon_policies::file::{PolicyError, PolicyFile};
+use cordon_policies::file::{PolicyError, PolicyFile, unreadable};
 use cordon_policies::limits::Policy;
 use cordon_tracer::threads::spawn_without_signals;
 use tokio::sync::oneshot;
@@ -20,14 +20,16 @@ use crate::HostCgroups;
 use crate::governor::{self, Command};
 use crate::policy_files::{self, POLL, Refusal, Stamp, await_policy};
 
-/// A script may empty a file with one command and fill it with the next, so this change alone is slow to be taken.
-const EMPTY_PATIENCE: Duration = Duration::from_secs(5);
+const EMPTIED: &str = "it has become empty, as when its generator fails; if that is meant, run `cordon policy reload`";
+/// How many policies may wait for their warnings to be logged.
+const UNCHECKED_POLICIES: usize = 4;
 
 type Reply = oneshot::Sender<Result<(), PolicyError>>;
 
 pub struct PolicySource {
     path: Option<PathBuf>,
-    /// The files as they were when they were last taken or refused.
+    /// The files as they were when they were last taken, and when they were last taken or refused.
+    taken: Stamp,
     judged: Stamp,
     /// The files as they are, and since when.
     seen: (Stamp, Instant),
@@ -56,6 +58,7 @@ impl PolicySource {
         let policy = validate(&path.map(await_policy).transpose()?.unwrap_or_default())?;
         let mut source = Self {
             path: path.map(Path::to_owned),
+            taken: stamp.clone(),
             judged: stamp.clone(),
             seen: (stamp, Instant::now()),
             error: None,
@@ -68,14 +71,18 @@ impl PolicySource {
     /// `policy` is the first one, which the governor has.
     pub fn follow(self, policy: Arc<Policy>, governor: governor::Handle) -> io::Result<Reloader> {
         let (requests, inbox) = channel();
-        spawn_without_signals("policy", move || {
-            log_warnings(&policy);
-            self.run(&inbox, &governor);
+        // Warnings walk the cgroups and look users up, which must not delay the next reload.
+        let (loads, to_check) = sync_channel::<Arc<Policy>>(UNCHECKED_POLICIES);
+        spawn_without_signals("policy-warnings", move || {
+            for policy in [policy].into_iter().chain(to_check) {
+                log_warnings(&policy);
+            }
         })?;
+        spawn_without_signals("policy", move || self.run(&inbox, &governor, &loads))?;
         Ok(Reloader(requests))
     }
 
-    fn run(mut self, inbox: &Receiver<Reply>, governor: &governor::Handle) {
+    fn run(mut self, inbox: &Receiver<Reply>, governor: &governor::Handle, loads: &SyncSender<Arc<Policy>>) {
         loop {
             let reply = match inbox.recv_timeout(POLL) {
                 Ok(reply) => Some(reply),
@@ -90,12 +97,10 @@ impl PolicySource {
             if let Ok(policy) = &loaded {
                 // It fails only as the daemon stops.
                 let _ = governor.order(Command::Apply(policy.clone())).blocking_recv();
+                let _ = loads.try_send(policy.clone());
             }
             if let Some(reply) = reply {
-                let _ = reply.send(loaded.clone().map(drop));
-            }
-            if let Ok(policy) = &loaded {
-                log_warnings(policy);
+                let _ = reply.send(loaded.map(drop));
             }
         }
     }
@@ -107,8 +112,7 @@ impl PolicySource {
             self.seen = (stamp, Instant::now());
         }
         let (stamp, since) = &self.seen;
-        *stamp != self.judged
-            && since.elapsed() >= if stamp.has_emptied_since(&self.judged) { EMPTY_PATIENCE } else { POLL }
+        *stamp != self.judged && since.elapsed() >= POLL
     }
 
     fn load(&mut self, was_asked: bool) -> Result<Arc<Policy>, PolicyError> {
@@ -120,9 +124,15 @@ impl PolicySource {
             // Closing a file does not change it, and it must be read again then.
             self.judged = Stamp::default();
         }
-        let loaded = files.map_err(PolicyError::from).and_then(|files| validate(&files));
+        let loaded = files.map_err(PolicyError::from).and_then(|files| match self.seen.0.emptied_since(&self.taken) {
+            Some(path) if !was_asked => Err(unreadable(path)(io::Error::other(EMPTIED))),
+            _ => validate(&files),
+        });
         match &loaded {
-            Ok(policy) => self.log_changes(policy),
+            Ok(policy) => {
+                self.taken = self.seen.0.clone();
+                self.log_changes(policy);
+            }
             Err(error) if is_unfinished && !was_asked && self.error.as_ref() == Some(error) => {}
             Err(error) => tracing::error!("{error}; the earlier policy stays in force"),
         }
@@ -144,7 +154,6 @@ fn validate(files: &[PolicyFile]) -> Result<Arc<Policy>, PolicyError> {
     cordon_policies::validate(files).map(Arc::new)
 }
 
-/// Comes after the policy is in force, since it walks the cgroups and looks users up.
 fn log_warnings(policy: &Policy) {
     for warning in policy.warnings(&policy.expand(&HostCgroups::find())) {
         tracing::warn!("{}", printable(&warning));

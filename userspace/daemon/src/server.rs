@@ -45,7 +45,8 @@ pub fn serve(socket: &Socket, metrics: Option<net::TcpListener>, parts: Parts, o
     // Only now, since a command must inherit the limit that cordon was given.
     let most_files = allow_most_files()?;
     let parts = Arc::new(parts);
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let served = runtime.block_on(async {
         let listener = UnixListener::from_std(socket.listener.try_clone()?)?;
         let most_connections = CONNECTIONS_IN_ALL.min(most_files as usize / 2);
         tokio::spawn(accept_local(listener, parts.clone(), ReaderGroup::start()?, most_connections));
@@ -59,7 +60,10 @@ pub fn serve(socket: &Socket, metrics: Option<net::TcpListener>, parts: Parts, o
         on_ready();
         parts.collector.clone().ended().await;
         Ok(())
-    })
+    });
+    // Dropping it would wait for any name lookup that a request has begun.
+    runtime.shutdown_background();
+    served
 }
 
 async fn reload_on_hangup(parts: Arc<Parts>, mut hangups: Signal) {
