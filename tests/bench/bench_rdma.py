@@ -52,7 +52,8 @@ def gate(cgroup: str) -> None:
             calls = []
             for posts in (1000, 5 * POSTS):
                 run(f"{FAKE} {gated} strace -f -e trace=!futex -o calls post_stream -n {posts}")
-                calls.append(len(Path("calls").read_text().splitlines()))
+                # The first post naps until its grant comes, which takes longer in some runs than in others.
+                calls.append(sum("tv_nsec=100000}" not in line for line in Path("calls").read_text().splitlines()))
             figure("system calls in a million more posts, by strace", (calls[1] - calls[0]) * 1e6 / (5 * POSTS), at_most=0)
 
 

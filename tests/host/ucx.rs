@@ -42,6 +42,16 @@ fn ucx_perftest_is_counted_to_the_byte_on_two_versions() {
     }
 }
 
+/// Records a client of the test. Its server listens on every address, so the two get a network of their own.
+fn record_client(sandbox: &Sandbox, perftest: &str, test: &str) -> Report {
+    let script = format!(
+        "ip link set lo up; timeout 100 {perftest} {test} & until ss -ltn | grep -q 13337; do sleep 0.05; done
+         cordon record -o t {GATE_ONLY} -- timeout 100 {perftest} 127.0.0.1 -n 300 -w 0 {test} && wait"
+    );
+    sandbox.run(&format!("UCX_TLS=tcp CORDON_UCX_TRANSPORTS=tcp,cma unshare -n bash -ec '{script}'"));
+    sandbox.report()
+}
+
 /// These transports have the operations that send in place, and TCP has a queue that fills.
 #[test]
 fn ucx_perftest_between_two_processes_is_counted_to_the_byte_on_two_versions() {
@@ -52,15 +62,12 @@ fn ucx_perftest_between_two_processes_is_counted_to_the_byte_on_two_versions() {
             ("-x tcp -d lo -t put_bw -D zcopy -s 60000", "write", 301, 60000),
             ("-x cma -d memory -t get -D zcopy -s 60000", "read", 300, 60000),
         ] {
-            let client = format!("env CORDON_UCX_TRANSPORTS=tcp,cma {perftest} 127.0.0.1 -n 300 -w 0 {test}");
-            // The server listens on every address, so it gets a network of its own.
-            let script = format!(
-                "ip link set lo up; timeout 100 {perftest} & until ss -ltn | grep -q 13337; do sleep 0.05; done
-                 cordon record -o t {GATE_ONLY} -- timeout 100 {client} && wait"
-            );
-            sandbox.run(&format!("unshare -n bash -ec '{script}'"));
-            assert_eq!(sandbox.report().list("rdma")[0]["opcodes"], opcode_row(opcode, messages, size), "{client}");
+            let report = record_client(&sandbox, &perftest, test);
+            assert_eq!(report.list("rdma")[0]["opcodes"], opcode_row(opcode, messages, size), "{perftest} {test}");
         }
+        // Through libucp, as MPI sends. It adds a header of its own to each message.
+        let (bytes, messages) = record_client(&sandbox, &perftest, "-t tag_bw -s 1000").rdma_totals(|_| true);
+        assert!(messages == 300 && (300 * 1008..=300 * 1032).contains(&bytes), "{perftest}: {bytes} in {messages}");
     }
 }
 

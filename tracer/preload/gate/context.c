@@ -86,7 +86,7 @@ __attribute__((noinline)) static int post_list(struct thread *thread, const stru
 /* Most posts are one request of one piece, which needs none of a list's loops. */
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **bad_wr)
 {
-	const struct context *context = original_in(contexts, qp->context);
+	const struct context *context = original_of(contexts, qp->context);
 	struct thread *thread = begin_post();
 
 	if (UNLIKELY(!thread))
@@ -110,7 +110,7 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_sen
 
 static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *list, struct ibv_recv_wr **bad_wr)
 {
-	const struct context *context = original_in(contexts, qp->context);
+	const struct context *context = original_of(contexts, qp->context);
 	struct ibv_recv_wr *refused = UNTOUCHED;
 	struct thread *thread = begin_post();
 	int error = context->post_recv(qp, list, bad_wr ? &refused : NULL);

@@ -53,7 +53,7 @@ __attribute__((noinline)) static void add_to_runs(struct extended *extended, __u
 
 static inline struct extended *close_request(struct ibv_qp_ex *qp, __u64 length)
 {
-	struct extended *extended = original_in(queue_pairs, qp);
+	struct extended *extended = original_of(queue_pairs, qp);
 	int opcode = extended->opcode;
 
 	if (opcode == NO_OPCODE)
@@ -170,7 +170,7 @@ static int wr_complete(struct ibv_qp_ex *qp)
 
 static void wr_start(struct ibv_qp_ex *qp)
 {
-	struct extended *extended = original_in(queue_pairs, qp);
+	struct extended *extended = original_of(queue_pairs, qp);
 	struct thread *thread = begin_post();
 
 	/* The batch's size is not known yet, but a pause holds it here. */

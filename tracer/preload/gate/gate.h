@@ -13,6 +13,7 @@
 #include "region.h"
 
 #define EXPORT __attribute__((visibility("default")))
+#define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define COLD __attribute__((cold))
 #define LIST(...) __VA_ARGS__
@@ -45,6 +46,16 @@ static inline void *original_in(struct original **buckets, const void *object)
 	struct original *entry = pace_load(buckets[scatter((uintptr_t)object, ORIGINAL_BUCKET_BITS)]);
 
 	while (entry && entry->object != object)
+		entry = entry->next;
+	return entry;
+}
+
+/* For an object that has been hooked, and so has an entry. */
+static inline void *original_of(struct original **buckets, const void *object)
+{
+	struct original *entry = pace_load(buckets[scatter((uintptr_t)object, ORIGINAL_BUCKET_BITS)]);
+
+	while (UNLIKELY(entry->object != object))
 		entry = entry->next;
 	return entry;
 }
@@ -126,7 +137,7 @@ struct recent {
 	__u64 padding;
 };
 
-#define RECENT_KEYS 256
+#define RECENT_BITS 8
 
 /* A thread's credit on a device. Where no daemon paces, the pacer is one that never grants anything. */
 struct account {
@@ -143,9 +154,10 @@ struct thread {
 
 	unsigned int posts_in_tick;
 	__u64 tick_ns;
+	struct recent *last;
 	struct view views[LINKS];
 	struct account accounts[NO_DEVICE + 1];
-	struct recent recent[RECENT_KEYS];
+	struct recent recent[1 << RECENT_BITS];
 	struct thread *next_idle;
 };
 

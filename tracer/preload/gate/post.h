@@ -5,18 +5,22 @@
 #include "gate.h"
 
 /*
- * NULL when there is nobody to tell. Even the coarse clock costs as much as the rest of a post, so a busy
- * thread reads it only every few posts, and whenever cordon has written to the region's lease.
+ * Even the coarse clock costs as much as the rest of a post, so a busy thread reads it only every few posts,
+ * and whenever cordon has written to the region's lease.
  */
+static inline bool may_skip_check(struct thread *thread)
+{
+	return thread && --thread->posts_until_check >= 0 &&
+	       thread->generation == pace_load(links_generation) &&
+	       thread->seen_lease_ns == pace_load(*thread->lease_ns);
+}
+
+/* NULL when there is nobody to tell. */
 static inline struct thread *begin_post(void)
 {
 	struct thread *thread = this_thread;
 
-	if (UNLIKELY(!thread || --thread->posts_until_check < 0 ||
-		     thread->generation != pace_load(links_generation) ||
-		     thread->seen_lease_ns != pace_load(*thread->lease_ns)))
-		return check_thread();
-	return thread;
+	return LIKELY(may_skip_check(thread)) ? thread : check_thread();
 }
 
 static inline bool goes_on_the_wire(unsigned int opcode)
@@ -62,25 +66,31 @@ __attribute__((always_inline)) static inline void count(struct thread *thread, u
 							__u64 kind, __u64 bytes, __u64 messages)
 {
 	__u64 key = kind | (__u64)device << GATE_KEY_DEVICE_SHIFT | qp;
-	/* No multiplication, and nothing that has to be looked up first. */
-	struct recent *recent = &thread->recent[(qp * 5 + (kind >> GATE_KEY_CLASS_SHIFT) +
-						 (kind >> (GATE_KEY_OPCODE_SHIFT - 5))) %
-						RECENT_KEYS];
+	/* Most posts are like the last, and the processor can then go ahead before the key is known. */
+	struct recent *recent = thread->last;
 
-	if (UNLIKELY(recent->key != key))
-		return count_slowly(thread, recent, key, bytes, messages);
-#pragma GCC unroll 2
-	for (int link = 0; link < LINKS; link++)
-		if (recent->cells[link])
-			add_to_cell(recent->cells[link], bytes, messages);
+	if (UNLIKELY(recent->key != key)) {
+		recent = thread->last = &thread->recent[scatter(key, RECENT_BITS)];
+		if (UNLIKELY(recent->key != key))
+			return count_slowly(thread, recent, key, bytes, messages);
+	}
+	if (recent->cells[DAEMON])
+		add_to_cell(recent->cells[DAEMON], bytes, messages);
+	if (UNLIKELY(recent->cells[RECORDER]))
+		add_to_cell(recent->cells[RECORDER], bytes, messages);
+}
+
+static inline bool pay_from_credit(struct thread *thread, unsigned int device, __u64 bytes, __u64 messages)
+{
+	struct account *account = &thread->accounts[device];
+
+	return pace_from_credit(account->pacer, &account->credit, bytes, messages);
 }
 
 /* Returns when this much may be sent. */
 static inline void pay(struct thread *thread, unsigned int device, __u64 bytes, __u64 messages)
 {
-	struct account *account = &thread->accounts[device];
-
-	if (UNLIKELY(!pace_from_credit(account->pacer, &account->credit, bytes, messages)))
+	if (UNLIKELY(!pay_from_credit(thread, device, bytes, messages)))
 		wait_for_turn(thread, device, bytes, messages);
 }
 

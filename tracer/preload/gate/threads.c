@@ -68,8 +68,10 @@ static struct thread *begin_thread(void)
 	if (thread)
 		idle_threads = thread->next_idle;
 	unlock_idle();
-	if (!thread && (thread = calloc(1, sizeof(*thread))))
+	if (!thread && (thread = calloc(1, sizeof(*thread)))) {
+		thread->last = thread->recent;
 		open_accounts(thread);
+	}
 	if (thread)
 		pthread_setspecific(exit_hook, thread);
 	return thread;

@@ -32,6 +32,8 @@ static inline __u64 length_of_iov(IOVS)
 {
 	__u64 length = 0;
 
+	if (LIKELY(iovs == 1))
+		return iov->length * iov->count;
 	while (iovs--)
 		length += iov[iovs].length * iov[iovs].count;
 	return length;
@@ -41,37 +43,56 @@ static inline __u64 length_of_iov(IOVS)
 
 static inline bool is_error(intptr_t result)
 {
-	return result < 0 && result >= UCX_LOWEST_ERROR;
+	return (uintptr_t)result >= (uintptr_t)UCX_LOWEST_ERROR;
 }
 
-/* An operation whose length is known beforehand. */
+/* After an operation that was paid for. */
+__attribute__((always_inline)) static inline intptr_t settle(struct thread *thread,
+							     const struct interface *interface,
+							     unsigned int opcode, __u64 bytes,
+							     intptr_t result)
+{
+	if (UNLIKELY(is_error(result)))
+		refund(thread, interface->device, bytes, 1);
+	else
+		count(thread, interface->device, GATE_NO_QP, kind_of(opcode, bytes), bytes, 1);
+	return result;
+}
+
+/* An operation whose length is known beforehand. Its slow half is apart, so that the fast one saves no
+ * arguments. */
 #define SIZED(type, name, opcode, size, parameters, arguments)                                               \
-	static type name(EP, LIST parameters)                                                                \
+	COLD __attribute__((noinline)) static type name##_slowly(EP, LIST parameters)                        \
 	{                                                                                                    \
-		const struct interface *interface = original_in(interfaces, ep->iface);                      \
+		const struct interface *interface = original_of(interfaces, ep->iface);                      \
 		struct thread *thread = begin_post();                                                        \
-                                                                                                             \
-		if (UNLIKELY(!thread))                                                                       \
-			return interface->transport.name(ep, LIST arguments);                                \
-                                                                                                             \
 		__u64 bytes = size;                                                                          \
                                                                                                              \
+		if (!thread)                                                                                 \
+			return interface->transport.name(ep, LIST arguments);                                \
 		pay(thread, interface->device, bytes, 1);                                                    \
+		return (type)settle(thread, interface, opcode, bytes,                                        \
+				    (intptr_t)interface->transport.name(ep, LIST arguments));                \
+	}                                                                                                    \
                                                                                                              \
-		type status = interface->transport.name(ep, LIST arguments);                                 \
+	static type name(EP, LIST parameters)                                                                \
+	{                                                                                                    \
+		const struct interface *interface = original_of(interfaces, ep->iface);                      \
+		struct thread *thread = this_thread;                                                         \
+		__u64 bytes = size;                                                                          \
                                                                                                              \
-		if (UNLIKELY(is_error((intptr_t)status)))                                                    \
-			refund(thread, interface->device, bytes, 1);                                         \
-		else                                                                                         \
-			count(thread, interface->device, GATE_NO_QP, kind_of(opcode, bytes), bytes, 1);      \
-		return status;                                                                               \
+		if (UNLIKELY(!may_skip_check(thread) ||                                                      \
+			     !pay_from_credit(thread, interface->device, bytes, 1)))                         \
+			return name##_slowly(ep, LIST arguments);                                            \
+		return (type)settle(thread, interface, opcode, bytes,                                        \
+				    (intptr_t)interface->transport.name(ep, LIST arguments));                \
 	}
 
 /* One whose caller packs the message, so that its length is its result. A pause holds it before it goes. */
 #define BUFFERED(name, opcode, parameters, arguments)                                                        \
 	static ssize_t name(EP, LIST parameters)                                                             \
 	{                                                                                                    \
-		const struct interface *interface = original_in(interfaces, ep->iface);                      \
+		const struct interface *interface = original_of(interfaces, ep->iface);                      \
 		struct thread *thread = begin_post();                                                        \
                                                                                                              \
 		if (UNLIKELY(!thread))                                                                       \
