@@ -165,8 +165,16 @@ struct operations {
 	typeof(new_qp) *create_qp_ex;
 };
 
-void verbs_set_ops(struct verbs_context *verbs, const struct operations *operations)
+/* That of a later rdma-core than the headers': it has grown at the front. */
+struct fake_context {
+	void *newer_operations[5];
+	struct verbs_context verbs;
+};
+
+void verbs_set_ops(struct fake_context *fake, const struct operations *operations)
 {
+	struct verbs_context *verbs = &fake->verbs;
+
 	verbs->context.ops.post_send = operations->post_send ?: verbs->context.ops.post_send;
 	verbs->context.ops.post_recv = operations->post_recv ?: verbs->context.ops.post_recv;
 	verbs->create_qp_ex = operations->create_qp_ex ?: verbs->create_qp_ex;
@@ -175,9 +183,10 @@ void verbs_set_ops(struct verbs_context *verbs, const struct operations *operati
 struct ibv_context *verbs_open_device(struct ibv_device *device, void *private_data)
 {
 	static int opened;
-	struct verbs_context *verbs = NEW(struct verbs_context);
+	struct fake_context *fake = NEW(struct fake_context);
+	struct verbs_context *verbs = &fake->verbs;
 
-	verbs->sz = sizeof(*verbs);
+	verbs->sz = sizeof(*fake);
 	verbs->context = (struct ibv_context){
 		.device = device,
 		.async_fd = 1000 * opened++,
@@ -185,8 +194,8 @@ struct ibv_context *verbs_open_device(struct ibv_device *device, void *private_d
 		.abi_compat = __VERBS_ABI_IS_EXTENDED,
 	};
 	/* Like mlx5 and hns, it sets its operations in several steps. */
-	verbs_set_ops(verbs, &(struct operations){.post_send = post_send, .create_qp_ex = new_qp});
-	verbs_set_ops(verbs, &(struct operations){.post_recv = post_recv});
+	verbs_set_ops(fake, &(struct operations){.post_send = post_send, .create_qp_ex = new_qp});
+	verbs_set_ops(fake, &(struct operations){.post_recv = post_recv});
 	return &verbs->context;
 }
 

@@ -6,6 +6,8 @@
 
 #include "post.h"
 
+#define MOST_CONTEXT_WORDS 512
+
 static struct original *contexts[1 << ORIGINAL_BUCKET_BITS];
 
 /* Stands in `bad_wr` until the provider writes there. */
@@ -158,6 +160,19 @@ static void hook_context(struct ibv_context *verbs)
 	errno = saved_errno;
 }
 
+/*
+ * A verbs_context grows at its front with each release of rdma-core, so the gate's headers cannot say where
+ * its public part is. That part comes last, straight after the size of the whole, and all before are
+ * pointers.
+ */
+static struct ibv_context *public_part(size_t *words)
+{
+	for (size_t at = 1; at < MOST_CONTEXT_WORDS; at++)
+		if (words[at - 1] == at * sizeof(*words) + sizeof(struct ibv_context))
+			return (struct ibv_context *)&words[at];
+	return NULL;
+}
+
 static __thread const struct ibv_context *last_hooked;
 
 /*
@@ -166,15 +181,19 @@ static __thread const struct ibv_context *last_hooked;
  * program found its way to the device: by linking, dlsym or dlvsym, by a direct-verbs opener, or by importing
  * it.
  */
-EXPORT void verbs_set_ops(struct verbs_context *verbs, const void *operations)
+EXPORT void verbs_set_ops(void *extended, const void *operations)
 {
 	typeof(verbs_set_ops) *next = NEXT("libibverbs", verbs_set_ops, NULL);
 
-	if (next) {
-		next(verbs, operations);
-		hook_context(&verbs->context);
-		last_hooked = &verbs->context;
-	}
+	if (!next)
+		return;
+	next(extended, operations);
+
+	struct ibv_context *verbs = public_part(extended);
+
+	if (verbs)
+		hook_context(verbs);
+	last_hooked = verbs;
 }
 
 /* A program may find the gate's function by dlsym where there is no other. */
