@@ -42,5 +42,7 @@ void senders_exit(void);
 /* The current process's slot for a device, or NULL if the table is full. */
 struct cordon_sender *sender_get(struct ib_device *device);
 void sender_put(struct cordon_sender *sender);
+/* Tells the daemon and the log that some senders will get no slot, however much room there is. */
+void senders_report_blindness(void);
 /* Sleeps until the sender has paid for this much, is killed, or the device leaves. */
 void sender_pay(struct wrapped *wrapped, struct cordon_sender *sender, u64 bytes, u64 messages);

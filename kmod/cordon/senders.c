@@ -21,9 +21,14 @@ struct holder {
 	unsigned int queue_pairs;
 };
 
+static unsigned int max_senders = CORDON_SENDERS;
+module_param(max_senders, uint, 0444);
+MODULE_PARM_DESC(max_senders, "How many processes it can pace, counted once for each device: at most 4096");
+
 static struct cordon_table *table;
 static struct holder holders[CORDON_SENDERS];
 static DEFINE_MUTEX(holders_lock);
+static unsigned int slots_taken;
 static u64 changes;
 static DECLARE_WAIT_QUEUE_HEAD(daemon_queue);
 static atomic_t daemon_wanted, daemon_present;
@@ -42,6 +47,7 @@ static void take_slot(int slot, struct ib_device *device)
 	memset(sender, 0, sizeof(*sender));
 	sender->pid = task_tgid_nr(current);
 	strscpy(sender->device, dev_name(&device->dev), sizeof(sender->device));
+	WRITE_ONCE(table->is_full, ++slots_taken == max_senders);
 	smp_store_release(&sender->serial, ++changes);
 	smp_store_release(&table->changes, changes);
 	wake_daemon();
@@ -52,7 +58,7 @@ struct cordon_sender *sender_get(struct ib_device *device)
 	int found = -1, vacant = -1;
 
 	mutex_lock(&holders_lock);
-	for (int slot = 0; slot < CORDON_SENDERS && found < 0; slot++) {
+	for (int slot = 0; slot < max_senders && found < 0; slot++) {
 		if (holders[slot].process == task_tgid(current) && holders[slot].device == device)
 			found = slot;
 		else if (!holders[slot].process && vacant < 0)
@@ -74,10 +80,19 @@ void sender_put(struct cordon_sender *sender)
 	if (!--holder->queue_pairs) {
 		put_pid(holder->process);
 		holder->process = NULL;
+		slots_taken--;
+		WRITE_ONCE(table->is_full, false);
 		WRITE_ONCE(sender->serial, 0);
 		smp_store_release(&table->changes, ++changes);
 	}
 	mutex_unlock(&holders_lock);
+}
+
+void senders_report_blindness(void)
+{
+	pr_warn_once("cordon: this kernel's Soft-RoCE queues are not recognised; programs go untraced and "
+		     "unpaced\n");
+	WRITE_ONCE(table->is_blind, true);
 }
 
 /* Returns whether it is worth sleeping again. */
@@ -193,6 +208,8 @@ int senders_init(void)
 {
 	int error;
 
+	if (!max_senders || max_senders > CORDON_SENDERS)
+		return -EINVAL;
 	table = vmalloc_user(sizeof(*table));
 	if (!table)
 		return -ENOMEM;

@@ -20,8 +20,8 @@ struct driver_queue {
 
 struct send_queue {
 	struct driver_queue shape;
-	struct cordon_sender *sender;
-	u32 cursor; /* the next slot to count */
+	struct xarray senders; /* by process: a child that inherits the queue pays from its own slot */
+	u32 cursor;	       /* the next slot to count */
 };
 
 static bool read_queue(const void *address, const struct ib_device *device, struct driver_queue *queue)
@@ -44,16 +44,34 @@ static bool find_queue(struct ib_qp *qp, struct driver_queue *queue)
 	for (void **word = (void **)(qp + 1); word < end; word++)
 		if (read_queue(READ_ONCE(*word), qp->device, queue))
 			return true;
-	pr_warn_once("cordon: this kernel's Soft-RoCE queues are not recognised; programs go untraced and "
-		     "unpaced\n");
+	senders_report_blindness();
 	return false;
 }
 
 static void free_queue(struct send_queue *queue)
 {
-	if (queue && queue->sender)
-		sender_put(queue->sender);
+	struct cordon_sender *sender;
+	unsigned long process;
+
+	if (!queue)
+		return;
+	xa_for_each(&queue->senders, process, sender) sender_put(sender);
+	xa_destroy(&queue->senders);
 	kfree(queue);
+}
+
+/* NULL while the table is full. Every doorbell tries again. */
+static struct cordon_sender *sender_of(struct send_queue *queue, struct ib_device *device)
+{
+	unsigned long process = task_tgid_nr(current);
+	struct cordon_sender *sender = xa_load(&queue->senders, process);
+
+	if (sender)
+		return sender;
+	sender = sender_get(device);
+	if (sender && xa_insert(&queue->senders, process, sender, GFP_KERNEL))
+		sender_put(sender);
+	return xa_load(&queue->senders, process);
 }
 
 static struct send_queue *queue_of(struct wrapped *wrapped, struct ib_qp *qp)
@@ -63,10 +81,12 @@ static struct send_queue *queue_of(struct wrapped *wrapped, struct ib_qp *qp)
 	if (queue)
 		return queue;
 	queue = kzalloc(sizeof(*queue), GFP_KERNEL);
-	if (queue && find_queue(qp, &queue->shape)) {
+	if (!queue)
+		return NULL;
+	xa_init(&queue->senders);
+	if (find_queue(qp, &queue->shape)) {
 		/* For a QP older than the module, counting starts with what is still outstanding. */
 		queue->cursor = READ_ONCE(queue->shape.ring->consumer_index);
-		queue->sender = sender_get(qp->device);
 		if (!xa_insert(&wrapped->send_queues, qp->qp_num, queue, GFP_KERNEL))
 			return queue;
 	}
@@ -87,12 +107,13 @@ static bool goes_on_the_wire(u32 opcode)
 int soft_roce_doorbell(struct wrapped *wrapped, struct ib_qp *qp, const struct ib_send_wr **refused)
 {
 	struct send_queue *queue = queue_of(wrapped, qp);
+	struct cordon_sender *sender = queue ? sender_of(queue, qp->device) : NULL;
 	u64 bytes = 0, messages = 0;
 	u32 slot, end;
 	int error;
 
-	if (queue && queue->sender)
-		sender_pay(wrapped, queue->sender, 0, 0);
+	if (sender)
+		sender_pay(wrapped, sender, 0, 0);
 	error = wrapped->post_send(qp, NULL, refused);
 	/* A refused doorbell leaves its requests in the queue for a later one. */
 	if (error || !queue)
@@ -116,7 +137,7 @@ int soft_roce_doorbell(struct wrapped *wrapped, struct ib_qp *qp, const struct i
 			messages++;
 		}
 	}
-	if (queue->sender)
-		sender_pay(wrapped, queue->sender, bytes, messages);
+	if (sender)
+		sender_pay(wrapped, sender, bytes, messages);
 	return 0;
 }

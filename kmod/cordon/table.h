@@ -4,7 +4,7 @@
 
 #include "pacer.h"
 
-/* Changes with the layout of this file or pacer.h, since the module and the binary are installed apart. */
+/* Changes when a field of this file or pacer.h moves, since the module and the binary are installed apart. */
 #define CORDON_TABLE_FORMAT 1
 #define CORDON_SENDERS 4096
 #define CORDON_DEVICE_NAME_LEN 64
@@ -21,6 +21,8 @@ struct cordon_table {
 	__u64 format;
 	__u64 changes;	/* counts slots taken and freed */
 	__u64 lease_ns; /* until then, a new sender waits for the daemon's first grant */
-	__u64 padding[5];
+	__u64 is_full;	/* the next new sender gets no slot, and goes unpaced */
+	__u64 is_blind; /* it has met a send queue that it cannot read, and neither traces nor paces that */
+	__u64 padding[3];
 	struct cordon_sender senders[CORDON_SENDERS];
 };

@@ -33,6 +33,8 @@ pub struct ModuleSender {
 }
 
 impl ModuleTable {
+    pub const SLOTS: usize = native::CORDON_SENDERS as usize;
+
     /// A number that changes each time the module is loaded; `None` while it is not.
     pub fn load() -> Option<u64> {
         load_of(MODULE)
@@ -56,6 +58,16 @@ impl ModuleTable {
         self.shared.store(offset_of!(cordon_table, lease_ns), now_ns + LEASE_NS);
     }
 
+    /// Whether the next new sender would get no slot.
+    pub fn is_full(&self) -> bool {
+        self.shared.load(offset_of!(cordon_table, is_full)) != 0
+    }
+
+    /// Whether it has met a send queue that it cannot read, whose posts it neither traces nor paces.
+    pub fn is_blind(&self) -> bool {
+        self.shared.load(offset_of!(cordon_table, is_blind)) != 0
+    }
+
     /// Readable when a sender has appeared or wants attention, until [`acknowledge`](Self::acknowledge).
     pub fn wake_fd(&self) -> BorrowedFd<'_> {
         self.control.as_fd()
@@ -76,7 +88,7 @@ impl ModuleTable {
             let device = slot.text(offset_of!(cordon_sender, device), native::CORDON_DEVICE_NAME_LEN);
             Some(ModuleSender { serial, pid: slot.load(offset_of!(cordon_sender, pid)) as u32, device, slot })
         };
-        let all = || (0..native::CORDON_SENDERS as usize).filter_map(sender).collect();
+        let all = || (0..Self::SLOTS).filter_map(sender).collect();
         (self.seen_changes.replace(changes) != Some(changes)).then(all)
     }
 }
