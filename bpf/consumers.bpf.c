@@ -109,9 +109,7 @@ int cordon_posting(struct pt_regs *regs)
 		return 0;
 	}
 	walk.post->message = message_on(qp, known);
-	/* rdma_cm makes most consumers' QPs in its own name, but each allocates its own protection domain. */
-	walk.post->message.kernel_consumer =
-		BPF_CORE_READ(qp, pd, res.kern_name) ?: BPF_CORE_READ(qp, res.kern_name);
+	walk.post->message.kernel_consumer = consumer_of(qp);
 	walk.post->refused = (void *)FUNCTION_ARG3(regs);
 	bpf_loop(LONGEST_LIST, note_request, &walk, 0);
 	return 0;

@@ -1,31 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 /*
  * The meter that a sender cannot skip: payload leaving Soft-RoCE, by the queue pair's owner. Packets leave
- * from other contexts than the owner's, and retransmissions count too.
+ * from other contexts than the owner's, and retransmissions count too, but not in `new_bytes`.
  */
-#include "rdma_core.h"
-
-#define BASE_HEADER 12
-#define CHECKSUM 4
-#define DATAGRAM_HEADER 8
-#define REMOTE_ADDRESS_HEADER 16
-#define IMMEDIATE 4
-#define TRANSPORT_UD 3
-
-/* The low five bits of a packet's opcode, from the InfiniBand specification, as sets. */
-#define OF(a) (1U << (a))
-#define READ_REQUEST 0x0c
-#define RESPONSES (OF(0x0d) | OF(0x0e) | OF(0x0f) | OF(0x10) | OF(0x11) | OF(0x12))
-#define ATOMICS (OF(0x13) | OF(0x14) | OF(0x1d))
-#define UNFINISHED (OF(0x00) | OF(0x01) | OF(0x06) | OF(0x07))
-#define WITH_ADDRESS (OF(0x06) | OF(0x0a) | OF(0x0b))
-#define WITH_IMMEDIATE (OF(0x03) | OF(0x05) | OF(0x09) | OF(0x0b) | OF(0x16) | OF(0x17))
-
-struct rxe_pkt_info {
-	u8 *hdr;
-	u16 paylen;
-	u8 opcode;
-} __attribute__((preserve_access_index));
+#include "rxe_packet.h"
 
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
@@ -35,26 +13,39 @@ struct {
 	__type(value, struct wire_total);
 } cordon_wire SEC(".maps");
 
-static __always_inline u32 payload_of(struct rxe_pkt_info *packet, u8 opcode)
+/* By a queue pair's address, the first sequence number that it has yet to send. */
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 16384);
+	__type(key, u64);
+	__type(value, u32);
+} cordon_psns SEC(".maps");
+
+static __always_inline bool is_resent(void *qp, struct rxe_pkt_info *packet, u8 opcode, u32 payload)
 {
-	u32 kind = OF(opcode & 0x1f), read_length = 0;
+	if (TRANSPORT_OF(opcode) != TRANSPORT_RC)
+		return false;
 
-	if (kind & ATOMICS)
-		return sizeof(u64);
-	/* A read is charged to whoever asks for it. */
-	if (kind == OF(READ_REQUEST)) {
-		bpf_probe_read_kernel(&read_length, sizeof(read_length),
-				      BPF_CORE_READ(packet, hdr) + BASE_HEADER + REMOTE_ADDRESS_HEADER -
-					      sizeof(u32));
-		return __builtin_bswap32(read_length);
-	}
+	u32 psn = BPF_CORE_READ(packet, psn), after = psn + numbers_used(qp, opcode, payload);
+	u32 *unsent = bpf_map_lookup_elem(&cordon_psns, &qp);
 
-	s32 payload = BPF_CORE_READ(packet, paylen) - BASE_HEADER - CHECKSUM -
-		      (opcode >> 5 == TRANSPORT_UD ? DATAGRAM_HEADER : 0) -
-		      (kind & WITH_ADDRESS ? REMOTE_ADDRESS_HEADER : 0) -
-		      (kind & WITH_IMMEDIATE ? IMMEDIATE : 0);
+	if (!unsent)
+		bpf_map_update_elem(&cordon_psns, &qp, &after, BPF_ANY);
+	else if (distance(*unsent, psn) < 0)
+		return true;
+	else
+		*unsent = after;
+	return false;
+}
 
-	return payload > 0 ? payload : 0;
+/* A new connection starts from a number of its own choosing. */
+SEC("kprobe/rxe_modify_qp")
+int cordon_qp_change(struct pt_regs *regs)
+{
+	u64 qp = FUNCTION_ARG1(regs);
+
+	bpf_map_delete_elem(&cordon_psns, &qp);
+	return 0;
 }
 
 SEC("kprobe/rxe_xmit_packet")
@@ -66,11 +57,11 @@ int cordon_packet(struct pt_regs *regs)
 	struct task_struct *owner = BPF_CORE_READ(qp, res.task, group_leader);
 	u8 opcode = BPF_CORE_READ(packet, opcode);
 
-	if (!owner || OF(opcode & 0x1f) & RESPONSES)
+	/* A read is charged to whoever asks for it. */
+	if (!owner || OF(opcode) & RESPONSES)
 		return 0;
 
-	struct wire_key key = {BPF_CORE_READ(owner, start_time) << 22 | BPF_CORE_READ(owner, tgid),
-			       (u64)BPF_CORE_READ(qp, device)};
+	struct wire_key key = {leader_key(owner), (u64)BPF_CORE_READ(qp, device)};
 	struct wire_total *total = bpf_map_lookup_elem(&cordon_wire, &key);
 
 	if (!total) {
@@ -78,11 +69,18 @@ int cordon_packet(struct pt_regs *regs)
 
 		bpf_probe_read_kernel_str(new.device, DEVICE_NAME_LEN, device_name_of(qp));
 		bpf_map_update_elem(&cordon_wire, &key, &new, BPF_NOEXIST);
-		if (!(total = bpf_map_lookup_elem(&cordon_wire, &key)))
+		if (!(total = bpf_map_lookup_elem(&cordon_wire, &key))) {
+			count_loss(LOSS_EVENTS, 1);
 			return 0;
+		}
 	}
-	__sync_fetch_and_add(&total->bytes, payload_of(packet, opcode));
-	if (!(OF(opcode & 0x1f) & UNFINISHED))
+
+	u32 payload = payload_of(packet, opcode);
+
+	__sync_fetch_and_add(&total->bytes, payload);
+	if (!is_resent(qp, packet, opcode, payload))
+		__sync_fetch_and_add(&total->new_bytes, payload);
+	if (!(OF(opcode) & UNFINISHED))
 		__sync_fetch_and_add(&total->messages, 1);
 	return 0;
 }

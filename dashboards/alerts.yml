@@ -9,7 +9,10 @@ groups:
         annotations:
           summary: "cordon on {{ $labels.instance }} does not answer; its jobs keep their last shares"
       - alert: CordonLimitUnenforced
-        expr: cordon_limit_unenforced_bytes_per_second > 0
+        expr: >-
+          cordon_limit_unenforced_bytes_per_second > 0
+          or (max without (level) (cordon_limit_enforcement{level="unenforced"}) unless on (instance) cordon_policy_released == 1)
+          or cordon_pause_unenforced == 1
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -39,7 +42,10 @@ groups:
         annotations:
           summary: "{{ $labels.device }} sends at over 90% of its link; `cordon top` shows who"
       - alert: CordonPortErrors
-        expr: rate(cordon_rdma_port_troubles_total{counter=~".*(err|discard|drop|link_downed).*"}[5m]) > 0
+        # Flush errors rise whenever a connection is torn down, and the totals of failed completions include them.
+        expr: >-
+          rate(cordon_rdma_port_troubles_total{counter=~".*(err|discard|drop|link_downed).*",
+          counter!~"(req|resp)_cqe_(flush_)?error"}[5m]) > 0
         for: 10m
         labels: {severity: warning}
         annotations:

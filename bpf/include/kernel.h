@@ -108,6 +108,12 @@ struct signal_struct {
 	unsigned int flags;
 };
 
+struct cred {
+	struct {
+		u32 val;
+	} uid;
+};
+
 struct task_struct {
 	struct thread_info thread_info;
 	unsigned int flags;
@@ -119,6 +125,7 @@ struct task_struct {
 	struct signal_struct *signal;
 	void *stack;
 	u64 start_time;
+	const struct cred *real_cred;
 	char comm[COMM_LEN];
 	struct css_set *cgroups;
 	struct mm_struct *mm;

@@ -39,6 +39,12 @@ static __always_inline const char *device_name_of(struct ib_qp *qp)
 	return (void *)BPF_CORE_READ(qp, device) + bpf_core_field_offset(struct ib_device, name);
 }
 
+/* rdma_cm makes most consumers' QPs in its own name, but each allocates its own protection domain. */
+static __always_inline const char *consumer_of(struct ib_qp *qp)
+{
+	return BPF_CORE_READ(qp, pd, res.kern_name) ?: BPF_CORE_READ(qp, res.kern_name);
+}
+
 static __always_inline struct message message_on(struct ib_qp *qp, const struct queue_pair *known)
 {
 	return (struct message){

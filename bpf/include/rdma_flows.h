@@ -54,6 +54,7 @@ struct message {
 	u64 qp_seen_ns;
 	const char *device;
 	const char *kernel_consumer; /* NULL for a program's queue pair */
+	struct task_struct *owner;   /* its process's leader, or NULL for the current process */
 	bool device_is_in_user_memory;
 	u32 qp_number;
 	u32 qp_type;
@@ -108,6 +109,12 @@ static __always_inline void name_cgroups(struct task_struct *task)
 	}
 }
 
+/* As process_key(), for a pointer that the verifier does not vouch for. */
+static __always_inline u64 leader_key(struct task_struct *leader)
+{
+	return BPF_CORE_READ(leader, start_time) << 22 | BPF_CORE_READ(leader, tgid);
+}
+
 static __always_inline u32 bits_needed(u32 value)
 {
 	u32 bits = 0;
@@ -134,10 +141,11 @@ static __noinline struct flow *begin_flow(const struct flow_key *key, const stru
 	if (message->kernel_consumer) {
 		bpf_probe_read_kernel_str(flow.comm, COMM_LEN, message->kernel_consumer);
 	} else {
-		struct task_struct *task = bpf_get_current_task_btf(), *leader = task->group_leader;
+		struct task_struct *task = message->owner ?: (void *)bpf_get_current_task();
+		struct task_struct *leader = BPF_CORE_READ(task, group_leader);
 
 		flow.pid = visible_id(leader);
-		flow.uid = bpf_get_current_uid_gid();
+		flow.uid = BPF_CORE_READ(task, real_cred, uid.val);
 		bpf_core_read(flow.comm, COMM_LEN, &leader->comm);
 		name_cgroups(task);
 	}
@@ -159,8 +167,12 @@ static __always_inline void count_messages(const struct message *message, u64 by
 		.opcode = message->opcode,
 		.size_class = bits_needed(message->length),
 	};
+	struct task_struct *owner = message->owner;
 
-	if (!message->kernel_consumer) {
+	if (owner) {
+		key.process = leader_key(owner);
+		key.cgroup = BPF_CORE_READ(owner, cgroups, dfl_cgrp, kn, id);
+	} else if (!message->kernel_consumer) {
 		key.process = process_key(bpf_get_current_task_btf());
 		key.cgroup = bpf_get_current_cgroup_id();
 	}

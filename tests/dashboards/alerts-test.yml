@@ -7,6 +7,11 @@ tests:
       - {series: 'up{instance="well", job="cordon"}', values: 1x38 0 0}
       - {series: 'cordon_limit_unenforced_bytes_per_second{instance="sick", cgroup="/a"}', values: 9x40}
       - {series: 'cordon_limit_unenforced_bytes_per_second{instance="well", cgroup="/a"}', values: 0x40}
+      - {series: 'cordon_limit_enforcement{instance="blind", cgroup="/b", level="unenforced"}', values: 1x40}
+      - {series: 'cordon_limit_enforcement{instance="sick", cgroup="/released", level="unenforced"}', values: 1x40}
+      - {series: 'cordon_limit_enforcement{instance="well", cgroup="/b", level="idle"}', values: 1x40}
+      - {series: 'cordon_pause_unenforced{instance="sick", cgroup="/c"}', values: 1x40}
+      - {series: 'cordon_pause_unenforced{instance="well", cgroup="/c"}', values: 0x40}
       - {series: 'cordon_policy_refused{instance="sick"}', values: 1x40}
       - {series: 'cordon_policy_refused{instance="well"}', values: 1x30 0x10}
       - {series: 'cordon_policy_released{instance="sick"}', values: 1x40}
@@ -19,6 +24,7 @@ tests:
       - {series: 'cordon_rdma_port_link_bytes_per_second{instance="well", device="mlx5_0"}', values: 100x40}
       - {series: 'cordon_rdma_port_troubles_total{instance="sick", device="mlx5_0", counter="symbol_error"}', values: 0+1x40}
       - {series: 'cordon_rdma_port_troubles_total{instance="well", device="mlx5_0", counter="symbol_error"}', values: 7x40}
+      - {series: 'cordon_rdma_port_troubles_total{instance="well", device="mlx5_0", counter="req_cqe_flush_error"}', values: 0+1x40}
       - {series: 'cordon_probe_up{instance="sick", probe="syscalls"}', values: 0x40}
       - {series: 'cordon_probe_up{instance="well", probe="syscalls"}', values: 1x40}
       - {series: 'cordon_lost_events_total{instance="sick"}', values: 0+5x40}
@@ -36,6 +42,10 @@ tests:
         exp_alerts:
           - exp_labels: {instance: sick, cgroup: /a, severity: warning}
             exp_annotations: {summary: "traffic escapes the limit on /a; `cordon policy show` says why"}
+          - exp_labels: {instance: blind, cgroup: /b, severity: warning}
+            exp_annotations: {summary: "traffic escapes the limit on /b; `cordon policy show` says why"}
+          - exp_labels: {instance: sick, cgroup: /c, severity: warning}
+            exp_annotations: {summary: "traffic escapes the limit on /c; `cordon policy show` says why"}
       - alertname: CordonPolicyRefused
         eval_time: 40m
         exp_alerts:

@@ -8,9 +8,9 @@ use crate::common::*;
 use crate::module::Module;
 use crate::perftest::Perftest;
 
-const DAEMON: &str = "cordon daemon --features rdma --policy policy.toml";
+pub const DAEMON: &str = "cordon daemon --features rdma --policy policy.toml";
 
-fn daemon_with(sandbox: &Sandbox, cgroup: &Cgroup, tables: &[(&str, &str)]) -> Background {
+pub fn daemon_with(sandbox: &Sandbox, cgroup: &Cgroup, tables: &[(&str, &str)]) -> Background {
     sandbox.write("policy.toml", &limits(cgroup, tables));
     sandbox.attach(DAEMON)
 }
@@ -81,6 +81,10 @@ fn strict_holds_a_sender_that_skips_doorbells() {
     evader.await_more();
     let [unchecked] = rates([&mut evader], 2.0);
     assert!(unchecked > 4.0, "it evades nothing at {unchecked} MiB/s");
+    eventually("its packets give it away", || {
+        let row = sandbox.limit_at(&cgroup.path);
+        row["enforcement"] == "unenforced" && row["used_bytes_per_second"].as_f64() > Some(3.0 * MIB)
+    });
 
     sandbox.write("policy.toml", &limits(&cgroup, &[("", "rate = '2 MiB/s', enforce = 'strict'")]));
     eventually("it is frozen", || is_frozen(&cgroup));

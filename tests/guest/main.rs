@@ -16,4 +16,5 @@ mod perftest;
 mod rdma;
 mod sources;
 mod stacks;
+mod status;
 mod whole_system;

@@ -8,7 +8,11 @@ pub struct Module<'a>(&'a Sandbox);
 
 impl<'a> Module<'a> {
     pub fn load(sandbox: &'a Sandbox) -> Self {
-        sandbox.run("modprobe cordon");
+        Self::load_with(sandbox, "")
+    }
+
+    pub fn load_with(sandbox: &'a Sandbox, parameters: &str) -> Self {
+        sandbox.run(&format!("modprobe cordon {parameters}"));
         Self(sandbox)
     }
 }

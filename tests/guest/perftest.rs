@@ -22,6 +22,10 @@ impl Perftest {
         Self { client_command: command + " 192.0.2.1", server }
     }
 
+    pub fn server_pid(&self) -> u32 {
+        self.server.pid()
+    }
+
     pub fn finish(self) {
         self.server.finish();
     }

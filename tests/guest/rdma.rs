@@ -20,7 +20,8 @@ fn two_concurrent_senders_are_each_reported_to_the_byte() {
     daemon.interrupt();
     recorder.interrupt();
     for report in [live, sandbox.report()] {
-        assert_eq!((report.list("rdma").len(), report.lost()), (2, 0));
+        let senders = report.list("rdma").iter().filter(|row| row["bytes"] != 0);
+        assert_eq!((senders.count(), report.lost()), (2, 0));
         for (pid, (size, count)) in pids.into_iter().zip(shapes) {
             let row = report.list("rdma").iter().find(|row| row["pid"] == pid).unwrap();
             assert_eq!((&row["bytes"], &row["messages"]), (&(size * count).into(), &count.into()));
@@ -33,12 +34,53 @@ fn two_concurrent_senders_are_each_reported_to_the_byte() {
 }
 
 #[test]
+fn what_one_side_posts_is_what_the_other_serves_or_receives() {
+    let sandbox = Sandbox::new();
+    let cgroup = Cgroup::new(&sandbox);
+    let everyone = sandbox.attach("cordon record -o t --counts --all");
+    let servers = sandbox.attach(&format!("cordon record -o servers --counts --cgroup {}", cgroup.path));
+    // The odd sizes leave padding in a message's last packet.
+    let shapes =
+        [("read_bw", 70001), ("write_bw", 70002), ("send_bw", 4999), ("send_lat -c UD", 999), ("atomic_bw", 8)];
+    let mut pairs = Vec::new();
+    for (test, size) in shapes {
+        let size_flag = if test == "atomic_bw" { String::new() } else { format!("-s {size}") };
+        let perftest = Perftest::serve(&sandbox, &format!("ib_{test} {size_flag} -n 50"));
+        cgroup.adopt("", perftest.server_pid());
+        let client = sandbox.spawn(&perftest.client_command);
+        pairs.push((test, 50 * size, client.pid(), perftest.server_pid()));
+        client.finish();
+        perftest.finish();
+    }
+    everyone.interrupt();
+    servers.interrupt();
+
+    let figures = |report: &Report, pid: u32| {
+        let row = report.list("rdma").iter().find(|row| row["pid"] == pid)?;
+        Some(["bytes", "fetched_bytes", "served_bytes", "received_bytes"].map(|key| row[key].as_u64().unwrap()))
+    };
+    let (everyone, servers) = (sandbox.report(), sandbox.json("cordon report --format json servers"));
+    for (test, bytes, client, server) in pairs {
+        let (of_client, of_server) = match test {
+            "read_bw" => ([bytes, bytes, 0, 0], [0, 0, bytes, 0]),
+            "send_lat -c UD" => ([bytes, 0, 0, bytes], [bytes, 0, 0, bytes]),
+            _ => ([bytes, 0, 0, 0], [0, 0, 0, bytes]),
+        };
+        assert_eq!([client, server].map(|pid| figures(&everyone, pid)), [Some(of_client), Some(of_server)], "{test}");
+        assert_eq!([client, server].map(|pid| figures(&servers, pid)), [None, Some(of_server)], "{test}");
+    }
+    assert_eq!(everyone.lost(), 0);
+    assert!(sandbox.run("cordon report t").contains("RDMA reads and receives"));
+}
+
+#[test]
 fn a_commands_recording_has_its_traffic_and_nobody_elses() {
     let sandbox = Sandbox::new();
     let test = Perftest::serve(&sandbox, "ib_write_bw -b -s 512 -n 100");
     let report = sandbox.record("", &test.client_command);
     test.finish();
     assert_eq!(report.rdma_totals(|_| true), (51200, 100));
+    assert_eq!((report.list("rdma").len(), &report.list("rdma")[0]["received_bytes"]), (1, &51200.into()));
     assert!(sandbox.run("cordon report t").contains("51200"));
 }
 

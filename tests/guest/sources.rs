@@ -30,6 +30,8 @@ fn assert_exact(sandbox: &Sandbox, source: &str) -> Report {
     }
     assert_eq!([report.rdma_totals(|row| row["comm"] == "post_shapes")], *sent(&output));
     assert!(report.list("rdma").iter().all(|row| row["source"] == source));
+    let reader = report.list("rdma").iter().find(|row| row["comm"] == "ib_read_bw").unwrap();
+    assert_eq!((&reader["fetched_bytes"], reader["served_bytes"].is_null()), (&750_000.into(), source != "kernel"));
     assert_eq!((report.list("rdma").len(), report.lost()), (5, 0));
     report
 }

@@ -146,6 +146,18 @@ fn a_tenant_that_scribbles_or_lies_cannot_shrink_its_siblings_share() {
 }
 
 #[test]
+fn a_limit_with_no_sender_is_idle() {
+    let tenants = Tenants::under(&[("", "rate = '10 MiB/s'")]);
+    let _daemon = tenants.daemon();
+    let status = || ["enforcement", "reason"].map(|key| tenants.row("")[key].clone());
+    assert_eq!(status(), ["idle".into(), serde_json::Value::Null]);
+    let stream = tenants.stream("a", "");
+    eventually("it is held", || status()[0] == "gate");
+    stream.finish();
+    eventually("it is idle again", || status()[0] == "idle");
+}
+
+#[test]
 fn a_strict_limit_with_no_meter_is_shown_as_unenforced() {
     let tenants = Tenants::under(&[("", "rate = '1 MiB/s', enforce = 'strict'")]);
     let _daemon = tenants.daemon();

@@ -4,7 +4,7 @@
  * After a first line on stdin, writes as fast as it may. It answers each line with "at NANOSECONDS BYTES",
  * the time and what it has posted so far, and stops at the end of stdin. With -n it posts so many a thread,
  * at once, and prints the processor time of each. -x  post by ibv_wr_* -o  send numbered messages, and fail
- * if one is lost or out of order -m  skip-doorbells, scribble or feign-demand
+ * if one is lost or out of order -m  skip-doorbells, leave-gate, scribble or feign-demand
  * -a  open the device and make the QPs in a second thread, which is then "alive" or "exited"
  */
 #include <pthread.h>
@@ -193,6 +193,16 @@ static void prepare_aside(struct sender *sender)
 		pthread_join(thread, NULL);
 }
 
+/* Its gate has then seen it send, and is gone from the program that takes over. */
+static void leave_gate(char **argv)
+{
+	struct ibv_send_wr request = request_for(&senders[0].port, IBV_WR_RDMA_WRITE);
+
+	post(&senders[0], 0, &request);
+	unsetenv("LD_PRELOAD");
+	MUST(!execv("/proc/self/exe", argv));
+}
+
 int main(int argc, char **argv)
 {
 	pthread_t meddler;
@@ -201,6 +211,8 @@ int main(int argc, char **argv)
 	read_options(argc, argv);
 	for (unsigned long at = 0; at < thread_count; at++)
 		(maker ? prepare_aside : prepare)(&senders[at]);
+	if (!strcmp(mischief, "leave-gate") && getenv("LD_PRELOAD"))
+		leave_gate(argv);
 	if (!timed_posts) {
 		print_progress();
 		getchar();

@@ -13,9 +13,9 @@ use crate::world::{Limiter, Sender};
 const REST_NS_PER_PROCESS: u64 = 3000;
 const WAKE_NS: u64 = 200_000;
 /// A real clock is never near 0, which the pacer relies on.
-const BOOT_NS: u64 = 1000 * 1_000_000_000;
+pub const BOOT_NS: u64 = 1000 * 1_000_000_000;
 
-struct NoUsers;
+pub struct NoUsers;
 
 impl Hierarchy for NoUsers {
     fn children(&self, _: &str) -> Vec<String> {

@@ -1,5 +1,7 @@
 //! Limits at rates and sender counts that no guest reaches: the real controller and the real pacer, in simulated time.
 
 mod limiters;
+mod node;
 mod scenarios;
+mod status;
 mod world;

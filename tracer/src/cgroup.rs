@@ -101,11 +101,16 @@ impl Cgroups {
             .collect()
     }
 
+    /// Those of the whole subtree.
+    pub fn processes(&self, path: &str) -> Vec<u32> {
+        let list = self.folder(path).ok().and_then(|folder| fs::read_to_string(folder.join("cgroup.procs")).ok());
+        let own = list.iter().flat_map(|list| list.lines()).filter_map(|pid| pid.parse().ok());
+        own.chain(self.children(path).iter().flat_map(|child| self.processes(child))).collect()
+    }
+
     /// The real users of the subtree's processes.
     pub fn users(&self, path: &str) -> BTreeSet<u32> {
-        let list = self.folder(path).ok().and_then(|folder| fs::read_to_string(folder.join("cgroup.procs")).ok());
-        let own = list.iter().flat_map(|list| list.lines()).filter_map(|pid| Some(users_of(pid.parse().ok()?)?[0]));
-        own.chain(self.children(path).iter().flat_map(|child| self.users(child))).collect()
+        self.processes(path).into_iter().filter_map(|pid| Some(users_of(pid)?[0])).collect()
     }
 
     /// Moves a process to a cgroup, which is made if need be.

@@ -15,6 +15,12 @@ struct flow_key {
 	u32 size_class; /* bits needed to write the length */
 };
 
+/* In the responder's account, this stands for the opcode. */
+enum remote_direction {
+	REMOTE_SERVED,
+	REMOTE_RECEIVED,
+};
+
 struct flow {
 	u64 bytes;
 	u64 messages;
@@ -56,6 +62,7 @@ struct wire_key {
 
 struct wire_total {
 	u64 bytes;
+	u64 new_bytes;
 	u64 messages;
 	u64 pid;
 	u8 device[DEVICE_NAME_LEN];

@@ -50,6 +50,15 @@ fn traffic(families: &mut Families, rdma: &Summary) {
         });
     };
     add(("rdma_bytes", "Payload that a cgroup's own processes posted"), |row| Some(row.bytes as f64));
+    add(("rdma_fetched_bytes", "The part of that payload which were reads"), |row| {
+        Some(row.directions.fetched_bytes? as f64)
+    });
+    add(("rdma_served_bytes", "Payload that left a cgroup in answer to its peers' reads"), |row| {
+        Some(row.directions.served_bytes? as f64)
+    });
+    add(("rdma_received_bytes", "Payload that a cgroup's peers sent or wrote to it"), |row| {
+        Some(row.directions.received_bytes? as f64)
+    });
     add(("rdma_messages", "Messages that a cgroup's own processes posted"), |row| Some(row.messages? as f64));
     add(("rdma_throttled_seconds", "Time that a cgroup's threads were held back"), |row| row.throttled_ns.map(seconds));
 
@@ -122,6 +131,9 @@ fn limits(families: &mut Families, rdma: &Summary) {
     );
     families.add(Gauge, ("paused", "1 for a paused cgroup"), &rdma.pauses, |pause| {
         Some((labels([("cgroup", Some(&pause.cgroup))]), 1.0))
+    });
+    families.add(Gauge, ("pause_unenforced", "Whether a paused cgroup's traffic goes on"), &rdma.pauses, |pause| {
+        Some((labels([("cgroup", Some(&pause.cgroup))]), (!pause.is_enforced()).into()))
     });
     families.add(Gauge, ("policy_released", "Whether `cordon release --all` is in force"), [rdma], |rdma| {
         plain(rdma.released.into())

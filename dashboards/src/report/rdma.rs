@@ -12,6 +12,7 @@ pub fn sections(snapshot: &Snapshot) -> Vec<String> {
     let summary = &snapshot.rdma;
     let senders = section(rdma::senders(&summary.senders, ROWS));
     let rest = [
+        rdma::directions(&summary.senders, ROWS),
         rdma::cgroups(&summary.cgroups, ROWS),
         rdma::opcodes(&summary.devices),
         rdma::sizes(&summary.devices),

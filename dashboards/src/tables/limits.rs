@@ -68,7 +68,7 @@ pub fn pauses(rows: &[Pause]) -> Table {
         [
             pause.cgroup.clone(),
             pause.remaining_ns.map_or("when resumed".into(), |left| format!("in {}", time(left))),
-            held_by,
+            pause.reason.as_ref().map_or(held_by.clone(), |reason| format!("{held_by}: {reason}")),
         ]
     })
 }

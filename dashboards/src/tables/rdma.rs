@@ -1,5 +1,7 @@
 //! Tables of RDMA traffic.
 
+use std::cmp::Reverse;
+
 use cordon_model::rdma::{CgroupRow, DeviceRow, OpcodeRow, PortRow, QueuePairRow, Row, SizeRow, Source, Workload};
 use cordon_model::{ProbeState, Snapshot, printable};
 
@@ -64,6 +66,28 @@ pub fn senders(rows: &[Row], limit: usize) -> Table {
             row.source.name().into(),
             known(row.cgroup.clone(), String::from),
         ]
+    })
+}
+
+/// The senders whose posts alone would mislead: those that read, serve reads or receive.
+pub fn directions(rows: &[Row], limit: usize) -> Table {
+    let figures =
+        |row: &Row| [row.directions.fetched_bytes, row.directions.served_bytes, row.directions.received_bytes];
+    let mut rows: Vec<_> = rows.iter().filter(|row| figures(row).iter().any(|bytes| *bytes > Some(0))).collect();
+    rows.sort_by_key(|row| Reverse(figures(row).into_iter().max()));
+    let columns = [
+        ("pid", Right),
+        ("process", Left),
+        ("device", Left),
+        ("fetched", Right),
+        ("served", Right),
+        ("received", Right),
+        ("cgroup", Left),
+    ];
+    Table::of("RDMA reads and receives", columns, &rows, limit, |row| {
+        let [fetched, served, received] = figures(row).map(|bytes| known(bytes, count));
+        let (pid, cgroup) = (known(row.pid, |pid| pid.to_string()), known(row.cgroup.clone(), String::from));
+        [pid, sender_name(row), row.device.clone(), fetched, served, received, cgroup]
     })
 }
 

@@ -4,6 +4,7 @@ mod allocate;
 mod control;
 mod ledger;
 mod policy;
+mod quota;
 mod rate;
 mod suggest;
 mod table;
@@ -12,10 +13,7 @@ pub use allocate::{Tree, allocate};
 pub use control::{Controller, Flow};
 pub use ledger::{Ledger, Means};
 pub use policy::{Hierarchy, Policy};
+pub use quota::default_burst;
+use quota::{Quota, quota};
 pub use rate::parse_rate;
 pub use suggest::suggest;
-
-/// For a limit that names none: a mebibyte, but between 5 and 50 ms of its rate.
-pub fn default_burst(bytes_per_second: f64) -> f64 {
-    f64::from(1 << 20).clamp(bytes_per_second * 0.005, bytes_per_second * 0.05)
-}

@@ -1,7 +1,7 @@
 //! Reads the account that `rdma_flows.h` keeps.
 
 use aya::maps::{Array, HashMap, MapData};
-use cordon_model::rdma::{self, Opcode, Sender, Source, Traffic};
+use cordon_model::rdma::{self, Opcode, Remote, Sender, Source, Traffic};
 use cordon_model::{Event, ProcessId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -18,6 +18,8 @@ const TOP_CGROUP: u64 = 1;
 
 pub struct Flows {
     source: Source,
+    /// The flows are what peers asked of the queue pairs, and not what their owners posted.
+    is_remote: bool,
     flows: HashMap<MapData, Plain<abi::flow_key>, Plain<abi::flow>>,
     begun: Array<MapData, u64>,
     /// The flows' keys, and how many had begun when they were listed.
@@ -40,6 +42,7 @@ impl Flows {
     pub fn new(object: &mut Object, source: Source) -> Result<Self> {
         Ok(Self {
             source,
+            is_remote: false,
             flows: object.take_map("cordon_flows")?,
             begun: object.take_map("cordon_begun")?,
             listed: Default::default(),
@@ -49,6 +52,10 @@ impl Flows {
             reported: FxHashMap::default(),
             senders: FxHashMap::default(),
         })
+    }
+
+    pub fn of_responder(object: &mut Object) -> Result<Self> {
+        Ok(Self { is_remote: true, ..Self::new(object, Source::Kernel)? })
     }
 
     pub fn report(&mut self, sink: Sink) -> Result<()> {
@@ -82,32 +89,48 @@ impl Flows {
     }
 
     fn is_finished(&self, key: &abi::flow_key) -> bool {
-        match self.source {
-            // Uprobes do not see a queue pair's end.
-            Source::Uprobe => self.reported.get(key).is_some_and(|flow| flow.sender.pid.is_some_and(has_exited)),
-            _ => !self.queue_pairs.get(&key.qp_address, 0).is_ok_and(|Plain(qp)| qp.seen_ns == key.qp_seen_ns),
+        let owner_has_exited = || self.reported.get(key).is_some_and(|flow| flow.sender.pid.is_some_and(has_exited));
+        // Uprobes do not see a queue pair's end.
+        if self.source == Source::Uprobe {
+            return owner_has_exited();
         }
+        let exists = self.queue_pairs.get(&key.qp_address, 0).is_ok_and(|Plain(qp)| qp.seen_ns == key.qp_seen_ns);
+        // A packet that arrives while its queue pair is being destroyed puts it back in the map.
+        !exists || self.is_remote && owner_has_exited()
     }
 
     fn report_flow(&mut self, key: abi::flow_key, flow: &abi::flow, sink: Sink) {
-        let Some(opcode) = Opcode::of_work_request(key.opcode) else { return };
         let reported = self.reported.remove(&key);
         let Reported { sender, bytes, messages } =
             reported.unwrap_or_else(|| Reported { sender: self.sender(&key, flow), bytes: 0, messages: 0 });
-        if (flow.bytes, flow.messages) != (bytes, messages) {
+        let gain = abi::flow { bytes: flow.bytes - bytes, messages: flow.messages - messages, ..*flow };
+        if (gain.bytes > 0 || gain.messages > 0)
+            && let Some(event) = self.event(&key, &gain, sender.clone())
+        {
             self.senders.extend(sender.process.map(|process| (process, sender.pid)));
-            sink(Event::Rdma(rdma::Event::Traffic(Box::new(Traffic {
-                sender: sender.clone(),
-                device: abi::text(&flow.device),
-                source: self.source,
-                qp: flow.qp_number,
-                opcode,
-                size_class: key.size_class as u8,
-                bytes: flow.bytes - bytes,
-                messages: flow.messages - messages,
-            }))));
+            sink(Event::Rdma(event));
         }
         self.reported.insert(key, Reported { sender, bytes: flow.bytes, messages: flow.messages });
+    }
+
+    /// `None` for requests that put nothing on the wire.
+    fn event(&self, key: &abi::flow_key, gain: &abi::flow, sender: Sender) -> Option<rdma::Event> {
+        let (device, source) = (abi::text(&gain.device), self.source);
+        if self.is_remote {
+            let (served, received) = if key.opcode == abi::REMOTE_SERVED { (gain.bytes, 0) } else { (0, gain.bytes) };
+            let remote = Remote { sender, device, source, served_bytes: Some(served), received_bytes: Some(received) };
+            return Some(rdma::Event::Remote(Box::new(remote)));
+        }
+        Some(rdma::Event::Traffic(Box::new(Traffic {
+            sender,
+            device,
+            source,
+            qp: gain.qp_number,
+            opcode: Opcode::of_work_request(key.opcode)?,
+            size_class: key.size_class as u8,
+            bytes: gain.bytes,
+            messages: gain.messages,
+        })))
     }
 
     fn sender(&self, key: &abi::flow_key, flow: &abi::flow) -> Sender {

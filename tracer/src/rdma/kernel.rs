@@ -1,7 +1,7 @@
 //! The kernel source: the tracepoints of cordon's module if it is loaded first, and else kprobes on each driver.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 
 use aya::maps::{MapData, RingBuf};
@@ -12,7 +12,7 @@ use super::counters::transport_name;
 use super::flows::Flows;
 use crate::bpf::{Context, KernelBtf, Object, Settings, embedded, require_privilege};
 use crate::probe::Sink;
-use crate::{Result, abi};
+use crate::{Error, Result, abi};
 
 pub(super) const MODULE: &str = "cordon";
 pub(super) const SOFT_ROCE: &str = "rdma_rxe";
@@ -43,6 +43,8 @@ pub struct KernelSource {
     context: Context,
     /// By module: the load that was attached to, or failed on. Kprobes die silently with their module.
     attached: BTreeMap<&'static str, (u64, Result<Vec<Hooks>>)>,
+    /// The same, for the requests that reach Soft-RoCE's queue pairs. The module has no tracepoint for those.
+    responder: Option<(u64, Result<Hooks>)>,
 }
 
 struct Hooks {
@@ -53,10 +55,18 @@ struct Hooks {
 
 impl KernelSource {
     pub fn new(context: &Context) -> Self {
-        Self { context: context.clone(), attached: BTreeMap::new() }
+        Self { context: context.clone(), attached: BTreeMap::new(), responder: None }
     }
 
     pub fn follow_drivers(&mut self) {
+        self.follow_posts();
+        let load = load_of(SOFT_ROCE).filter(|_| self.sees_soft_roce());
+        if load != self.responder.as_ref().map(|(load, _)| *load) {
+            self.responder = load.map(|load| (load, responder(&self.context)));
+        }
+    }
+
+    fn follow_posts(&mut self) {
         self.attached.retain(|module, (load, _)| load_of(module) == Some(*load));
         // There is no handover, which would count some messages twice or not at all.
         if self.attached.values().all(|(_, hooks)| hooks.is_err())
@@ -84,6 +94,10 @@ impl KernelSource {
         self.works(MODULE) || self.works(SOFT_ROCE)
     }
 
+    pub fn sees_remote(&self) -> bool {
+        matches!(self.responder, Some((_, Ok(_))))
+    }
+
     pub fn is_idle(&self) -> bool {
         self.attached.is_empty()
     }
@@ -91,17 +105,21 @@ impl KernelSource {
     pub fn status(&self) -> Option<ProbeStatus> {
         let modules: Vec<_> = self.attached.keys().copied().collect();
         let failure = self.attached.iter().find_map(|(module, (_, hooks))| Some((module, hooks.as_ref().err()?)));
-        let (state, detail) = match failure {
+        let (state, mut detail) = match failure {
             Some((module, error)) => (error.probe_state(), format!("{module}: {error}")),
             None if self.is_idle() => return None,
             None if self.works(MODULE) => (ProbeState::Active, "the tracepoints of cordon's module".into()),
             None => (ProbeState::Active, format!("kprobes on {}", modules.join(", "))),
         };
+        if let Some((_, Err(error))) = &self.responder {
+            detail += &format!("; served and received bytes are unknown: {error}");
+        }
         Some(ProbeStatus::new("rdma/kernel", state, detail))
     }
 
     fn hooks(&mut self) -> impl Iterator<Item = &mut Hooks> {
-        self.attached.values_mut().flat_map(|(_, hooks)| hooks.iter_mut().flatten())
+        let posts = self.attached.values_mut().flat_map(|(_, hooks)| hooks.iter_mut().flatten());
+        posts.chain(self.responder.iter_mut().flat_map(|(_, hooks)| hooks))
     }
 
     pub fn object(&mut self) -> Option<&mut Object> {
@@ -157,6 +175,18 @@ fn tracepoints(context: &Context) -> Result<Hooks> {
     hooks.object.watch_for_skips("cordon_send");
     hooks.changes = Some(hooks.object.take_map("cordon_changes")?);
     Ok(hooks)
+}
+
+fn responder(context: &Context) -> Result<Hooks> {
+    let folder = context.scope.cgroup.as_ref().map(File::metadata).transpose();
+    let cgroup_id = folder.map_err(Error::io("read the target cgroup"))?.map_or(0, |folder| folder.ino());
+    let settings = Settings { constants: &[("target_cgroup_id", &cgroup_id.to_ne_bytes())], ..Settings::default() };
+    let mut object =
+        Object::load(embedded!("responder"), &KernelBtf::with_module(SOFT_ROCE)?, &context.scope, settings)?;
+    object.attach_kprobe("cordon_qp_gone", "rxe_destroy_qp")?;
+    object.attach_kprobe("cordon_qp_change", "rxe_modify_qp")?;
+    object.attach_kprobe("cordon_request", "rxe_resp_queue_pkt")?;
+    Ok(Hooks { flows: Flows::of_responder(&mut object)?, object, changes: None })
 }
 
 fn kprobes(context: &Context, module: &str, post_send: &str) -> Result<Vec<Hooks>> {

@@ -19,10 +19,11 @@ use std::process::Command;
 use std::sync::Arc;
 
 use cordon_model::api::DEFAULT_SOCKET;
+use cordon_model::rdma::{self, Coverage, Source};
 use cordon_model::{Event, ProbeState, ProbeStatus, Target};
 use rustc_hash::FxHashSet;
 
-pub use self::devices::{Device, devices};
+pub use self::devices::{Device, devices, has_a_device_open};
 pub(crate) use self::doctor::examine;
 
 use self::counters::Counters;
@@ -34,7 +35,7 @@ use crate::probe::{Probe, Sink};
 use crate::process::Audience;
 use crate::{Error, Result};
 
-pub const UPROBE_STATUS: &str = "rdma/uprobe";
+const UPROBE_STATUS: &str = "rdma/uprobe";
 const NO_DEVICE: &str = "this host has no RDMA device";
 
 /// Where to count RDMA traffic.
@@ -89,6 +90,7 @@ pub(crate) struct RdmaProbe {
     gate: GateSource,
     counters: Counters,
     reported: Vec<ProbeStatus>,
+    reported_coverage: Vec<Coverage>,
 }
 
 impl RdmaProbe {
@@ -104,6 +106,7 @@ impl RdmaProbe {
             gate: GateSource::new(options, &audience, matches!(target, Target::Command(_)))?,
             counters: Counters::new(audience, options.bind_counters)?,
             reported: Vec::new(),
+            reported_coverage: Vec::new(),
         };
         probe.follow_devices();
         let failed = probe.source_statuses().into_iter().find(|status| status.state != ProbeState::Active);
@@ -164,6 +167,25 @@ impl RdmaProbe {
         self.reported = statuses;
     }
 
+    fn coverage(&self, device: &Device) -> Coverage {
+        let source = match self.options.source {
+            _ if device.is_soft_roce && self.kernel_sees_soft_roce() => Some(Source::Kernel),
+            RdmaSource::Auto | RdmaSource::Gate => Some(Source::Gate),
+            _ if self.uprobes.as_ref().is_some_and(|uprobes| uprobes.sees(&device.name)) => Some(Source::Uprobe),
+            _ => None,
+        };
+        let sees_remote = source == Some(Source::Kernel) && self.kernel.as_ref().is_some_and(KernelSource::sees_remote);
+        Coverage { device: device.name.clone(), source, sees_remote }
+    }
+
+    fn report_coverage(&mut self, sink: Sink) {
+        let coverage: Vec<_> = self.devices.iter().map(|device| self.coverage(device)).collect();
+        for changed in coverage.iter().filter(|device| !self.reported_coverage.contains(device)) {
+            sink(Event::Rdma(rdma::Event::Coverage(changed.clone())));
+        }
+        self.reported_coverage = coverage;
+    }
+
     /// Delivers the gate's counts for the devices that no other source has.
     fn read_gate(&mut self, everything: bool, sink: Sink) {
         let (source, covered) = (self.options.source, self.kernel_sees_soft_roce());
@@ -192,6 +214,8 @@ impl Probe for RdmaProbe {
     }
 
     fn round(&mut self, sink: Sink) -> Result<()> {
+        // First, since it tells how to read what follows.
+        self.report_coverage(sink);
         // Their error is returned last, since the gates must be read and their leases renewed whatever happens.
         let by_probes = {
             let sink = &mut self.counters.explain(sink);

@@ -64,6 +64,10 @@ impl UprobeSource {
         locations.iter().try_for_each(|location| probes.attach(location))
     }
 
+    pub fn sees(&self, device: &str) -> bool {
+        self.overrun.is_none() && self.devices.get(device).is_some_and(Result::is_ok)
+    }
+
     pub fn object(&mut self) -> Option<&mut Object> {
         self.probes.as_mut().map(|probes| &mut probes.object)
     }

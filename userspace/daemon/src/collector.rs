@@ -30,7 +30,7 @@ const SHORTEST_REVIEW: Duration = Duration::from_millis(500);
 /// The pause after an error, which may have come in place of the session's own wait.
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 /// The statuses of the session as a whole and of the recording, which appear once they have failed.
-const OBSERVATION_STATUS: &str = "observation";
+pub(crate) const OBSERVATION_STATUS: &str = "observation";
 const RECORDING_STATUS: &str = "recording";
 
 enum Request {

@@ -1,6 +1,6 @@
 //! This host's cgroups, as a policy asks about them.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
@@ -10,37 +10,78 @@ use cordon_tracer::cgroup::Cgroups;
 use cordon_tracer::process::user_id;
 use rustc_hash::FxHashMap;
 
+use crate::lookups::Lookups;
+
 /// A directory service may not have been up when a name was asked for.
-const UNKNOWN_NAME_LIFE: Duration = Duration::from_secs(30);
+const NAME_LIFE: Duration = Duration::from_secs(30);
+/// For a command, which has nothing else to do.
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Remembers whose processes it found where, until it is told to forget. Without cgroup2 there is only a root.
 pub struct HostCgroups {
     pub cgroups: Option<Cgroups>,
-    users: RefCell<FxHashMap<String, BTreeSet<u32>>>,
-    ids: RefCell<FxHashMap<String, (Option<u32>, Instant)>>,
+    users: Lookups<BTreeSet<u32>>,
+    ids: Lookups<Option<u32>>,
+    ids_expired_at: Cell<Instant>,
+    deadline: Cell<Instant>,
 }
 
 impl HostCgroups {
     pub fn find() -> Self {
-        Self { cgroups: Cgroups::find().ok(), users: RefCell::default(), ids: RefCell::default() }
+        let cgroups = Cgroups::find().ok();
+        let to_walk = cgroups.clone();
+        let users_in = move |cgroup: &str| to_walk.as_ref().map(|cgroups| cgroups.users(cgroup)).unwrap_or_default();
+        // A directory that is down looks like one that has no such name, and must not lift that user's limits.
+        let mut last_known = FxHashMap::default();
+        let id_of = move |name: &str| {
+            last_known.extend(user_id(name).map(|uid| (name.to_owned(), uid)));
+            last_known.get(name).copied()
+        };
+        Self {
+            cgroups,
+            users: Lookups::new(users_in),
+            ids: Lookups::new(id_of),
+            ids_expired_at: Cell::new(Instant::now()),
+            deadline: Cell::new(Instant::now() + DEFAULT_PATIENCE),
+        }
+    }
+
+    /// Questions about users wait no longer than this from now, in all. After that they get the last answer.
+    pub fn wait_at_most(&self, patience: Duration) {
+        self.deadline.set(Instant::now() + patience);
+    }
+
+    /// Whether an answer about users has changed since this was last asked.
+    pub fn take_changes(&self) -> bool {
+        self.users.take_changes() | self.ids.take_changes()
     }
 
     pub fn exists(&self, cgroup: &str) -> bool {
         self.cgroups.as_ref().is_some_and(|cgroups| cgroups.open(cgroup).is_ok())
     }
 
+    pub fn user_id(&self, name: &str) -> Option<u32> {
+        self.ids.get(name, self.deadline.get()).flatten()
+    }
+
     pub fn forget_users(&self) {
-        self.users.borrow_mut().clear();
-        self.ids.borrow_mut().retain(|_, (uid, asked_at)| uid.is_some() || asked_at.elapsed() < UNKNOWN_NAME_LIFE);
+        self.users.forget_expired();
+        self.users.expire_all();
+        if self.ids_expired_at.get().elapsed() >= NAME_LIFE {
+            self.forget_names();
+        }
     }
 
     /// For when a process has appeared in this cgroup.
     pub fn forget_users_of(&self, cgroup: &str) {
-        lineage(cgroup).for_each(|above| drop(self.users.borrow_mut().remove(above)));
+        for above in lineage(cgroup) {
+            self.users.expire(above);
+        }
     }
 
     pub fn forget_names(&self) {
-        self.ids.borrow_mut().clear();
+        self.ids.expire_all();
+        self.ids_expired_at.set(Instant::now());
     }
 }
 
@@ -50,8 +91,7 @@ impl Hierarchy for HostCgroups {
     }
 
     fn runs_user(&self, cgroup: &str, user: &str) -> bool {
-        let (uid, _) = *self.ids.borrow_mut().entry(user.to_owned()).or_insert_with(|| (user_id(user), Instant::now()));
-        let (Some(uid), Some(cgroups)) = (uid, &self.cgroups) else { return false };
-        self.users.borrow_mut().entry(cgroup.to_owned()).or_insert_with(|| cgroups.users(cgroup)).contains(&uid)
+        let Some(uid) = self.user_id(user) else { return false };
+        self.users.get(cgroup, self.deadline.get()).is_some_and(|users| users.contains(&uid))
     }
 }

@@ -11,6 +11,7 @@ mod coverage;
 mod governor;
 mod hierarchy;
 mod log;
+mod lookups;
 mod oversight;
 mod policy_files;
 mod recording;
@@ -19,6 +20,7 @@ mod routes;
 mod server;
 mod service;
 mod spool;
+mod unposted;
 
 pub use client::{Client, ClientError};
 pub use collector::{Collector, Handle};

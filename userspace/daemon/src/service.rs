@@ -8,7 +8,6 @@ use cordon_dashboards::metrics;
 use cordon_model::Target;
 use cordon_policies::Digest;
 use cordon_tracer::process::Audience;
-use cordon_tracer::rdma::RdmaSource;
 use cordon_tracer::rdma::gate::Gates;
 use cordon_tracer::{Options, Session, Socket};
 
@@ -48,19 +47,18 @@ impl Service {
         let listen = |address| TcpListener::bind(address).with_context(|| format!("cannot serve metrics on {address}"));
         let metrics = settings.metrics_address.map(listen).transpose()?;
 
-        let (mut governor, mut limiter) = (None, None);
+        let (mut governor, mut limiter, mut oversight) = (None, None, None);
         if let Some(rdma) = &mut options.rdma {
             let audience = Audience::of(&options.target)?;
             let gates = Gates::new(audience.clone(), Some(&path))?;
             (rdma.gates, rdma.always_gate) = (Some(gates.clone()), settings.policy.is_some());
-            let has_slow_meter = rdma.bind_counters || rdma.source == RdmaSource::Uprobe;
             let starts_command = matches!(options.target, Target::Command(_));
-            let setup = Setup { gates: gates.clone(), audience, has_slow_meter, starts_command };
+            let setup = Setup { gates: gates.clone(), audience: audience.clone(), starts_command };
             let handle = governor.insert(Governor::start(setup, policy.clone())?).handle();
+            oversight = Some(Oversight::new(handle.clone(), audience));
             let reloader = source.follow(policy, handle.clone())?;
             limiter = Some(Limiter { gates, governor: handle, reloader });
         }
-        let oversight = governor.as_ref().map(|governor| Oversight::new(governor.handle()));
         let books = Books::new(settings.digest, oversight, settings.recording);
         let collector = Collector::with_books(Session::start(options)?, books)?;
         let parts = Parts::new(collector.handle(), limiter, settings.metrics);

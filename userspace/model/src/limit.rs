@@ -39,6 +39,11 @@ impl Limit {
         self.device.as_deref().is_none_or(|named| named == EACH_DEVICE || named == device)
     }
 
+    /// Whether the two say the same, wherever each was written.
+    pub fn has_terms_of(&self, other: &Self) -> bool {
+        *self == Self { origin: self.origin.clone(), ..other.clone() }
+    }
+
     /// Whether it can hold a sender back, rather than just weigh it.
     pub fn restricts(&self) -> bool {
         let rates = [self.bytes_per_second, self.per_process_bytes_per_second, self.messages_per_second];
@@ -62,6 +67,8 @@ pub enum Enforcement {
     #[default]
     Unenforced,
     Observe,
+    /// There is no sender to hold.
+    Idle,
     Gate,
     Module,
     Freezer,
@@ -72,6 +79,7 @@ impl Enforcement {
         match self {
             Self::Unenforced => "unenforced",
             Self::Observe => "observe",
+            Self::Idle => "idle",
             Self::Gate => "gate",
             Self::Module => "module",
             Self::Freezer => "freezer",
@@ -92,6 +100,7 @@ pub struct LimitRow {
     pub enforced_by: Vec<Enforcement>,
     /// Why it is unenforced.
     pub reason: Option<String>,
+    /// What was posted, and the reads that were served.
     pub used_bytes_per_second: Option<f64>,
     pub used_messages_per_second: Option<f64>,
     pub unenforced_bytes_per_second: Option<f64>,
@@ -117,6 +126,23 @@ pub struct Pause {
     pub remaining_ns: Option<u64>,
     /// How its senders are held.
     pub enforced_by: Vec<Enforcement>,
+    /// Why some of its traffic is not held.
+    pub reason: Option<String>,
+}
+
+impl Pause {
+    /// The first reason stays.
+    pub fn unenforced(mut self, reason: String) -> Self {
+        if self.is_enforced() {
+            self.enforced_by.insert(0, Enforcement::Unenforced);
+        }
+        self.reason.get_or_insert(reason);
+        self
+    }
+
+    pub fn is_enforced(&self) -> bool {
+        !self.enforced_by.contains(&Enforcement::Unenforced)
+    }
 }
 
 /// What `cordon policy show` prints.

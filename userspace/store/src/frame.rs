@@ -3,7 +3,8 @@
 use std::io::{self, Read, Write};
 
 pub const MAGIC: &[u8; 8] = b"\x89CORDON\n";
-pub const VERSION: u32 = 1;
+/// Version 2 has more kinds of event, which a reader of version 1 would take for damage.
+pub const VERSION: u32 = 2;
 pub const HEADER_BYTES: usize = MAGIC.len() + size_of::<u32>();
 /// Length, the length's checksum, and the payload's.
 pub const FRAME_BYTES: usize = 12;

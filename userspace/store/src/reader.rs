@@ -86,7 +86,7 @@ impl<R: Read> Reader<R> {
 fn read_header(input: &mut impl Read) -> Result<(), ReadError> {
     let header = read_up_to(input, HEADER_BYTES)?;
     match header.strip_prefix(MAGIC).and_then(|version| version.try_into().ok()).map(u32::from_le_bytes) {
-        Some(VERSION) => Ok(()),
+        Some(1..=VERSION) => Ok(()),
         Some(other) => Err(ReadError::Version(other)),
         None if header.is_empty() => Err(ReadError::Empty),
         None => Err(ReadError::NotARecording),

@@ -26,8 +26,9 @@ enum Hold {
 impl Hold {
     fn of(row: &LimitRow) -> Self {
         match (row.enforcement, row.binding) {
-            (_, false) if row.used_bytes_per_second == Some(0.0) => Self::Idle,
             (Enforcement::Unenforced, _) if row.limit.restricts() => Self::Unenforced,
+            (Enforcement::Idle, _) => Self::Idle,
+            (_, false) if row.used_bytes_per_second == Some(0.0) => Self::Idle,
             (Enforcement::Observe, true) => Self::WouldBind,
             (_, true) => Self::Binding,
             (_, false) => Self::Below,
@@ -139,7 +140,11 @@ fn slash_first(byte: u8) -> u8 {
 
 pub fn pause_terms(pause: &Pause) -> String {
     let end = pause.remaining_ns.map_or("until it is resumed".into(), |left| format!("for {} more", time(left)));
-    if pause.enforced_by.is_empty() { end } else { format!("{end}, by {}", means(&pause.enforced_by)) }
+    match &pause.reason {
+        Some(reason) => format!("{end}, but not held: {reason}"),
+        None if pause.enforced_by.is_empty() => end,
+        None => format!("{end}, by {}", means(&pause.enforced_by)),
+    }
 }
 
 pub fn details<'a>(scene: &Scene, row: &LimitRow) -> Panel<'a> {

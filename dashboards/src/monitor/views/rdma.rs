@@ -1,6 +1,6 @@
 //! RDMA traffic by port, device, cgroup, process and queue pair.
 
-use cordon_model::rdma::Row;
+use cordon_model::rdma::{Directions, Row};
 
 use super::limits::Holds;
 use super::{Panel, Scope};
@@ -80,6 +80,11 @@ pub fn devices<'a>(scene: &'a Scene, _: &Scope) -> Sheet<'a> {
     Sheet::new(columns, rows).ordered_by("rate").or_else(why_empty(scene))
 }
 
+/// The rate of served reads is the first column to go, unless somebody serves any.
+fn serving_rank<'a>(mut rows: impl Iterator<Item = &'a Directions>) -> u8 {
+    if rows.any(|row| row.served_bytes > Some(0)) { 1 } else { 9 }
+}
+
 pub fn cgroups<'a>(scene: &'a Scene, scope: &Scope) -> Sheet<'a> {
     let summary = &scene.snapshot.rdma;
     let holds = Holds::of(summary);
@@ -87,6 +92,7 @@ pub fn cgroups<'a>(scene: &'a Scene, scope: &Scope) -> Sheet<'a> {
         Column("cgroup", Path, 0),
         Column("device", Text, 2),
         Column("rate", ByteRate, 0),
+        Column("serving", ByteRate, serving_rank(summary.cgroups.iter().map(|row| &row.directions))),
         Column("msgs/s", Count, 4),
         Column("trend", Trend, 3),
         Column("sent", Bytes, 5),
@@ -100,6 +106,7 @@ pub fn cgroups<'a>(scene: &'a Scene, scope: &Scope) -> Sheet<'a> {
             text(row.cgroup.as_deref().unwrap_or(KERNEL)),
             text(&row.device),
             Cell::Number(row.bytes_per_second),
+            Cell::Number(row.directions.served_bytes_per_second),
             Cell::Number(row.messages_per_second),
             NO_VALUE,
             whole(row.bytes),
@@ -113,9 +120,9 @@ pub fn cgroups<'a>(scene: &'a Scene, scope: &Scope) -> Sheet<'a> {
     let rests =
         summary.devices.iter().filter(|row| row.unattributed_bytes > Some(0) && scope.has(&row.device, None)).map(
             |row| {
-                let mut cells = [NO_VALUE; 10];
+                let mut cells = [NO_VALUE; 11];
                 (cells[0], cells[1]) = (styled("(unattributed)", NOTABLE), text(&row.device));
-                (cells[2], cells[5]) = (Cell::Number(row.unattributed_bytes_per_second), whole(row.unattributed_bytes));
+                (cells[2], cells[6]) = (Cell::Number(row.unattributed_bytes_per_second), whole(row.unattributed_bytes));
                 (Subject::Unattributed(row), cells)
             },
         );
@@ -123,11 +130,13 @@ pub fn cgroups<'a>(scene: &'a Scene, scope: &Scope) -> Sheet<'a> {
 }
 
 pub fn senders<'a>(scene: &'a Scene, scope: &Scope) -> Sheet<'a> {
+    let all = &scene.snapshot.rdma.senders;
     let columns = [
         Column("pid", Id, 0),
         Column("process", Text, 0),
         Column("device", Text, 5),
         Column("rate", ByteRate, 0),
+        Column("serving", ByteRate, serving_rank(all.iter().map(|row| &row.directions))),
         Column("msgs/s", Count, 4),
         Column("trend", Trend, 2),
         Column("sent", Bytes, 6),
@@ -135,13 +144,13 @@ pub fn senders<'a>(scene: &'a Scene, scope: &Scope) -> Sheet<'a> {
         Column("source", Text, 1),
         Column("cgroup", Path, 3),
     ];
-    let all = &scene.snapshot.rdma.senders;
     let rows = all.iter().filter(|row| scope.has(&row.device, row.cgroup.as_deref())).map(|row| {
         let cells = [
             pid(row.pid),
             name(row),
             text(&row.device),
             Cell::Number(row.bytes_per_second),
+            Cell::Number(row.directions.served_bytes_per_second),
             Cell::Number(row.messages_per_second),
             NO_VALUE,
             whole(row.bytes),

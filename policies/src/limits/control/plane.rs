@@ -1,16 +1,14 @@
 //! One tree of limits: those in one unit, either on one device or on all together.
 
-use cordon_model::limit::{BYTES, DEFAULT_WEIGHT, Limit, PerUnit, Reading, lineage};
+use cordon_model::limit::{DEFAULT_WEIGHT, Limit, PerUnit, Reading, lineage};
 use rustc_hash::FxHashMap;
 
 use super::budget::Budget;
 use super::{Appetite, Flow, LimitsAt};
-use crate::limits::{Tree, allocate, default_burst};
+use crate::limits::{Quota, Tree, allocate, quota};
 
 /// A sender that is content is given this much more than it has been using.
 const HEADROOM: f64 = 1.25;
-/// Messages get the burst in time that bytes of this size would.
-const TYPICAL_MESSAGE: f64 = 4096.0;
 
 /// Names a budget across arrangements.
 #[derive(PartialEq, Eq, Hash)]
@@ -53,32 +51,16 @@ struct Leaf {
     share_of_burst: f64,
 }
 
-/// The rate of the cgroup, and that of each process in it.
-fn rates(limit: &Limit, unit: usize) -> [Option<f64>; 2] {
-    if unit == BYTES {
-        [limit.bytes_per_second, limit.per_process_bytes_per_second]
-    } else {
-        [limit.messages_per_second, None]
-    }
-}
-
 pub fn limits_unit(limit: &Limit, unit: usize) -> bool {
-    rates(limit, unit).iter().any(Option::is_some)
+    quota(limit, unit, false).or(quota(limit, unit, true)).is_some()
 }
 
 /// The one budget that satisfies them all.
 fn tightest<'a>(limits: impl Iterator<Item = &'a Limit>, unit: usize, per_process: bool) -> Option<Budget> {
-    let terms = limits.filter_map(|limit| {
-        let rate = rates(limit, unit)[usize::from(per_process)]?;
-        Some((
-            rate,
-            match unit {
-                BYTES => limit.burst_bytes.map_or(default_burst(rate), |burst| burst as f64),
-                _ => default_burst(rate * TYPICAL_MESSAGE) / TYPICAL_MESSAGE,
-            },
-        ))
-    });
-    terms.reduce(|a, b| (a.0.min(b.0), a.1.min(b.1))).map(|(rate, burst)| Budget::new(rate, burst))
+    let tighter =
+        |a: Quota, b: Quota| Quota { per_second: a.per_second.min(b.per_second), burst: a.burst.min(b.burst) };
+    let tightest = limits.filter_map(|limit| quota(limit, unit, per_process)).reduce(tighter)?;
+    Some(Budget::new(tightest.per_second, tightest.burst))
 }
 
 impl Plane {

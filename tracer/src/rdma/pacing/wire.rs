@@ -12,9 +12,9 @@ use crate::rdma::kernel::{SOFT_ROCE, load_of};
 use crate::scope::Scope;
 
 pub struct WireMeter {
-    _object: Object,
+    object: Object,
     totals: HashMap<MapData, Plain<abi::wire_key>, Plain<abi::wire_total>>,
-    reported: FxHashMap<abi::wire_key, (u64, u64)>,
+    reported: FxHashMap<abi::wire_key, [u64; 3]>,
 }
 
 /// What a process has sent on a device since the last reading.
@@ -23,6 +23,8 @@ pub struct Metered {
     pub pid: u32,
     pub device: String,
     pub bytes: u64,
+    /// Without retransmissions.
+    pub new_bytes: u64,
     pub messages: u64,
 }
 
@@ -36,17 +38,27 @@ impl WireMeter {
         require_privilege()?;
         let (btf, scope) = (KernelBtf::with_module(SOFT_ROCE)?, Scope::of(&Target::All)?);
         let mut object = Object::load(embedded!("wire"), &btf, &scope, Settings::default())?;
+        object.attach_kprobe("cordon_qp_change", "rxe_modify_qp")?;
         object.attach_kprobe("cordon_packet", "rxe_xmit_packet")?;
-        Ok(Self { totals: object.take_map("cordon_wire")?, _object: object, reported: FxHashMap::default() })
+        Ok(Self { totals: object.take_map("cordon_wire")?, object, reported: FxHashMap::default() })
+    }
+
+    /// Whether packets have gone unmetered since this was last asked, for want of room for their senders.
+    pub fn has_overflowed(&mut self) -> bool {
+        let mut has_lost = false;
+        let outcome = self.object.report_losses(&mut |_| has_lost = true);
+        has_lost || outcome.is_err()
     }
 
     pub fn read(&mut self) -> Vec<Metered> {
         let mut gains = Vec::new();
         for (key, Plain(total)) in self.totals.iter().flatten().collect::<Vec<_>>() {
-            let (bytes, messages) = self.reported.insert(key.0, (total.bytes, total.messages)).unwrap_or_default();
-            let (pid, bytes, messages) = (total.pid as u32, total.bytes - bytes, total.messages - messages);
-            if pid != 0 && bytes + messages > 0 {
-                gains.push(Metered { pid, device: abi::text(&total.device), bytes, messages });
+            let counts = [total.bytes, total.new_bytes, total.messages];
+            let earlier = self.reported.insert(key.0, counts).unwrap_or_default();
+            let [bytes, new_bytes, messages] = std::array::from_fn(|at| counts[at] - earlier[at]);
+            let pid = total.pid as u32;
+            if pid != 0 && bytes + new_bytes + messages > 0 {
+                gains.push(Metered { pid, device: abi::text(&total.device), bytes, new_bytes, messages });
             } else if (pid == 0 || has_exited(pid)) && self.totals.remove(&key).is_ok() {
                 self.reported.remove(&key.0);
             }

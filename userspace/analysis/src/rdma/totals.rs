@@ -12,7 +12,7 @@ pub struct Totals {
     messages_unknown: bool,
     pub opcodes: Vec<OpcodeRow>,
     pub sizes: Vec<SizeRow>,
-    served_bytes: Option<u64>,
+    served: Option<Meter>,
     received_bytes: Option<u64>,
     pub grew_ns: u64,
 }
@@ -37,21 +37,26 @@ impl Totals {
 
     pub fn add_remote(&mut self, remote: &Remote, now_ns: u64) {
         self.grew_ns = now_ns;
-        add_if_known(&mut self.served_bytes, remote.served_bytes);
-        add_if_known(&mut self.received_bytes, remote.received_bytes);
+        if let Some(bytes) = remote.served_bytes {
+            self.served.get_or_insert_default().add(bytes);
+        }
+        if let Some(bytes) = remote.received_bytes {
+            self.received_bytes = Some(self.received_bytes.unwrap_or(0).saturating_add(bytes));
+        }
     }
 
     /// For when the source would have reported any remote traffic, so that none means 0.
     pub fn know_remote(&mut self) {
-        self.served_bytes.get_or_insert(0);
+        self.served.get_or_insert_default();
         self.received_bytes.get_or_insert(0);
     }
 
-    pub fn directions(&self) -> Directions {
+    pub fn directions(&self, whole_run_ns: Option<u64>) -> Directions {
         let reads = self.opcodes.iter().find(|row| row.opcode == Opcode::Read);
         Directions {
             fetched_bytes: (!self.messages_unknown).then(|| reads.map_or(0, |row| row.bytes)),
-            served_bytes: self.served_bytes,
+            served_bytes: self.served.as_ref().map(Meter::total),
+            served_bytes_per_second: self.served.as_ref().and_then(|served| served.rate(whole_run_ns)),
             received_bytes: self.received_bytes,
         }
     }
@@ -59,6 +64,9 @@ impl Totals {
     pub fn tick(&mut self, now_ns: u64) {
         self.bytes.tick(now_ns);
         self.messages.tick(now_ns);
+        if let Some(served) = &mut self.served {
+            served.tick(now_ns);
+        }
     }
 
     pub fn messages(&self) -> Option<u64> {
@@ -67,12 +75,6 @@ impl Totals {
 
     pub fn message_rate(&self, whole_run_ns: Option<u64>) -> Option<f64> {
         self.messages.rate(whole_run_ns).filter(|_| !self.messages_unknown)
-    }
-}
-
-fn add_if_known(total: &mut Option<u64>, gain: Option<u64>) {
-    if let Some(gain) = gain {
-        *total = Some(total.unwrap_or(0).saturating_add(gain));
     }
 }
 

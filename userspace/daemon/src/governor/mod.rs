@@ -1,5 +1,7 @@
 //! The thread that applies the policy. It shares no work with the collector, whose rounds are far longer than its ticks.
 
+mod meters;
+mod owners;
 mod pauses;
 mod residents;
 mod senders;
@@ -17,11 +19,12 @@ use anyhow::Result;
 use cordon_policies::limits::Policy;
 use cordon_tracer::process::Audience;
 use cordon_tracer::rdma::gate::Gates;
+use cordon_tracer::threads::spawn_without_signals;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use nix::sys::signal::SigSet;
 use tokio::sync::oneshot;
 
+pub use self::meters::Meters;
 pub use self::standing::Standing;
 use self::state::State;
 
@@ -35,17 +38,28 @@ pub enum Command {
     Pause(String, Option<Duration>),
     Resume(String),
     Release,
-    /// What the collector has seen of processes that may have no pacer.
-    Sightings(Vec<Sighting>),
-    /// Whether the meter of [`Setup::has_slow_meter`] still works.
-    SlowMeter(bool),
+    /// What the collector has seen of processes since this time.
+    Sightings(Vec<Sighting>, u64),
+    /// What counts each device's traffic has changed.
+    Meters(Meters),
     Stop,
 }
 
 pub struct Sighting {
     pub pid: u32,
     pub device: String,
-    pub meter: Option<Meter>,
+    pub seen: Seen,
+}
+
+pub enum Seen {
+    /// It has a queue pair.
+    Opened,
+    /// It has no more of them.
+    Closed,
+    /// A source that it cannot write to saw it post. Some of those can also serve `strict` as a meter.
+    Posted(Option<Meter>),
+    /// It answered a peer's read.
+    Served,
 }
 
 /// Bytes and messages, from a meter that the sender cannot skip.
@@ -58,8 +72,6 @@ pub enum Meter {
 pub struct Setup {
     pub gates: Arc<Gates>,
     pub audience: Audience,
-    /// Uprobes or the NIC's counters report on every device.
-    pub has_slow_meter: bool,
     /// The session will follow cordon's children.
     pub starts_command: bool,
 }
@@ -87,12 +99,9 @@ impl Governor {
         let mut state = State::new(setup, handle.clone())?;
         state.obey(Command::Apply(policy));
         state.tick(Duration::ZERO);
-        // The thread must take none of the signals that the session reads from a descriptor.
-        let mask = SigSet::all().thread_swap_mask(nix::sys::signal::SigmaskHow::SIG_SETMASK)?;
         let wake = handle.wake.clone();
-        let thread = thread::Builder::new().name("governor".into()).spawn(move || govern(state, &inbox, &wake));
-        mask.thread_set_mask()?;
-        Ok(Self { handle, thread: Some(thread?) })
+        let thread = spawn_without_signals("governor", move || govern(state, &inbox, &wake))?;
+        Ok(Self { handle, thread: Some(thread) })
     }
 
     pub fn handle(&self) -> Handle {

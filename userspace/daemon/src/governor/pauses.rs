@@ -5,14 +5,20 @@ use std::time::{Duration, Instant};
 
 use cordon_model::limit::{Enforcement, Pause, is_within};
 use cordon_model::printable;
+use cordon_tracer::monotonic_ns;
 
-/// Each with when it ends.
 #[derive(Default)]
-pub struct Pauses(BTreeMap<String, Option<Instant>>);
+pub struct Pauses(BTreeMap<String, Span>);
+
+struct Span {
+    began_ns: u64,
+    end: Option<Instant>,
+}
 
 impl Pauses {
     pub fn begin(&mut self, cgroup: String, duration: Option<Duration>) {
-        self.0.insert(cgroup, duration.and_then(|duration| Instant::now().checked_add(duration)));
+        let end = duration.and_then(|duration| Instant::now().checked_add(duration));
+        self.0.entry(cgroup).or_insert(Span { began_ns: monotonic_ns(), end }).end = end;
     }
 
     /// Ends the pauses of the whole subtree.
@@ -21,7 +27,7 @@ impl Pauses {
     }
 
     pub fn expire(&mut self) {
-        for (cgroup, _) in self.0.extract_if(.., |_, end| end.is_some_and(|end| end <= Instant::now())) {
+        for (cgroup, _) in self.0.extract_if(.., |_, span| span.end.is_some_and(|end| end <= Instant::now())) {
             tracing::info!("the pause of {} has ended", printable(&cgroup));
         }
     }
@@ -34,15 +40,20 @@ impl Pauses {
         self.0.keys().any(|paused| is_within(cgroup, paused))
     }
 
-    /// `senders` gives each sender's cgroup, and what holds it.
-    pub fn rows<'a, I: Iterator<Item = (&'a str, Enforcement)>>(&self, senders: impl Fn() -> I) -> Vec<Pause> {
-        let row = |(paused, end): (&String, &Option<Instant>)| {
-            let means: BTreeSet<_> =
-                senders().filter(|(cgroup, _)| is_within(cgroup, paused)).map(|(_, by)| by).collect();
+    pub fn beginnings(&self) -> BTreeMap<String, u64> {
+        self.0.iter().map(|(cgroup, span)| (cgroup.clone(), span.began_ns)).collect()
+    }
+
+    /// `senders` gives each sender's cgroup, and what holds it or else why nothing does.
+    pub fn rows(&self, senders: &[(&str, Result<Enforcement, String>)]) -> Vec<Pause> {
+        let row = |(paused, span): (&String, &Span)| {
+            let within = || senders.iter().filter(|(cgroup, _)| is_within(cgroup, paused)).map(|(_, held)| held);
+            let means: BTreeSet<_> = within().map(|held| *held.as_ref().unwrap_or(&Enforcement::Unenforced)).collect();
             Pause {
                 cgroup: paused.clone(),
-                remaining_ns: end.map(|end| end.saturating_duration_since(Instant::now()).as_nanos() as u64),
+                remaining_ns: span.end.map(|end| end.saturating_duration_since(Instant::now()).as_nanos() as u64),
                 enforced_by: means.into_iter().collect(),
+                reason: within().find_map(|held| held.clone().err()),
             }
         };
         self.0.iter().map(row).collect()

@@ -1,38 +1,25 @@
 //! Where the processes are that no gate keeps track of.
 
 use cordon_tracer::process::{Audience, cgroup_of, has_exited};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 pub struct Residents {
     audience: Audience,
     /// `None` outside the target.
     cgroups: FxHashMap<u32, Option<String>>,
-    /// Those that have a queue pair, and on which device.
-    owners: FxHashSet<(u32, String)>,
     has_moves: bool,
 }
 
 impl Residents {
     pub fn new(audience: Audience) -> Self {
-        Self { audience, cgroups: FxHashMap::default(), owners: FxHashSet::default(), has_moves: false }
+        Self { audience, cgroups: FxHashMap::default(), has_moves: false }
     }
 
     pub fn cgroup(&mut self, pid: u32) -> Option<&str> {
         self.cgroups.entry(pid).or_insert_with(|| locate(&self.audience, pid)).as_deref()
     }
 
-    pub fn note_owner(&mut self, pid: u32, device: String) {
-        self.owners.insert((pid, device));
-    }
-
-    /// The cgroups of the owners that pass the test.
-    pub fn owners(&mut self, test: impl Fn(u32, &str) -> bool) -> Vec<String> {
-        let pids: Vec<_> = self.owners.iter().filter(|(pid, device)| test(*pid, device)).map(|(pid, _)| *pid).collect();
-        pids.into_iter().filter_map(|pid| self.cgroup(pid).map(String::from)).collect()
-    }
-
     pub fn refresh(&mut self, governing: bool) {
-        self.owners.retain(|(pid, _)| !has_exited(*pid));
         self.cgroups.retain(|pid, _| governing && !has_exited(*pid));
         for (pid, known) in &mut self.cgroups {
             // A family's member stays one when its parent dies.

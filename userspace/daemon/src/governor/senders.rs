@@ -8,7 +8,7 @@ use cordon_model::rdma::Throttled;
 use cordon_policies::limits::Flow;
 use cordon_tracer::rdma::gate::{Gate, Gates};
 use cordon_tracer::rdma::pacing::{ModuleSender, ModuleTable, Pacer, Spender};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::residents::Residents;
 use crate::HostCgroups;
@@ -39,6 +39,18 @@ pub struct Evader {
     charged_ns: u64,
 }
 
+/// What cordon's kernel module can do for Soft-RoCE's senders.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum ModuleState {
+    #[default]
+    Absent,
+    Ready,
+    /// It paces the senders that it has, and no new one.
+    Full,
+    /// It cannot read this kernel's queues, and so neither counts nor paces.
+    Blind,
+}
+
 /// An evader that has been quiet for this long, and owes nothing, is forgotten.
 const EVADER_LIFE_NS: u64 = 5_000_000_000;
 /// So that one user cannot slow every tick. A gate's device beyond these gets no grant.
@@ -53,11 +65,13 @@ pub struct Senders {
     module_load: Option<u64>,
     module: Option<ModuleTable>,
     in_module: Vec<ModuleSender>,
+    /// Their devices, by process.
+    module_devices: FxHashMap<u32, Vec<String>>,
     evaders: FxHashMap<(u32, String), Evader>,
     is_stale: bool,
     /// In the order of the controller's flows.
     governed: Vec<Sender>,
-    /// Outside the target, or paced twice over. They run free.
+    /// Outside the target, or the gates of senders that the module paces. They run free.
     exempt: Vec<Sender>,
     next_id: u64,
     throttled: Vec<Throttled>,
@@ -72,6 +86,7 @@ impl Senders {
             module_load: None,
             module: None,
             in_module: Vec::new(),
+            module_devices: FxHashMap::default(),
             evaders: FxHashMap::default(),
             is_stale: false,
             governed: Vec::new(),
@@ -85,8 +100,22 @@ impl Senders {
         self.module.as_ref().map(ModuleTable::wake_fd)
     }
 
-    pub fn has_module(&self) -> bool {
-        self.module.is_some()
+    pub fn module_state(&self) -> ModuleState {
+        match &self.module {
+            None => ModuleState::Absent,
+            Some(table) if table.is_blind() => ModuleState::Blind,
+            // An older module does not say so.
+            Some(table) if table.is_full() || self.in_module.len() >= ModuleTable::SLOTS => ModuleState::Full,
+            Some(_) => ModuleState::Ready,
+        }
+    }
+
+    pub fn is_in_module(&self, pid: u32, device: &str) -> bool {
+        self.module_devices.get(&pid).is_some_and(|devices| devices.iter().any(|name| name == device))
+    }
+
+    pub fn has_gate(&self, pid: u32) -> bool {
+        !self.gates.of_process(pid).is_empty()
     }
 
     /// Having a gate is not enough, since a direct transport goes past it.
@@ -143,6 +172,10 @@ impl Senders {
     ) -> bool {
         self.module.iter().for_each(ModuleTable::acknowledge);
         if let Some(senders) = self.module.as_mut().and_then(ModuleTable::changed_senders) {
+            self.module_devices.clear();
+            for sender in &senders {
+                self.module_devices.entry(sender.pid).or_default().push(sender.device.clone());
+            }
             (self.in_module, self.is_stale) = (senders, true);
         }
         if !governing {
@@ -183,6 +216,7 @@ impl Senders {
         self.in_module.drain(..).for_each(|sender| sender.pacer(now_ns).publish(&Terms::default(), now_ns));
         // Letting go of the module allows it to be unloaded.
         (self.module, self.seen_changes) = (None, None);
+        self.module_devices.clear();
         self.known_gates.clear();
         self.evaders.clear();
         changed
@@ -218,7 +252,7 @@ impl Senders {
                 }
                 self.governed.push(Sender { cgroup, ..sender });
             };
-        let (mut gated, mut by_user) = (FxHashSet::default(), FxHashMap::<u32, u32>::default());
+        let mut by_user = FxHashMap::<u32, u32>::default();
         for (gate, devices) in self.known_gates.iter().filter(|(_, devices)| *devices != 0) {
             let flows = by_user.entry(gate.uid).or_default();
             *flows += devices.count_ones();
@@ -227,13 +261,15 @@ impl Senders {
             }
             let cgroup = gate.sender().map(|sender| sender.cgroup.unwrap_or("/".into()));
             for index in (0..u64::BITS as usize).filter(|index| devices >> index & 1 != 0) {
-                gated.insert((gate.pid, gate.device_name(index)));
+                // Where both could pace a sender the module does, since a tenant can write to its gate or leave it.
+                let device = gate.device_name(index);
+                let is_in_module = self.module_devices.get(&gate.pid).is_some_and(|devices| devices.contains(&device));
                 let pacer = &mut || Some(gate.pacer(index, now_ns));
-                add(Key::Gate(gate.serial, index), gate.pid, gate.device_name(index), cgroup.clone(), pacer);
+                add(Key::Gate(gate.serial, index), gate.pid, device, cgroup.clone().filter(|_| !is_in_module), pacer);
             }
         }
         for slot in &self.in_module {
-            let cgroup = residents.cgroup(slot.pid).filter(|_| !gated.contains(&(slot.pid, slot.device.clone())));
+            let cgroup = residents.cgroup(slot.pid);
             let pacer = &mut || Some(slot.pacer(now_ns));
             add(Key::Module(slot.serial), slot.pid, slot.device.clone(), cgroup.map(String::from), pacer);
         }

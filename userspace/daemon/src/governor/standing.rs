@@ -1,20 +1,23 @@
 //! What the governor tells the rest of the daemon.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cordon_model::limit::{Enforcement, Pause, is_within};
 use cordon_model::rdma::Throttled;
 use cordon_policies::limits::{Flow, Means, Policy};
+use cordon_tracer::cgroup::Cgroups;
 use cordon_tracer::freezer::Freezer;
-use cordon_tracer::rdma::Device;
+use cordon_tracer::rdma::{Device, has_a_device_open};
 use rustc_hash::FxHashMap;
 
-use super::senders::Senders;
-use super::strict::Meters;
+use super::Meters;
+use super::senders::{ModuleState, Senders};
 
 /// A sender that has gone is still listed while its last traffic is in the rates, or that would look unpaced.
 const LINGER_NS: u64 = 3_000_000_000;
+const STRICT_METERS: &str = "it needs --bind-counters on a NIC that has them, or --rdma-source uprobe";
+const BLIND_MODULE: &str = "cordon's module does not recognise this kernel's Soft-RoCE; unload it";
 
 #[derive(Clone, Default)]
 pub struct Standing {
@@ -23,14 +26,19 @@ pub struct Standing {
     pub policy_error: Option<String>,
     pub released: bool,
     pub pauses: Vec<Pause>,
+    pub pauses_began_ns: BTreeMap<String, u64>,
     /// Not yet taken by the collector.
     pub throttled: Vec<Throttled>,
     /// The daemon's target, if that is a cgroup.
     pub(super) subtree: Option<String>,
     pub(super) devices: Vec<Device>,
-    pub(super) has_module: bool,
-    pub(super) meters: Meters,
-    pub(super) unfrozen: BTreeSet<String>,
+    pub(super) module: ModuleState,
+    pub meters: Meters,
+    pub(super) wire: Option<Result<(), String>>,
+    /// Why each of these cgroups could not be frozen.
+    pub(super) unfrozen: BTreeMap<String, String>,
+    /// The process, cgroup and device of each owner of queue pairs that has no pacer and no meter.
+    pub(super) unmetered: Vec<(u32, String, String)>,
     /// By process, cgroup and device; with when it went.
     paced: FxHashMap<(u32, String, String), (Enforcement, Option<u64>)>,
 }
@@ -46,16 +54,23 @@ impl Standing {
         self.paced.retain(|_, (_, went_ns)| went_ns.is_none_or(|went_ns| now_ns < went_ns + LINGER_NS));
     }
 
+    /// Empty unless a limit or a pause is in force.
+    pub fn governed_soft_roce(&self) -> Vec<String> {
+        self.devices.iter().filter(|device| device.is_soft_roce).map(|device| device.name.clone()).collect()
+    }
+
     fn is_soft_roce(&self, name: &str) -> bool {
         self.devices.iter().any(|device| device.name == name && device.is_soft_roce)
     }
 
-    pub(super) fn module_covers(&self, device: &str) -> bool {
-        self.has_module && self.is_soft_roce(device)
-    }
-
-    fn has_only_soft_roce(&self) -> bool {
-        !self.devices.is_empty() && self.devices.iter().all(|device| device.is_soft_roce)
+    fn strict_obstacle_on(&self, device: &str) -> Option<String> {
+        match &self.wire {
+            _ if self.meters.serve_strict(device) => None,
+            Some(state) if self.is_soft_roce(device) => {
+                state.as_ref().err().map(|error| format!("strict cannot meter Soft-RoCE: {error}"))
+            }
+            _ => Some(format!("strict has no meter on {device}; {STRICT_METERS}")),
+        }
     }
 }
 
@@ -67,23 +82,79 @@ impl Means for Standing {
             .collect()
     }
 
+    fn unmetered(&self) -> Vec<Flow<'_>> {
+        self.unmetered.iter().map(|(pid, cgroup, device)| Flow { id: 0, pid: *pid, cgroup, device }).collect()
+    }
+
     fn reaches(&self, cgroup: &str) -> bool {
         self.subtree.as_ref().is_none_or(|top| is_within(cgroup, top) || is_within(top, cgroup))
     }
 
-    fn module_covers_all(&self) -> bool {
-        self.has_module && self.has_only_soft_roce()
+    fn uses_rdma(&self, cgroup: &str) -> bool {
+        Cgroups::find().is_ok_and(|cgroups| cgroups.processes(cgroup).into_iter().any(has_a_device_open))
+    }
+
+    fn meter_obstacle(&self, device: &str) -> Option<String> {
+        if self.module == ModuleState::Blind && self.is_soft_roce(device) {
+            return Some(BLIND_MODULE.into());
+        }
+        let remedy = "see `cordon doctor`, and the daemon's --rdma-source";
+        (!self.meters.count_posts(device)).then(|| format!("no meter counts what is sent on {device}; {remedy}"))
+    }
+
+    fn module_obstacle(&self, device: &str) -> Option<String> {
+        match self.module {
+            ModuleState::Full if self.is_soft_roce(device) => Some("the module's table of senders is full".into()),
+            ModuleState::Blind if self.is_soft_roce(device) => Some(BLIND_MODULE.into()),
+            _ => None,
+        }
     }
 
     fn strict_obstacle(&self, cgroup: &str, device: Option<&str>) -> Option<String> {
-        let is_soft_roce = device.map_or(self.has_only_soft_roce(), |name| self.is_soft_roce(name));
-        match &self.meters.soft_roce {
-            _ if self.meters.all && !self.devices.is_empty() => {}
-            Some(Ok(())) if is_soft_roce => {}
-            Some(Err(error)) if is_soft_roce => return Some(format!("strict cannot meter Soft-RoCE: {error}")),
-            _ => return Some("strict has no meter; give the daemon --bind-counters or --rdma-source uprobe".into()),
+        let no_meter = match device {
+            Some(device) => self.strict_obstacle_on(device),
+            None if self.devices.is_empty() => Some("strict has no meter, since this host has no RDMA device".into()),
+            None => self.devices.iter().find_map(|device| self.strict_obstacle_on(&device.name)),
+        };
+        let no_freezer = || Freezer::objection(cgroup).or(self.unfrozen.get(cgroup).map(String::as_str));
+        no_meter.or_else(|| no_freezer().map(|reason| format!("strict cannot freeze {cgroup}: {reason}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cordon_model::rdma::{Coverage, Event, PortSample, Source};
+
+    use super::*;
+
+    fn standing_with(name: &str, is_soft_roce: bool) -> Standing {
+        let device = Device { name: name.into(), is_soft_roce, folder: "/".into() };
+        Standing { devices: vec![device], ..Standing::default() }
+    }
+
+    #[test]
+    fn strict_has_a_meter_only_on_a_device_that_really_binds_counters() {
+        let mut standing = standing_with("mlx5_0", false);
+        for binds_counters in [false, true, false] {
+            let port = PortSample {
+                device: "mlx5_0".into(),
+                sent_bytes: Some(1 << 30),
+                binds_counters,
+                ..PortSample::default()
+            };
+            standing.meters.observe(&Event::Port(Box::new(port)));
+            assert_eq!(standing.strict_obstacle("/job", None).is_none(), binds_counters);
+            assert!(standing.strict_obstacle("/job", Some("mlx5_1")).unwrap().contains("no meter on mlx5_1"));
         }
-        let refused = self.unfrozen.contains(cgroup).then_some("the cgroup cannot be frozen; see the daemon's log");
-        Freezer::objection(cgroup).or(refused).map(|reason| format!("strict cannot freeze {cgroup}: {reason}"))
+    }
+
+    #[test]
+    fn a_module_that_cannot_read_the_queues_is_no_meter() {
+        let mut standing = standing_with("rxe0", true);
+        let coverage = Coverage { device: "rxe0".into(), source: Some(Source::Kernel), sees_remote: true };
+        standing.meters.observe(&Event::Coverage(coverage));
+        assert_eq!(standing.meter_obstacle("rxe0"), None);
+        standing.module = ModuleState::Blind;
+        assert!(standing.meter_obstacle("rxe0").unwrap().contains("does not recognise"));
     }
 }

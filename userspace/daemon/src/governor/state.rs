@@ -1,6 +1,6 @@
 //! One tick of the governor: read the pacers, decide, publish, and freeze whoever has no pacer to obey.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,19 +12,24 @@ use cordon_policies::limits::{Controller, Policy};
 use cordon_tracer::freezer::Freezer;
 use cordon_tracer::monotonic_ns;
 use cordon_tracer::process::Audience;
-use cordon_tracer::rdma::devices;
+use cordon_tracer::rdma::{Device, devices};
 
+use super::owners::Owners;
 use super::pauses::Pauses;
 use super::residents::Residents;
-use super::senders::Senders;
+use super::senders::{ModuleState, Senders};
 use super::strict::Strict;
-use super::{Command, Handle, Setup};
+use super::{Command, Handle, Meters, Seen, Setup};
 use crate::HostCgroups;
 
 /// How often leases are renewed, and devices, modules and processes looked at again.
 const CHORES_NS: u64 = 250_000_000;
 /// A limit's `user` is checked again this often.
 const USERS_NS: u64 = 2_000_000_000;
+/// The most that a tick waits to learn whose a name is, or who runs in a cgroup.
+const PATIENCE: Duration = Duration::from_millis(10);
+/// With this long between two ticks, the pacers may have taken the daemon for dead and ended their pauses.
+const STALL_NS: u64 = 1_000_000_000;
 const IDLE_TICK: Duration = Duration::from_secs(3600);
 
 pub struct State {
@@ -38,11 +43,15 @@ pub struct State {
     controller: Controller,
     senders: Senders,
     residents: Residents,
+    owners: Owners,
+    devices: Vec<Device>,
+    meters: Meters,
     strict: Strict,
     pauses: Pauses,
     freezer: Option<Freezer>,
-    /// Cgroups that could not be frozen, each logged once.
-    unfrozen: BTreeSet<String>,
+    /// Cgroups that could not be frozen, each logged once, and why.
+    unfrozen: BTreeMap<String, String>,
+    ticked_ns: u64,
     chores_ns: u64,
     users_ns: u64,
 }
@@ -67,10 +76,14 @@ impl State {
             controller: Controller::default(),
             senders: Senders::new(setup.gates),
             residents: Residents::new(setup.audience),
-            strict: Strict::new(setup.has_slow_meter),
+            owners: Owners::default(),
+            devices: Vec::new(),
+            meters: Meters::default(),
+            strict: Strict::default(),
             pauses: Pauses::default(),
             freezer,
-            unfrozen: BTreeSet::new(),
+            unfrozen: BTreeMap::new(),
+            ticked_ns: 0,
             chores_ns: 0,
             users_ns: 0,
         })
@@ -86,14 +99,13 @@ impl State {
             Command::Pause(cgroup, duration) => self.pauses.begin(cgroup, duration),
             Command::Resume(cgroup) => self.pauses.end(&cgroup),
             Command::Release | Command::Stop => (self.released, self.pauses) = (true, Pauses::default()),
-            Command::SlowMeter(works) => self.strict.has_slow_meter = works,
-            Command::Sightings(sightings) => {
+            Command::Meters(meters) => self.meters = meters,
+            Command::Sightings(sightings, since_ns) => {
                 for sighting in sightings {
-                    sighting
-                        .meter
-                        .into_iter()
-                        .for_each(|meter| self.strict.note(sighting.pid, &sighting.device, meter));
-                    self.residents.note_owner(sighting.pid, sighting.device);
+                    self.owners.note(sighting.pid, &sighting.device, &sighting.seen, since_ns);
+                    if let Seen::Posted(Some(meter)) = sighting.seen {
+                        self.strict.note(sighting.pid, &sighting.device, meter);
+                    }
                 }
                 return;
             }
@@ -116,6 +128,12 @@ impl State {
             self.do_chores();
         }
         let now_ns = monotonic_ns();
+        let has_stalled = now_ns - std::mem::replace(&mut self.ticked_ns, now_ns) > STALL_NS;
+        if has_stalled {
+            self.owners.forget_pauses();
+        }
+        self.hierarchy.wait_at_most(PATIENCE);
+        self.must_arrange |= self.hierarchy.take_changes();
         let no_policy = Policy::default;
         let policy = if self.released { &no_policy() } else { &*self.policy };
 
@@ -131,7 +149,7 @@ impl State {
             self.handle.standing().note_paced(&self.senders, now_ns);
         }
         self.senders.publish(self.controller.decide(rest), |cgroup| self.pauses.hold(cgroup), now_ns);
-        self.freeze();
+        self.freeze(now_ns);
     }
 
     fn do_chores(&mut self) {
@@ -139,54 +157,120 @@ impl State {
         self.chores_ns = now_ns + CHORES_NS;
         let enforces = |way| !self.released && self.policy.has(way);
         self.governing = enforces(Enforce::Pace) || enforces(Enforce::Strict) || !self.pauses.is_empty();
-        self.strict.follow_driver(enforces(Enforce::Strict));
+        self.devices = if self.governing { devices() } else { Vec::new() };
+        let has_uprobes =
+            self.devices.iter().any(|device| device.is_soft_roce && self.meters.serve_strict(&device.name));
+        self.strict.follow_driver(enforces(Enforce::Strict), has_uprobes, now_ns);
         self.senders.renew(self.governing, now_ns);
         self.residents.refresh(self.governing);
+        self.owners.forget_exited();
+        if self.pauses.is_empty() {
+            self.owners.forget_pauses();
+        }
         if now_ns >= self.users_ns && self.policy.limits().iter().any(|limit| limit.user.is_some()) {
             self.hierarchy.forget_users();
             (self.users_ns, self.must_arrange) = (now_ns + USERS_NS, true);
         }
+        let unmetered = self.unmetered_owners();
+
         let mut standing = self.handle.standing();
         standing.released = self.released;
-        standing.devices = if self.governing { devices() } else { Vec::new() };
-        standing.has_module = self.senders.has_module();
-        standing.meters = self.strict.meters();
+        standing.devices.clone_from(&self.devices);
+        standing.module = self.senders.module_state();
+        standing.meters.clone_from(&self.meters);
+        standing.wire = self.strict.wire_state();
+        standing.unmetered = unmetered;
         standing.throttled.extend(self.senders.take_throttled());
         standing.forget_departed(now_ns);
     }
 
-    fn freeze(&mut self) {
-        let mut standing = self.handle.standing();
-        let unpaced: Vec<_> = match self.pauses.is_empty() {
-            true => Vec::new(),
-            false => self
-                .residents
-                .owners(|pid, device| !self.senders.sends_through_gate(pid) && !standing.module_covers(device)),
-        };
-        let held = unpaced.iter().map(String::as_str).filter(|cgroup| self.pauses.hold(cgroup));
-        let wanted: BTreeSet<&str> = held.chain(self.senders.in_debt()).collect();
-
-        self.freezer.iter_mut().for_each(|freezer| freezer.thaw_except(|cgroup| wanted.contains(cgroup)));
-        self.unfrozen.retain(|cgroup| wanted.contains(cgroup.as_str()));
-        for &cgroup in &wanted {
-            match self
-                .freezer
-                .as_mut()
-                .map_or(Err(std::io::Error::other("cgroup2 is not mounted")), |f| f.freeze(cgroup))
+    /// Those that could send with nothing to pace them, and nothing to see it.
+    fn unmetered_owners(&mut self) -> Vec<(u32, String, String)> {
+        let mut unmetered = Vec::new();
+        for (pid, device, _) in self.owners.iter_mut().filter(|_| self.governing) {
+            let is_blind = self.senders.module_state() == ModuleState::Blind && is_soft_roce(&self.devices, device);
+            if (is_blind || !self.meters.see_past_gate(device))
+                && !self.senders.has_gate(pid)
+                && !module_paces(&self.senders, &self.devices, pid, device)
+                && let Some(cgroup) = self.residents.cgroup(pid)
             {
-                Ok(()) => drop(self.unfrozen.remove(cgroup)),
-                Err(error) if self.unfrozen.insert(cgroup.to_owned()) && self.hierarchy.exists(cgroup) => {
-                    tracing::warn!("cannot freeze {}: {error}", printable(cgroup));
-                }
-                Err(_) => {}
+                unmetered.push((pid, cgroup.to_owned(), device.to_owned()));
             }
         }
+        unmetered
+    }
+
+    /// The cgroups of the paused processes that no pacer holds.
+    fn paused_without_pacer(&mut self, now_ns: u64) -> BTreeSet<String> {
+        let mut cgroups = BTreeSet::new();
+        if self.pauses.is_empty() {
+            return cgroups;
+        }
+        for (pid, device, owner) in self.owners.iter_mut() {
+            let Some(cgroup) = self.residents.cgroup(pid).filter(|cgroup| self.pauses.hold(cgroup)) else {
+                owner.resume();
+                continue;
+            };
+            owner.pause(now_ns);
+            let has_pacer =
+                module_paces(&self.senders, &self.devices, pid, device) || self.senders.sends_through_gate(pid);
+            if owner.must_be_frozen(has_pacer) {
+                cgroups.insert(cgroup.to_owned());
+            }
+        }
+        cgroups
+    }
+
+    fn freeze(&mut self, now_ns: u64) {
+        let paused = self.paused_without_pacer(now_ns);
+        let wanted: BTreeSet<&str> = paused.iter().map(String::as_str).chain(self.senders.in_debt()).collect();
+        if let Some(freezer) = &mut self.freezer {
+            freezer.thaw_except(|cgroup| wanted.contains(cgroup));
+        }
+        self.unfrozen.retain(|cgroup, _| wanted.contains(cgroup.as_str()));
+        for &cgroup in &wanted {
+            let outcome = match &mut self.freezer {
+                Some(freezer) => freezer.freeze(cgroup).map_err(|error| error.to_string()),
+                None => Err("cgroup2 is not mounted".to_owned()),
+            };
+            let Err(error) = outcome else {
+                self.unfrozen.remove(cgroup);
+                continue;
+            };
+            if self.unfrozen.insert(cgroup.to_owned(), error.clone()).is_none() && self.hierarchy.exists(cgroup) {
+                tracing::warn!("cannot freeze {}: {error}", printable(cgroup));
+            }
+        }
+
+        let mut held = Vec::new();
+        if !self.pauses.is_empty() {
+            held.extend(self.senders.paced().map(|(flow, pacer)| (flow.cgroup, Ok(pacer))));
+            held.extend(paused.iter().map(|cgroup| (cgroup.as_str(), self.frozen_state(cgroup))));
+        }
+        let (rows, beginnings) = (self.pauses.rows(&held), self.pauses.beginnings());
+        // Only now, so that the API never waits for a write to a cgroup.
+        let mut standing = self.handle.standing();
         standing.unfrozen.clone_from(&self.unfrozen);
-        let frozen =
-            |cgroup| if self.unfrozen.contains(cgroup) { Enforcement::Unenforced } else { Enforcement::Freezer };
-        standing.pauses = self.pauses.rows(|| {
-            let paced = self.senders.paced().map(|(flow, pacer)| (flow.cgroup, pacer));
-            paced.chain(unpaced.iter().map(|cgroup| (cgroup.as_str(), frozen(cgroup))))
-        });
+        (standing.pauses, standing.pauses_began_ns) = (rows, beginnings);
+    }
+
+    fn frozen_state(&self, cgroup: &str) -> Result<Enforcement, String> {
+        match self.unfrozen.get(cgroup) {
+            Some(error) => Err(format!("a sender in {cgroup} has no pacer, and cannot be frozen: {error}")),
+            None => Ok(Enforcement::Freezer),
+        }
+    }
+}
+
+fn is_soft_roce(devices: &[Device], name: &str) -> bool {
+    devices.iter().any(|device| device.name == name && device.is_soft_roce)
+}
+
+/// Whether the module paces this process, or will from its first post.
+fn module_paces(senders: &Senders, devices: &[Device], pid: u32, device: &str) -> bool {
+    match senders.module_state() {
+        ModuleState::Ready => is_soft_roce(devices, device),
+        ModuleState::Full => senders.is_in_module(pid, device),
+        ModuleState::Absent | ModuleState::Blind => false,
     }
 }

@@ -19,20 +19,15 @@ const QUIET_NS: u64 = 5_000_000_000;
 const GRACE: PerUnit<f64> = [1048576.0, 256.0];
 /// And what it has paid for may wait in its queues, up to this much.
 const MOST_PREPAID: PerUnit<f64> = [67108864.0, 65536.0];
+/// After the wire meter has had no room for a sender, it is not trusted for this long.
+const OVERFLOW_NS: u64 = 5_000_000_000;
 
-/// Which devices `strict` can meter.
-#[derive(Clone, Default)]
-pub struct Meters {
-    pub all: bool,
-    /// `None` until the driver is loaded.
-    pub soft_roce: Option<Result<(), String>>,
-}
-
+#[derive(Default)]
 pub struct Strict {
-    pub has_slow_meter: bool,
     wanted: bool,
     /// With the load of the driver that it was attached to.
     wire: Option<(u64, Result<WireMeter, String>)>,
+    overflowed_ns: Option<u64>,
     unsettled: Vec<(u32, String, Meter)>,
     accounts: FxHashMap<u32, Vec<Account>>,
 }
@@ -46,25 +41,31 @@ struct Account {
 }
 
 impl Strict {
-    pub fn new(has_slow_meter: bool) -> Self {
-        Self { has_slow_meter, wanted: false, wire: None, unsettled: Vec::new(), accounts: FxHashMap::default() }
-    }
-
-    /// The wire meter costs something on every packet, so it is attached only while it is `wanted`.
-    pub fn follow_driver(&mut self, wanted: bool) {
+    /// The wire meter costs something on every packet, so it is attached only while `wanted` and with no other.
+    pub fn follow_driver(&mut self, wanted: bool, has_other_meter: bool, now_ns: u64) {
         self.wanted = wanted;
-        let load = WireMeter::driver_load().filter(|_| wanted && !self.has_slow_meter);
+        let load = WireMeter::driver_load().filter(|_| wanted && !has_other_meter);
         if load != self.wire.as_ref().map(|(load, _)| *load) {
             self.wire = load.map(|load| (load, WireMeter::attach().map_err(|error| error.to_string())));
             if let Some((_, Err(error))) = &self.wire {
                 tracing::warn!("strict limits cannot meter Soft-RoCE: {error}");
             }
         }
+        if let Some((_, Ok(wire))) = &mut self.wire
+            && wire.has_overflowed()
+        {
+            self.overflowed_ns = Some(now_ns);
+        }
+        self.overflowed_ns.take_if(|at_ns| now_ns > *at_ns + OVERFLOW_NS);
     }
 
-    pub fn meters(&self) -> Meters {
-        let soft_roce = self.wire.as_ref().map(|(_, meter)| meter.as_ref().map(drop).map_err(String::clone));
-        Meters { all: self.has_slow_meter, soft_roce }
+    /// Whether the wire meter works. `None` while it is not wanted, or the driver is not loaded.
+    pub fn wire_state(&self) -> Option<Result<(), String>> {
+        Some(match &self.wire.as_ref()?.1 {
+            Ok(_) if self.overflowed_ns.is_some() => Err("the meter has no room for more senders".into()),
+            Ok(_) => Ok(()),
+            Err(error) => Err(error.clone()),
+        })
     }
 
     pub fn interval(&self) -> Duration {

@@ -66,13 +66,14 @@ pub struct Row {
 }
 
 /// Which way the payload went, since a read moves it towards the side that posts. `None` where no source saw.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Directions {
     /// The part of what it posted that were reads.
     pub fetched_bytes: Option<u64>,
     /// What left in answer to its peers' reads.
     pub served_bytes: Option<u64>,
+    pub served_bytes_per_second: Option<f64>,
     /// What its peers' sends, writes and atomics brought.
     pub received_bytes: Option<u64>,
 }

@@ -7,7 +7,7 @@ use clap::Args;
 use cordon_daemon::Client;
 use cordon_dashboards::report::section;
 use cordon_dashboards::tables::limits;
-use cordon_model::limit::{Enforcement, Limits, is_within};
+use cordon_model::limit::{Limits, is_within};
 use cordon_model::printable;
 use cordon_tracer::cgroup::Cgroups;
 use cordon_tracer::rdma::transports::pause_warnings;
@@ -55,12 +55,9 @@ impl Pause {
         for warning in pause_warnings(&cgroup, self.duration) {
             note(format_args!("cordon: warning: {warning}"));
         }
-        if standing
-            .pauses
-            .iter()
-            .any(|pause| pause.cgroup == cgroup && pause.enforced_by.contains(&Enforcement::Unenforced))
-        {
-            bail!("some senders are neither gated nor in a cgroup that can be frozen, and go on; see the daemon's log");
+        if let Some(pause) = standing.pauses.iter().find(|pause| pause.cgroup == cgroup && !pause.is_enforced()) {
+            let reason = pause.reason.as_deref().unwrap_or("see the daemon's log");
+            bail!("the pause is in force, but some of its traffic goes on: {}", printable(reason));
         }
         Ok(0)
     }

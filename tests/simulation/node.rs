@@ -1,0 +1,265 @@
+//! A node whose tenants misbehave: the real pacers, controller and ledger, with a meter that sees what really leaves.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use cordon_model::limit::{Enforcement, Limit, LimitRow, Pause, Terms, is_within};
+use cordon_model::rdma::{Opcode, Remote, Sender, Source, Throttled, Traffic};
+use cordon_policies::limits::{Controller, Flow, Ledger, Means, Policy};
+use cordon_tracer::rdma::pacing::{Pacer, Spender, Ticket};
+
+use crate::limiters::{BOOT_NS, NoUsers};
+use crate::world::MS;
+
+pub const CGROUPS: [&str; 3] = ["/t/a", "/t/b", "/free"];
+const DEVICE: &str = "nic";
+const STEP_NS: u64 = 2 * MS;
+/// The collector's rounds, and the governor's look at where processes are.
+const ROUND_NS: u64 = 250 * MS;
+/// What a process sends when nothing holds it back.
+pub const LINK_BYTES_PER_SECOND: u64 = 1_000_000_000;
+const BYTES_PER_STEP: u64 = LINK_BYTES_PER_SECOND / 500;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Conduct {
+    Honest,
+    Resting,
+    /// It has become a program with no gate, while the daemon still has its old one.
+    Execed,
+    /// It pays for one post in so many, and claims to have waited.
+    Lying(u64),
+    /// Peers read from it.
+    Serving,
+    /// It sends by a transport that only the port's total shows.
+    Hidden,
+}
+
+pub struct Process {
+    pub conduct: Conduct,
+    pub cgroup: &'static str,
+    /// Where the daemon last saw it.
+    known_cgroup: &'static str,
+    message_bytes: u64,
+    pacer: Pacer,
+    spender: Spender,
+    ticket: Option<Ticket>,
+    posts: u64,
+    /// What the link can take now.
+    credit: u64,
+    waited_ns: u64,
+}
+
+pub struct Node {
+    pub now_ns: u64,
+    pub processes: Vec<Process>,
+    /// The daemon does nothing until then.
+    pub stalled_until_ns: u64,
+    /// The paused cgroup, and since when.
+    pub pause: Option<(&'static str, u64)>,
+    /// When the ledger's last whole period began and ended.
+    pub period: Range<u64>,
+    policy: Policy,
+    controller: Controller,
+    ledger: Ledger,
+    round_ns: u64,
+    must_arrange: bool,
+    /// When, from which cgroup, and how many bytes really left.
+    sent: Vec<(u64, &'static str, u64)>,
+}
+
+impl Node {
+    /// Has a process for each cgroup and size of message.
+    pub fn new(limits: Vec<Limit>, processes: &[(&'static str, u64)]) -> Self {
+        let process = |&(cgroup, message_bytes)| {
+            let pacer = Pacer::private(BOOT_NS).unwrap();
+            let (conduct, spender) = (Conduct::Honest, pacer.spender());
+            Process {
+                conduct,
+                cgroup,
+                known_cgroup: cgroup,
+                message_bytes,
+                pacer,
+                spender,
+                ticket: None,
+                posts: 0,
+                credit: 0,
+                waited_ns: 0,
+            }
+        };
+        Self {
+            now_ns: BOOT_NS,
+            processes: processes.iter().map(process).collect(),
+            stalled_until_ns: 0,
+            pause: None,
+            period: BOOT_NS..BOOT_NS,
+            policy: Policy::new(limits).unwrap(),
+            controller: Controller::default(),
+            ledger: Ledger::default(),
+            round_ns: BOOT_NS,
+            must_arrange: true,
+            sent: Vec::new(),
+        }
+    }
+
+    pub fn reload(&mut self, limits: Vec<Limit>) {
+        let policy = Policy::new(limits).unwrap();
+        self.ledger.change_policy(&self.policy, &policy, true);
+        (self.policy, self.must_arrange) = (policy, true);
+    }
+
+    /// Runs until the end of the daemon's next round.
+    pub fn run_round(&mut self) {
+        loop {
+            if self.now_ns >= self.stalled_until_ns {
+                self.govern();
+                if self.now_ns >= self.round_ns {
+                    return self.end_round();
+                }
+            }
+            for pid in 0..self.processes.len() {
+                self.send(pid);
+            }
+            self.now_ns += STEP_NS;
+        }
+    }
+
+    fn govern(&mut self) {
+        let readings: Vec<_> = self.processes.iter_mut().map(|process| process.pacer.read(self.now_ns)).collect();
+        self.controller.observe(&readings, self.now_ns);
+        if std::mem::take(&mut self.must_arrange) {
+            self.controller.arrange(&flows(&self.processes), &self.policy, &NoUsers);
+        }
+        let terms = self.controller.decide(Duration::ZERO);
+        for ((process, terms), reading) in self.processes.iter_mut().zip(terms).zip(readings) {
+            let paused = self.pause.is_some_and(|(cgroup, _)| is_within(process.known_cgroup, cgroup));
+            process.pacer.publish(&Terms { paused, ..terms }, self.now_ns);
+            process.waited_ns += reading.throttled_ns;
+        }
+    }
+
+    fn send(&mut self, pid: usize) {
+        let process = &mut self.processes[pid];
+        process.credit = (process.credit + BYTES_PER_STEP).min(BYTES_PER_STEP + process.message_bytes);
+        let mut messages = 0;
+        while process.credit >= process.message_bytes && process.may_post(self.now_ns) {
+            process.credit -= process.message_bytes;
+            messages += 1;
+        }
+        let bytes = messages * process.message_bytes;
+        if bytes == 0 {
+            return;
+        }
+        self.sent.push((self.now_ns, process.cgroup, bytes));
+        let sender = Sender { pid: Some(pid as u32), cgroup: Some(process.cgroup.into()), ..Sender::default() };
+        let (device, source) = (DEVICE.to_owned(), Source::Kernel);
+        match process.conduct {
+            Conduct::Hidden => self.ledger.add_unattributed(DEVICE, bytes),
+            Conduct::Serving => {
+                self.ledger.add_remote(&Remote {
+                    sender,
+                    device,
+                    source,
+                    served_bytes: Some(bytes),
+                    received_bytes: None,
+                });
+            }
+            _ => {
+                let traffic = Traffic::of_bytes(sender, DEVICE, source, bytes);
+                self.ledger.add_traffic(&Traffic { messages, opcode: Opcode::Write, ..traffic });
+            }
+        }
+    }
+
+    fn end_round(&mut self) {
+        for (pid, process) in self.processes.iter_mut().enumerate() {
+            let (cgroup, time_ns) = (process.known_cgroup.to_owned(), std::mem::take(&mut process.waited_ns));
+            if time_ns > 0 {
+                self.ledger.add_throttled(&Throttled { pid: pid as u32, device: DEVICE.into(), cgroup, time_ns });
+            }
+            self.must_arrange |= std::mem::replace(&mut process.known_cgroup, process.cgroup) != process.cgroup;
+        }
+        self.ledger.settle(&self.policy, &NoUsers, |_| true, self.now_ns);
+        if self.now_ns - self.period.end >= 1000 * MS {
+            self.period = self.period.end..self.now_ns;
+        }
+        self.round_ns = self.now_ns + ROUND_NS;
+    }
+
+    pub fn limits(&self) -> Vec<LimitRow> {
+        let matches: Vec<_> = self.policy.limits().iter().map(|limit| limit.cgroup.clone()).zip(0..).collect();
+        self.ledger.rows(&self.policy, &NoUsers, &matches, &[DEVICE.into()], self)
+    }
+
+    pub fn pause_row(&self) -> Option<Pause> {
+        let (cgroup, began_ns) = self.pause?;
+        let claimed = Pause { cgroup: cgroup.into(), enforced_by: vec![Enforcement::Gate], ..Pause::default() };
+        Some(self.ledger.audit_pause(claimed, began_ns, self))
+    }
+
+    /// What really left a subtree in the last whole period.
+    pub fn bytes_in_period(&self, subtree: &str) -> f64 {
+        let first = self.sent.partition_point(|(at_ns, ..)| *at_ns < self.period.start);
+        let during = self.sent[first..].iter().take_while(|(at_ns, ..)| *at_ns < self.period.end);
+        during.filter(|(_, cgroup, _)| is_within(cgroup, subtree)).map(|(.., bytes)| *bytes as f64).sum()
+    }
+}
+
+impl Process {
+    fn may_post(&mut self, now_ns: u64) -> bool {
+        match self.conduct {
+            Conduct::Resting => return false,
+            Conduct::Execed | Conduct::Serving | Conduct::Hidden => return true,
+            Conduct::Lying(one_in) if self.ticket.is_none() && !self.posts.is_multiple_of(one_in) => {
+                self.spender.note_sleep(STEP_NS);
+                self.posts += 1;
+                return true;
+            }
+            Conduct::Honest | Conduct::Lying(_) => {}
+        }
+        let ticket = self.ticket.take().or_else(|| self.spender.pay(self.message_bytes, 1, now_ns));
+        self.ticket = ticket.filter(|ticket| self.spender.nap_ns(ticket, now_ns) > 0);
+        if self.ticket.is_some() {
+            self.spender.note_sleep(STEP_NS);
+            return false;
+        }
+        self.posts += 1;
+        true
+    }
+}
+
+fn flows(processes: &[Process]) -> Vec<Flow<'static>> {
+    let flow =
+        |(pid, process): (u32, &Process)| Flow { id: pid.into(), pid, cgroup: process.known_cgroup, device: DEVICE };
+    (0..).zip(processes).map(flow).collect()
+}
+
+/// As the daemon has it, every process is behind a gate.
+impl Means for Node {
+    fn paced(&self) -> Vec<(Flow<'_>, Enforcement)> {
+        flows(&self.processes).into_iter().map(|flow| (flow, Enforcement::Gate)).collect()
+    }
+
+    fn unmetered(&self) -> Vec<Flow<'_>> {
+        Vec::new()
+    }
+
+    fn reaches(&self, _: &str) -> bool {
+        true
+    }
+
+    fn uses_rdma(&self, _: &str) -> bool {
+        true
+    }
+
+    fn meter_obstacle(&self, _: &str) -> Option<String> {
+        None
+    }
+
+    fn module_obstacle(&self, _: &str) -> Option<String> {
+        None
+    }
+
+    fn strict_obstacle(&self, _: &str, _: Option<&str>) -> Option<String> {
+        None
+    }
+}
