@@ -69,7 +69,11 @@ fn doctor_finds_things_absent_and_nothing_broken() {
         };
         assert!(["syscalls", "counts", "rdma/kernel", "uprobes"].into_iter().all(lacks), "{output}");
         assert!(limit == "0" || !output.contains("FAILED"), "{output}");
+        assert!(output.contains("rxe0: counted by the gate"), "{output}");
     }
+    let selftest = sandbox.run("cordon doctor --selftest rxe0");
+    let verdicts: Vec<_> = selftest.lines().map(|line| line.split_whitespace().take(2).collect::<Vec<_>>()).collect();
+    assert_eq!(verdicts, [["absent", "kernel"], ["ok", "gate"], ["absent", "uprobe"], ["ok", "counters"]]);
 }
 
 #[test]

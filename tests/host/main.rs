@@ -22,6 +22,7 @@ mod policy_files;
 mod real_programs;
 mod reloading;
 mod reports;
+mod runner;
 mod screens;
 mod targets;
 mod tenants;

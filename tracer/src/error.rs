@@ -17,6 +17,9 @@ pub enum Error {
     NoBtf(String),
     #[error("this kernel lacks {0}")]
     KernelLacks(String),
+    /// A source that was asked for by name, and that this kernel cannot run.
+    #[error("{0}")]
+    AbsentSource(String),
     #[error("there is no process {0}; find its id with `pgrep NAME`")]
     NoProcess(u32),
     #[error("there is no RDMA device {name}; this host has {present}")]
@@ -60,7 +63,7 @@ impl Error {
     /// What a host merely lacks is no failure.
     pub fn probe_state(&self) -> ProbeState {
         match self {
-            Self::KernelLacks(_) => ProbeState::Absent,
+            Self::KernelLacks(_) | Self::AbsentSource(_) => ProbeState::Absent,
             _ => ProbeState::Failed,
         }
     }

@@ -13,8 +13,13 @@ pub fn examine(context: impl Fn() -> Result<Context>) -> Vec<ProbeStatus> {
     if devices.is_empty() {
         findings.push(ProbeStatus::new("rdma", ProbeState::Absent, NO_DEVICE));
     }
+    let has_soft_roce = devices.iter().any(|device| device.is_soft_roce);
+    let mut kernel = context().ok().filter(|_| has_soft_roce).map(|context| KernelSource::new(&context));
+    kernel.iter_mut().for_each(KernelSource::follow_drivers);
+    let kernel_counts = kernel.as_ref().is_none_or(KernelSource::sees_soft_roce);
     for device in &devices {
-        let seen_by = if device.is_soft_roce { "the kernel source" } else { "the gate, in jobs behind it" };
+        let seen_by =
+            if device.is_soft_roce && kernel_counts { "the kernel source" } else { "the gate, in jobs behind it" };
         let (name, counters) = (&device.name, counters::abilities(device));
         let detail = format!("{name}: counted by {seen_by}; {counters}; `cordon doctor --selftest {name}` tries it");
         findings.push(ProbeStatus::new("rdma", ProbeState::Active, detail));
@@ -29,12 +34,8 @@ pub fn examine(context: impl Fn() -> Result<Context>) -> Vec<ProbeStatus> {
             Err(error) => ProbeStatus::new("rdma/gate", ProbeState::Failed, error),
         });
     }
-    if devices.iter().any(|device| device.is_soft_roce) {
-        findings.extend(context().ok().and_then(|context| {
-            let mut kernel = KernelSource::new(&context);
-            kernel.follow_drivers();
-            kernel.status()
-        }));
+    if has_soft_roce {
+        findings.extend(kernel.and_then(|kernel| kernel.status()));
         let (state, detail) = match load_of(MODULE) {
             Some(_) => (ProbeState::Active, "loaded"),
             None => (ProbeState::Absent, "not loaded, so only gated senders can be paced; try `modprobe cordon`"),

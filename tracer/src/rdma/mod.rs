@@ -111,6 +111,9 @@ impl RdmaProbe {
         probe.follow_devices();
         let failed = probe.source_statuses().into_iter().find(|status| status.state != ProbeState::Active);
         match failed.filter(|_| source != RdmaSource::Auto) {
+            Some(status) if status.state == ProbeState::Absent => {
+                Err(Error::AbsentSource(format!("{}: {}", status.name, status.detail)))
+            }
             Some(status) => Err(Error::Unavailable(format!("{}: {}", status.name, status.detail))),
             None if source == RdmaSource::Kernel && probe.kernel.as_ref().is_some_and(KernelSource::is_idle) => {
                 Err(Error::Unavailable(format!(

@@ -77,7 +77,7 @@ fn judge(named: Source, seen: Result<Seen>) -> ProbeStatus {
             if (bytes, messages) == SENT { ProbeState::Active } else { ProbeState::Failed },
             format!("saw {bytes} of {} bytes, and {messages} of {} messages", SENT.0, SENT.1),
         ),
-        Err(error) => ProbeStatus::new(named.name(), ProbeState::Failed, error),
+        Err(error) => ProbeStatus::new(named.name(), error.probe_state(), error),
     }
 }
 

@@ -73,10 +73,11 @@ impl UprobeSource {
     }
 
     pub fn status(&self) -> Option<ProbeStatus> {
-        let failure = self.devices.values().find_map(|outcome| outcome.as_ref().err().map(Error::to_string));
-        let (state, detail) = match self.overrun.clone().or(failure) {
-            Some(reason) => (ProbeState::Failed, reason),
-            None => {
+        let failure = self.devices.values().find_map(|outcome| outcome.as_ref().err());
+        let (state, detail) = match (&self.overrun, failure) {
+            (Some(reason), _) => (ProbeState::Failed, reason.clone()),
+            (None, Some(error)) => (error.probe_state(), error.to_string()),
+            (None, None) => {
                 (ProbeState::Active, format!("on {} functions of the providers", self.probes.as_ref()?.places.len()))
             }
         };
