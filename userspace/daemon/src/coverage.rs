@@ -25,11 +25,13 @@ pub async fn own(Extension(peer): Extension<Peer>, State(parts): State<Arc<Parts
 
 async fn is_limited(peer: Peer, parts: &Parts) -> Option<bool> {
     let Some(limiter) = &parts.limiter else { return Some(false) };
-    let cgroup = cgroup_of(peer.pid)?;
+    let cgroup = cgroup_of(peer.pid);
     // The caller may have left its connection behind, and its pid to somebody else.
     if !users_of(peer.pid)?.contains(&peer.uid) {
         return None;
     }
+    // No limit reaches a process whose cgroup the daemon cannot see, as under cgroup v1.
+    let Some(cgroup) = cgroup else { return Some(false) };
     let audience = limiter.gates.audience();
     if !audience.may_hold(peer.pid) || !audience.covers(Some(&cgroup)) {
         return Some(false);
