@@ -4,9 +4,12 @@ use crate::common::verbs::*;
 use crate::common::*;
 
 const MPIRUN: &str = "env UCX_NET_DEVICES=rxe0:1 UCX_IB_GID_INDEX=1 UCX_UD_VERBS_ETH_DGID_CHECK=n \
-    mpirun --allow-run-as-root --oversubscribe --bind-to none --timeout 110 --mca plm isolated \
+    mpirun --allow-run-as-root --oversubscribe --bind-to none --timeout 110 --mca plm isolated --mca mpi_yield_when_idle 1 \
     --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any --mca btl self";
+/// The least that `MPI_Send` leaves to UCX's rendezvous.
 const MESSAGE_BYTES: u64 = 256 << 10;
+/// In MiB a second. It is low, so that an emulated handshake is a small part of each message's time.
+const LIMIT: f64 = 0.5;
 
 /// A daemon that limits the cgroup `limited`, and not `free`.
 struct Node {
@@ -20,7 +23,7 @@ impl Node {
         let sandbox = Sandbox::new();
         let cgroup = Cgroup::new(&sandbox);
         sandbox.run("hostname localhost");
-        sandbox.write("policy.toml", &limits(&cgroup, &[("/limited", "rate = '1 MiB/s'")]));
+        sandbox.write("policy.toml", &limits(&cgroup, &[("/limited", &format!("rate = '{LIMIT} MiB/s'"))]));
         let daemon =
             sandbox.attach(&format!("cordon daemon --features rdma --rdma-source {source} --policy policy.toml"));
         Self { daemon, cgroup, sandbox }
@@ -42,19 +45,17 @@ impl Node {
             cgroups.map(|name| live.rdma_totals(|row| row["cgroup"] == format!("{}/{name}", self.cgroup.path)).0)
         };
         let before = posted();
-        let output = self.start(cgroups, loader, 5).finish();
-        let figures = output.lines().find_map(|line| line.strip_prefix("received ")?.split_once(' '));
-        let (bytes, rate) = figures.unwrap_or_else(|| panic!("{output}"));
-        let (bytes, after) = (bytes.parse::<u64>().unwrap(), posted());
+        let (bytes, rate) = received(self.start(cgroups, loader, 6));
+        let after = posted();
         let [sender, receiver] = [0, 1].map(|rank| after[rank] - before[rank]);
         println!("{bytes} bytes arrived; the sender posted {sender}, and the receiver {receiver}");
         // UCX's own messages come on top.
         assert!((bytes..bytes + bytes / 100).contains(&sender) && receiver < bytes / 100);
-        rate.parse::<f64>().unwrap() / MIB
+        rate
     }
 
     fn assert_sender_is_held(&self, loader: &str) {
-        assert_near([self.measure(["limited", "free"], loader)], [1.0], 10.0);
+        assert_near([self.measure(["limited", "free"], loader)], [LIMIT], 10.0);
     }
 
     /// RHEL 9's glibc, a libevent that loads with it, and a new UCX, where the guest reads them quickly.
@@ -62,6 +63,14 @@ impl Node {
         let list = self.sandbox.run(&format!("cat $(dirname {CORDON})/../programs/mpi-caches"));
         Vec::from_iter(list.lines().map(|path| format!("/run/cached{path}"))).try_into().unwrap()
     }
+}
+
+/// Waits for the job, and gives the bytes that arrived and their MiB a second.
+fn received(job: Background) -> (u64, f64) {
+    let output = job.finish();
+    let figures = output.lines().find_map(|line| line.strip_prefix("received ")?.split_once(' '));
+    let (bytes, rate) = figures.unwrap_or_else(|| panic!("{output}"));
+    (bytes.parse().unwrap(), rate.parse::<f64>().unwrap() / MIB)
 }
 
 #[test]
@@ -85,7 +94,12 @@ fn a_new_ucx_is_held_too_and_a_limited_receiver_holds_nobody() {
     let [.., ucx] = node.caches();
     let loader = format!("env UCX_TLS=rc_v LD_LIBRARY_PATH={ucx}/lib");
     node.assert_sender_is_held(&loader);
-    assert!(node.measure(["free", "limited"], &loader) > 2.0);
+    assert!(node.measure(["free", "limited"], &loader) > 2.0 * LIMIT);
+
+    // A job that keeps UCX's defaults passes the limit, so it is the settings that hold it.
+    let (_, rate) =
+        received(node.start(["limited", "free"], &format!("{loader} UCX_RNDV_SCHEME=auto MPI_UCX_PROTO_ENABLE=y"), 2));
+    assert!(rate > 2.0 * LIMIT, "{rate}");
     node.daemon.interrupt();
 }
 
@@ -102,7 +116,7 @@ fn a_pause_that_ucx_will_not_survive_over_ud_is_warned_of() {
 
     let warning = pause("40s").stderr;
     assert!(warning.contains("the 30s timeout of UCX's UD transport, in mpi_stream (pid"), "{warning}");
-    job.await_stdout("timeout");
+    job.await_stdout("unhandled timeout error");
     assert_ne!(job.wait(), Some(0));
     node.daemon.interrupt();
 }
