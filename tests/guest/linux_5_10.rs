@@ -50,7 +50,7 @@ fn the_rest_refuses_with_its_reason() {
         "record -o t --rdma-source kernel -- touch ran",
         "record -o t --rdma-source uprobe -- touch ran",
         "daemon --features syscalls",
-        "check --kernel",
+        "check --kernel --all",
         &format!("check -p {}", sleeper.pid()),
     ] {
         sandbox.attempt(&format!("cordon {command}")).assert_kernel_lacks("Linux 5.1");

@@ -5,16 +5,13 @@
  */
 #include "kernel.h"
 
-struct rq {
-	struct task_struct *curr;
-} __attribute__((preserve_access_index));
-
-extern const struct rq runqueues __ksym;
+/* Stands for the current task. programs.mk makes it its own leader and parent, since it holds no pointers. */
+u64 current_task[2048];
+#define bpf_get_current_task_btf() ((struct task_struct *)current_task)
 
 /* A hash map also needs a size. This expands inside `int (*type)[...]`. */
 #define BPF_MAP_TYPE_TASK_STORAGE BPF_MAP_TYPE_HASH], (*max_entries)[1
 #define bpf_task_storage_get(map, task, value, flags) bpf_map_lookup_elem(map, &(int){(task)->pid})
-#define bpf_get_current_task_btf() (((struct rq *)bpf_this_cpu_ptr(&runqueues))->curr)
 
 static __always_inline u64 swap(u64 *place, u64 value)
 {
