@@ -53,3 +53,11 @@ fn perftest_on_rhel_9s_glibc_is_counted_and_limited() {
     assert_eq!(sandbox.top().rdma_totals(|row| row["cgroup"] == cgroup.path), (400 * 65536, 400));
     daemon.interrupt();
 }
+
+#[test]
+fn ucx_over_verbs_is_counted_once() {
+    let test = "-l -x rc_verbs -d rxe0:1 -t put_bw -D zcopy -s 8192 -n 100 -w 0";
+    let command = format!("env UCX_IB_GID_INDEX=1 CORDON_UCX_TRANSPORTS=rc_verbs ucx_perftest {test}");
+    // It ends with one more write, which tells the other side so.
+    assert_eq!(Sandbox::new().record("--counts --rdma-source gate", &command).rdma_totals(|_| true).0, 101 * 8192);
+}

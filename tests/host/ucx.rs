@@ -116,7 +116,7 @@ fn every_operation_of_a_direct_transport_counts_once_when_it_is_accepted() {
             opcodes.iter().find(|row| row["opcode"] == opcode).unwrap()["bytes"].as_u64().unwrap()
         };
         assert_eq!(["write", "read", "atomic"].map(bytes_of), [352_110, 362_130, 360]);
-        assert!(report.list("rdma_queue_pairs").is_empty());
+        assert!(report.list("rdma_queue_pairs").is_empty() && !report.0["warnings"].to_string().contains("UCX"));
     }
 }
 
@@ -146,5 +146,6 @@ fn each_copy_of_ucx_in_a_process_keeps_its_callers_and_one_of_unknown_layout_is_
         let report = sandbox.report();
         let totals = ["known", "longer"].map(|device| report.rdma_totals(|row| row["device"] == device));
         assert_eq!(totals, [sent(&output)[0], (0, 0)]);
+        assert!(report.0["warnings"].to_string().contains("a UCX that the gate does not know"));
     }
 }

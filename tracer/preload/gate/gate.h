@@ -107,6 +107,7 @@ extern __u64 next_check_ns;
 
 /* Returns the device's number, or NO_DEVICE. */
 unsigned int open_device(const char *name, size_t length);
+void report_unknown_ucx(void);
 void name_device(struct gate_region *region, unsigned int device);
 void check_links(void);
 void replace_full_region(int link, __u64 generation);

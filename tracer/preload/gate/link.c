@@ -47,6 +47,7 @@ static struct registration {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static char device_names[GATE_DEVICES][GATE_DEVICE_NAME_LEN];
+static bool has_unknown_ucx;
 
 static void take_lock(void)
 {
@@ -128,6 +129,7 @@ static void accept_region(int number, struct gate_region *region)
 	registration->counts_ahead = false;
 	registration->giver = registration->listener;
 	registration->slow_listener = registration->replace_ns = 0;
+	region->unknown_ucx = has_unknown_ucx;
 	__atomic_store_n(&region->adopted, 1, __ATOMIC_RELEASE);
 }
 
@@ -339,4 +341,14 @@ unsigned int open_device(const char *name, size_t length)
 	check_if_due(OPEN_WAIT_NS);
 	drop_lock();
 	return device;
+}
+
+void report_unknown_ucx(void)
+{
+	take_lock();
+	has_unknown_ucx = true;
+	for (int number = 0; number < LINKS; number++)
+		if (links[number].region)
+			links[number].region->unknown_ucx = true;
+	drop_lock();
 }

@@ -65,8 +65,9 @@ struct gate_region {
 	__u64 sending_devices; /* and for each that it has sent on */
 	__u64 uncounted;
 	__u64 carried_uncounted;
-	__u64 adopted; /* it has picked up the answer, and handed in what it counted meanwhile */
-	__u64 padding[3];
+	__u64 adopted;	   /* it has picked up the answer, and handed in what it counted meanwhile */
+	__u64 unknown_ucx; /* it has a direct transport that the gate could not hook */
+	__u64 padding[2];
 	struct gate_device devices[GATE_DEVICES];
 	struct gate_cell cells[GATE_CELLS];
 };

@@ -195,13 +195,13 @@ static bool has_known_layout(const struct ucx_iface *iface, const void *memory_d
 	return memory_domain && iface->memory_domain == memory_domain && iface->worker == worker;
 }
 
-static void hook_interface(struct ucx_iface *iface, const char *device, const void *generic_am_short_iov)
+static void hook_interface(struct ucx_iface *iface, unsigned int device, const void *generic_am_short_iov)
 {
 	struct interface *interface = original_add(interfaces, iface, sizeof(*interface));
 
 	if (!interface)
 		return;
-	interface->device = open_device(device, strcspn(device, ":"));
+	interface->device = device;
 	interface->transport = iface->sends;
 	iface->sends = hooks;
 	iface->sends.rndv_cancel = interface->transport.rndv_cancel;
@@ -219,10 +219,15 @@ EXPORT ucx_status uct_iface_open(void *memory_domain, void *worker, const struct
 		next ? next(memory_domain, worker, parameters, settings, iface) : UCX_ERROR_UNSUPPORTED;
 	int saved_errno = errno;
 
-	if (!status && is_first_gate() && is_direct(parameters) &&
-	    has_known_layout(*iface, memory_domain, worker))
-		hook_interface(*iface, parameters->device,
-			       next_function(next, "libuct", "uct_base_ep_am_short_iov", NULL));
+	if (!status && is_first_gate() && is_direct(parameters)) {
+		unsigned int device = open_device(parameters->device, strcspn(parameters->device, ":"));
+
+		if (has_known_layout(*iface, memory_domain, worker))
+			hook_interface(*iface, device,
+				       next_function(next, "libuct", "uct_base_ep_am_short_iov", NULL));
+		else
+			report_unknown_ucx();
+	}
 	errno = saved_errno;
 	return status;
 }

@@ -57,6 +57,7 @@ pub(super) struct GateSource {
     efforts: FxHashMap<u32, usize>,
     /// Processes that have sent, and whose exit is still to be reported.
     senders: FxHashMap<cordon_model::ProcessId, u32>,
+    has_warned_of_ucx: bool,
 }
 
 impl GateSource {
@@ -74,6 +75,7 @@ impl GateSource {
             round: 1,
             efforts: FxHashMap::default(),
             senders: FxHashMap::default(),
+            has_warned_of_ucx: false,
             gates,
         };
         source.wake_for(source.gates.arrivals())?;
@@ -199,6 +201,13 @@ impl GateSource {
         });
         if uncounted > 0 && sender.is_some() {
             sink(Event::Lost { events: uncounted, threads: 0 });
+        }
+        if sender.is_some() && !self.has_warned_of_ucx && gate.region.has_unknown_ucx() {
+            self.has_warned_of_ucx = true;
+            sink(Event::Warning(format!(
+                "process {} has a UCX that the gate does not know, so its mlx5 transports are neither counted nor limited",
+                gate.pid
+            )));
         }
         *effort += tally.cells() / IDLE_CELLS_PER_GAIN;
         true

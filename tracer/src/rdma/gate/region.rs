@@ -71,6 +71,10 @@ impl Region {
         self.0.load(offset_of!(gate_region, adopted)) != 0
     }
 
+    pub fn has_unknown_ucx(&self) -> bool {
+        self.0.load(offset_of!(gate_region, unknown_ucx)) != 0
+    }
+
     pub fn sending_devices(&self) -> u64 {
         self.0.load(offset_of!(gate_region, sending_devices))
     }
