@@ -48,13 +48,17 @@ def gate(cgroup: str) -> None:
             for operation in ["am_short", "am_bcopy", "put_zcopy"]:
                 _, by_verbs = alone_and_added(gated, f"post_stream -n {POSTS} -s 64")
                 _, added = alone_and_added(gated, f"uct_ops -n {POSTS} {operation}")
-                figure(f"UCX {operation}: {added:.1f} ns, to ibv_post_send's {by_verbs:.1f}", added / by_verbs, "x", at_most=1)
+                label = f"UCX {operation}: {added:.1f} ns, to ibv_post_send's {by_verbs:.1f}"
+                figure(label, added / by_verbs, "x", at_most=1)
             calls = []
             for posts in (1000, 5 * POSTS):
                 run(f"{FAKE} {gated} strace -f -e trace=!futex -o calls post_stream -n {posts}")
-                # The first post naps until its grant comes, which takes longer in some runs than in others.
-                calls.append(sum("tv_nsec=100000}" not in line for line in Path("calls").read_text().splitlines()))
-            figure("system calls in a million more posts, by strace", (calls[1] - calls[0]) * 1e6 / (5 * POSTS), at_most=0)
+                # Neither the first post's naps until its grant comes, nor the second half of a line that strace split.
+                lines = Path("calls").read_text().splitlines()
+                calls.append(sum("tv_nsec=100000}" not in line and " resumed>" not in line for line in lines))
+            figure(
+                "system calls in a million more posts, by strace", (calls[1] - calls[0]) * 1e6 / (5 * POSTS), at_most=0
+            )
 
 
 def idle(cgroup: str) -> None:
