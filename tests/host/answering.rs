@@ -35,7 +35,7 @@ fn probe(tenants: &Tenants, name: &str) -> Value {
 
 #[test]
 fn a_name_lookup_that_never_returns_holds_nothing_up() {
-    let tenants = Tenants::under(&LIMIT);
+    let tenants = Tenants::under(&[LIMIT[0], ("", "rate = '1 MiB/s', user = 'nobody'")]);
     tenants.sandbox.open_to_all();
     // The C library waits for a writer when it opens these.
     let mounts = "mkfifo silent && mount --bind silent /etc/passwd && mount --bind silent /etc/group";
