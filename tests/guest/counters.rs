@@ -65,16 +65,12 @@ fn only_a_gate_whose_process_holds_the_device_counts_and_explains_the_ports_byte
     let pretended = device()["bytes"].as_u64().unwrap();
 
     let mut honest = Stream::start(&sandbox, "cordon run -- post_stream");
-    let mut bytes = 0;
-    eventually("it has sent a megabyte", || {
-        bytes = honest.progress().1;
-        count_words(&sandbox, 250_000_000 + bytes / 4);
-        bytes > 1 << 20
-    });
-    let total = honest.finish();
-    eventually("the port has been read", || device()["ports"][0]["sent_bytes"] == 1_000_000_000 + bytes);
+    eventually("it has sent more than the port will show", || honest.progress().1 > 1_000_000);
+    count_words(&sandbox, 250_050_000);
+    eventually("the port has been read", || device()["ports"][0]["sent_bytes"] == 1_000_200_000);
     // For longer than measured bytes wait for an explanation.
     std::thread::sleep(std::time::Duration::from_millis(500));
+    let total = honest.finish();
     let live = sandbox.top();
     assert!(live.list("rdma").iter().all(|row| row["source"] == "gate"), "{:?}", live.list("rdma"));
     assert_eq!(

@@ -22,8 +22,10 @@ const NOISE_BYTES: u64 = 16 << 10;
 const DOUBT_LIFE: Duration = Duration::from_millis(200);
 /// How long posted bytes may take to leave while the counter moves. What never does is loopback traffic.
 const CREDIT_LIFE: Duration = Duration::from_secs(10);
-/// After this long with nothing sent, no queue is still draining, and no read is still being answered.
-const QUIET: Duration = Duration::from_secs(1);
+/// After this long with nothing sent, no queue is still draining. A driver may update its counters only now and then.
+const QUIET: Duration = Duration::from_secs(3);
+/// How long a read may take to be answered.
+const READ_LIFE: Duration = Duration::from_secs(1);
 
 /// What a counter has gained, in one direction.
 #[derive(Clone, Copy, Debug, Default)]
@@ -89,7 +91,7 @@ impl Balance {
         let (least, most) = measured.payload(others_send);
         if least > 0 {
             self.moved_at = Some(now);
-            let answers_reads = is_within(self.read_at, QUIET);
+            let answers_reads = is_within(self.read_at, READ_LIFE);
             self.doubts.push_back(Doubt { at: now, least, most, open: least, answers_reads });
         }
         self.spend_credits();
@@ -177,6 +179,8 @@ mod tests {
         assert_eq!(rest(&[(60, 100), (100, 100), (40, 0)]), 0);
         // A job's first bytes leave just after its gate was read.
         assert_eq!(rest(&[(0, 30), (130, 100)]), 0);
+        // The counter is updated every other second.
+        assert_eq!(rest(&[&[(10, 0); 7][..], &[(10, 80)]].concat()), 0);
         // A deep queue drains for five seconds.
         assert_eq!(rest(&[&[(2000, 0)], &[(0, 100); 20][..]].concat()), 0);
     }
@@ -212,7 +216,7 @@ mod tests {
 
     #[test]
     fn loopback_traffic_does_not_hide_a_later_sender() {
-        assert_eq!(rest(&[(900, 0), (0, 0), (0, 0), (0, 0), (0, 0), (0, 50)]), 50 * MB);
+        assert_eq!(rest(&[&[(900, 0)], &[(0, 0); 12][..], &[(0, 50)]].concat()), 50 * MB);
     }
 
     #[test]

@@ -309,7 +309,10 @@ fn a_second_threads_counter_is_set_against_its_processs_gate() {
         host.queue_pair_sends(qp as usize, 64 * MB);
     }
     host.assert_bytes(&[("gate", 128 * MB)]);
-    host.settle();
+    // Until the allowance for retransmissions has run out.
+    for _ in 0..3 {
+        host.settle();
+    }
     host.queue_pair_sends(0, 30 * MB);
     host.queue_pair_sends(1, 10 * MB);
     host.assert_bytes(&[("counters", 40 * MB)]);
