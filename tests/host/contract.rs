@@ -61,6 +61,17 @@ fn a_daemons_recording_of_format_1_opens_whole() {
 }
 
 #[test]
+fn a_daemons_recording_of_format_2_opens_whole() {
+    let report = Sandbox::new().json(&format!("cordon report --format json {PROJECT}/tests/fixtures/v2-reads.cordon"));
+    assert_eq!((&report.0["truncated"], report.lost()), (&false.into(), 0));
+    // It is of `ib_read_bw -s 65536 -n 200`.
+    for key in ["fetched_bytes", "served_bytes"] {
+        assert_eq!(report.list("rdma").iter().filter_map(|row| row[key].as_u64()).sum::<u64>(), 65536 * 200);
+    }
+    assert_eq!(report.list("limits")[0]["enforcement"], "idle");
+}
+
+#[test]
 fn a_policy_of_format_1_means_what_it_did() {
     let checked =
         Sandbox::new().json(&format!("cd {PROJECT}/tests/fixtures && cordon policy check --format json v1.toml"));

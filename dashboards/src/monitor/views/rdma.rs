@@ -92,10 +92,10 @@ pub fn cgroups<'a>(scene: &'a Scene, scope: &Scope) -> Sheet<'a> {
         Column("cgroup", Path, 0),
         Column("device", Text, 2),
         Column("rate", ByteRate, 0),
-        Column("serving", ByteRate, serving_rank(summary.cgroups.iter().map(|row| &row.directions))),
         Column("msgs/s", Count, 4),
         Column("trend", Trend, 3),
         Column("sent", Bytes, 5),
+        Column("serving", ByteRate, serving_rank(summary.cgroups.iter().map(|row| &row.directions))),
         Column("limit", Text, 1),
         Column("throttled", Time, 6),
         Column("user", Text, 7),
@@ -106,10 +106,10 @@ pub fn cgroups<'a>(scene: &'a Scene, scope: &Scope) -> Sheet<'a> {
             text(row.cgroup.as_deref().unwrap_or(KERNEL)),
             text(&row.device),
             Cell::Number(row.bytes_per_second),
-            Cell::Number(row.directions.served_bytes_per_second),
             Cell::Number(row.messages_per_second),
             NO_VALUE,
             whole(row.bytes),
+            Cell::Number(row.directions.served_bytes_per_second),
             holds.on(row.cgroup.as_deref(), &row.device),
             whole(row.throttled_ns.filter(|time_ns| *time_ns > 0)),
             maybe_text(row.user.as_ref()),
@@ -122,7 +122,7 @@ pub fn cgroups<'a>(scene: &'a Scene, scope: &Scope) -> Sheet<'a> {
             |row| {
                 let mut cells = [NO_VALUE; 11];
                 (cells[0], cells[1]) = (styled("(unattributed)", NOTABLE), text(&row.device));
-                (cells[2], cells[6]) = (Cell::Number(row.unattributed_bytes_per_second), whole(row.unattributed_bytes));
+                (cells[2], cells[5]) = (Cell::Number(row.unattributed_bytes_per_second), whole(row.unattributed_bytes));
                 (Subject::Unattributed(row), cells)
             },
         );
@@ -136,10 +136,10 @@ pub fn senders<'a>(scene: &'a Scene, scope: &Scope) -> Sheet<'a> {
         Column("process", Text, 0),
         Column("device", Text, 5),
         Column("rate", ByteRate, 0),
-        Column("serving", ByteRate, serving_rank(all.iter().map(|row| &row.directions))),
         Column("msgs/s", Count, 4),
         Column("trend", Trend, 2),
         Column("sent", Bytes, 6),
+        Column("serving", ByteRate, serving_rank(all.iter().map(|row| &row.directions))),
         Column("throttled", Time, 7),
         Column("source", Text, 1),
         Column("cgroup", Path, 3),
@@ -150,10 +150,10 @@ pub fn senders<'a>(scene: &'a Scene, scope: &Scope) -> Sheet<'a> {
             name(row),
             text(&row.device),
             Cell::Number(row.bytes_per_second),
-            Cell::Number(row.directions.served_bytes_per_second),
             Cell::Number(row.messages_per_second),
             NO_VALUE,
             whole(row.bytes),
+            Cell::Number(row.directions.served_bytes_per_second),
             whole(row.throttled_ns.filter(|time_ns| *time_ns > 0)),
             text(row.source.name()),
             maybe_text(row.cgroup.as_ref()),
