@@ -8,7 +8,7 @@
 use cordon_model::limit::{BYTES, Enforce, Limit, MESSAGES};
 use rustc_hash::FxHashMap;
 
-use super::Usage;
+use super::{ProcessUsage, Usage};
 use crate::limits::{Quota, quota};
 
 const MOST_SAVED_SECONDS: f64 = 60.0;
@@ -42,7 +42,7 @@ pub struct Excess {
 }
 
 impl Audit {
-    pub fn judge(&mut self, limit: &Limit, usages: &[(Option<u32>, Usage)], seconds: f64) {
+    pub fn judge(&mut self, limit: &Limit, usages: &[ProcessUsage], seconds: f64) {
         let earlier = std::mem::take(self).saved_seconds;
         for (rule, quota, usage) in rules(limit, usages) {
             let (amount, largest_posts) = match rule {
@@ -74,7 +74,7 @@ impl Audit {
 }
 
 /// Each rate of the limit, with what was used under it.
-fn rules(limit: &Limit, usages: &[(Option<u32>, Usage)]) -> Vec<(Rule, Quota, Usage)> {
+fn rules(limit: &Limit, usages: &[ProcessUsage]) -> Vec<(Rule, Quota, Usage)> {
     let all = Usage::sum(usages.iter().map(|(_, usage)| usage));
     let mut rules = Vec::new();
     rules.extend(quota(limit, BYTES, false).map(|quota| (Rule::Bytes, quota, all)));

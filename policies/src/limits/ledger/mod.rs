@@ -54,6 +54,9 @@ struct Usage {
     throttled_ns: u64,
 }
 
+/// With the process, if a source could tell it.
+type ProcessUsage = (Option<u32>, Usage);
+
 #[derive(Default)]
 struct Period {
     began_ns: u64,
@@ -171,7 +174,7 @@ impl Ledger {
         }
         let seconds = (now_ns - began_ns) as f64 / 1e9;
         let period = Period { began_ns, seconds, ..std::mem::take(&mut self.current) };
-        let mut by_match: FxHashMap<MatchKey, (&Limit, Vec<(Option<u32>, Usage)>)> = FxHashMap::default();
+        let mut by_match: FxHashMap<MatchKey, (&Limit, Vec<ProcessUsage>)> = FxHashMap::default();
         for (sender, usage) in &period.senders {
             for (key, limit) in covering(policy, hierarchy, &sender.cgroup, &sender.device) {
                 by_match.entry(key).or_insert((limit, Vec::new())).1.push((sender.pid, *usage));

@@ -2,7 +2,7 @@
 
 use cordon_model::limit::Limit;
 
-use super::Usage;
+use super::{ProcessUsage, Usage};
 use crate::limits::default_burst;
 
 #[derive(Default)]
@@ -15,7 +15,7 @@ pub struct Observation {
 }
 
 impl Observation {
-    pub fn add(&mut self, limit: &Limit, usages: &[(Option<u32>, Usage)], seconds: f64) {
+    pub fn add(&mut self, limit: &Limit, usages: &[ProcessUsage], seconds: f64) {
         let most = |rate: Option<f64>| rate.map_or(f64::INFINITY, |rate| rate * seconds);
         let Usage { bytes, messages, .. } = Usage::sum(usages.iter().map(|(_, usage)| usage));
         let burst =
