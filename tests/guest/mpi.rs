@@ -38,24 +38,25 @@ impl Node {
         job
     }
 
-    /// Requires that the sender's cgroup has the job's bytes, and gives the MiB a second that arrived.
-    fn measure(&self, cgroups: [&str; 2], loader: &str) -> f64 {
+    /// Requires that the job holds to the limit, and that the limited rank has its bytes.
+    fn assert_held(&self, cgroups: [&str; 2], loader: &str) {
         let posted = || {
             let live = self.sandbox.top();
-            cgroups.map(|name| live.rdma_totals(|row| row["cgroup"] == format!("{}/{name}", self.cgroup.path)).0)
+            ["limited", "free"]
+                .map(|name| live.rdma_totals(|row| row["cgroup"] == format!("{}/{name}", self.cgroup.path)).0)
         };
         let before = posted();
         let (bytes, rate) = received(self.start(cgroups, loader, 6));
         let after = posted();
-        let [sender, receiver] = [0, 1].map(|rank| after[rank] - before[rank]);
-        println!("{bytes} bytes arrived; the sender posted {sender}, and the receiver {receiver}");
+        let [limited, free] = [0, 1].map(|rank| after[rank] - before[rank]);
+        println!("{bytes} bytes arrived; the limited rank posted {limited}, and the other {free}");
         // UCX's own messages come on top.
-        assert!((bytes..bytes + bytes / 100).contains(&sender) && receiver < bytes / 100);
-        rate
+        assert!((bytes..bytes + bytes / 100).contains(&limited) && free < bytes / 100);
+        assert_near([rate], [LIMIT], 10.0);
     }
 
     fn assert_sender_is_held(&self, loader: &str) {
-        assert_near([self.measure(["limited", "free"], loader)], [LIMIT], 10.0);
+        self.assert_held(["limited", "free"], loader);
     }
 
     /// RHEL 9's glibc, a libevent that loads with it, and a new UCX, where the guest reads them quickly.
@@ -89,12 +90,13 @@ fn a_limited_sender_holds_and_has_the_bytes_also_under_rhel_9s_glibc() {
 }
 
 #[test]
-fn a_new_ucx_is_held_too_and_a_limited_receiver_holds_nobody() {
+fn a_new_ucx_is_held_too_and_a_limited_receiver_pays_for_what_it_reads() {
     let node = Node::new("auto");
     let [.., ucx] = node.caches();
     let loader = format!("env UCX_TLS=rc_v LD_LIBRARY_PATH={ucx}/lib");
     node.assert_sender_is_held(&loader);
-    assert!(node.measure(["free", "limited"], &loader) > 2.0 * LIMIT);
+    // A sender without the settings still has its messages read.
+    node.assert_held(["free", "limited"], &loader);
 
     // A job that keeps UCX's defaults passes the limit, so it is the settings that hold it.
     let (_, rate) =
@@ -108,7 +110,8 @@ fn a_pause_that_ucx_will_not_survive_over_ud_is_warned_of() {
     let node = Node::new("auto");
     let pause =
         |length: &str| node.sandbox.attempt(&format!("cordon pause {}/limited --for {length}", node.cgroup.path));
-    let mut job = node.start(["limited", "free"], "env UCX_TLS=ud_v", 100);
+    // The timeout runs only for a packet that is not acknowledged, so it is the receiver that is paused.
+    let mut job = node.start(["free", "limited"], "env UCX_TLS=ud_v", 60);
 
     assert_eq!(pause("2s").stderr, "");
     eventually("the pause ends", || node.sandbox.top().list("pauses").is_empty());
