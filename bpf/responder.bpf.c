@@ -27,6 +27,10 @@ struct responder {
 	u32 next_psn;
 	bool knows_psn;
 	bool made_by_target;
+	/* Where the last message was counted, which holds while its owner's cgroups are the same. */
+	struct flow_key key;
+	struct task_struct *owner;
+	struct css_set *cgroups;
 };
 
 /* By the queue pair's address. */
@@ -97,12 +101,31 @@ static __always_inline bool owner_is_in_target(const struct responder *responder
 	       (target.kind == TARGET_PROCESS && visible_id(owner) == target.pid);
 }
 
-static __always_inline void count_request(const struct responder *responder, struct ib_qp *qp, u32 direction,
+static __always_inline bool count_as_before(const struct responder *responder, u32 direction, u64 bytes)
+{
+	struct task_struct *owner = responder->owner;
+	struct flow_key key = responder->key;
+
+	if (!owner || BPF_CORE_READ(owner, cgroups) != responder->cgroups)
+		return false;
+	key.opcode = direction;
+
+	struct flow *flow = bpf_map_lookup_elem(&cordon_flows, &key);
+
+	if (flow)
+		add_to_flow(flow, bytes, 1);
+	return flow;
+}
+
+static __always_inline void count_request(struct responder *responder, struct ib_qp *qp, u32 direction,
 					  u64 bytes)
 {
+	if (!bytes || count_as_before(responder, direction, bytes))
+		return;
+
 	struct task_struct *owner = BPF_CORE_READ(qp, res.task, group_leader);
 
-	if (!bytes || !owner_is_in_target(responder, owner))
+	if (!owner_is_in_target(responder, owner))
 		return;
 
 	struct queue_pair *known = queue_pair_at((u64)qp, 0);
@@ -118,6 +141,9 @@ static __always_inline void count_request(const struct responder *responder, str
 	message.owner = owner;
 	if (!owner && !(message.kernel_consumer = consumer_of(qp)))
 		return;
+	responder->owner = owner;
+	responder->cgroups = BPF_CORE_READ(owner, cgroups);
+	responder->key = flow_key_of(&message);
 	count_messages(&message, bytes, 1);
 }
 
@@ -125,28 +151,25 @@ SEC("kprobe/rxe_resp_queue_pkt")
 int cordon_request(struct pt_regs *regs)
 {
 	void *qp = (void *)FUNCTION_ARG1(regs);
-	struct rxe_pkt_info *packet = (void *)FUNCTION_ARG2(regs) + bpf_core_field_offset(struct sk_buff, cb);
+	void *skb = (void *)FUNCTION_ARG2(regs);
 	struct responder *responder = responder_at((u64)qp);
 
 	if (!responder)
 		return 0;
 
-	u8 opcode = BPF_CORE_READ(packet, opcode);
-	u32 payload = payload_of(packet, opcode);
+	struct packet packet = read_packet(skb + bpf_core_field_offset(struct sk_buff, cb));
 
-	if (TRANSPORT_OF(opcode) == TRANSPORT_RC) {
-		u32 psn = BPF_CORE_READ(packet, psn);
-
-		if (!is_next(responder, qp, psn))
+	if (TRANSPORT_OF(packet.opcode) == TRANSPORT_RC) {
+		if (!is_next(responder, qp, packet.psn))
 			return 0;
-		responder->next_psn = psn + numbers_used(qp, opcode, payload);
+		responder->next_psn = psn_after(qp, &packet);
 	}
-	if (OF(opcode) & UNFINISHED) {
-		responder->unfinished_bytes += payload;
+	if (OF(packet.opcode) & UNFINISHED) {
+		responder->unfinished_bytes += packet.payload;
 		return 0;
 	}
-	count_request(responder, qp, OF(opcode) & READ_REQUEST ? REMOTE_SERVED : REMOTE_RECEIVED,
-		      responder->unfinished_bytes + payload);
+	count_request(responder, qp, OF(packet.opcode) & READ_REQUEST ? REMOTE_SERVED : REMOTE_RECEIVED,
+		      responder->unfinished_bytes + packet.payload);
 	responder->unfinished_bytes = 0;
 	return 0;
 }
@@ -163,6 +186,7 @@ int cordon_qp_change(struct pt_regs *regs)
 	if (FUNCTION_ARG3(regs) & IB_QP_RQ_PSN)
 		*responder =
 			(struct responder){.next_psn = BPF_CORE_READ(attributes, rq_psn), .knows_psn = true};
+	responder->owner = NULL;
 	responder->made_by_target = target_is_inherited() && sender_is_in_target(false);
 	return 0;
 }

@@ -21,17 +21,17 @@ struct {
 	__type(value, u32);
 } cordon_psns SEC(".maps");
 
-static __always_inline bool is_resent(void *qp, struct rxe_pkt_info *packet, u8 opcode, u32 payload)
+static __always_inline bool is_resent(void *qp, const struct packet *packet)
 {
-	if (TRANSPORT_OF(opcode) != TRANSPORT_RC)
+	if (TRANSPORT_OF(packet->opcode) != TRANSPORT_RC)
 		return false;
 
-	u32 psn = BPF_CORE_READ(packet, psn), after = psn + numbers_used(qp, opcode, payload);
+	u32 after = psn_after(qp, packet);
 	u32 *unsent = bpf_map_lookup_elem(&cordon_psns, &qp);
 
 	if (!unsent)
 		bpf_map_update_elem(&cordon_psns, &qp, &after, BPF_ANY);
-	else if (distance(*unsent, psn) < 0)
+	else if (distance(*unsent, packet->psn) < 0)
 		return true;
 	else
 		*unsent = after;
@@ -53,12 +53,11 @@ int cordon_packet(struct pt_regs *regs)
 {
 	/* The driver's QP begins with the core's. */
 	struct ib_qp *qp = (void *)FUNCTION_ARG1(regs);
-	struct rxe_pkt_info *packet = (void *)FUNCTION_ARG2(regs);
+	struct packet packet = read_packet((void *)FUNCTION_ARG2(regs));
 	struct task_struct *owner = BPF_CORE_READ(qp, res.task, group_leader);
-	u8 opcode = BPF_CORE_READ(packet, opcode);
 
 	/* A read is charged to whoever asks for it. */
-	if (!owner || OF(opcode) & RESPONSES)
+	if (!owner || OF(packet.opcode) & RESPONSES)
 		return 0;
 
 	struct wire_key key = {leader_key(owner), (u64)BPF_CORE_READ(qp, device)};
@@ -74,13 +73,10 @@ int cordon_packet(struct pt_regs *regs)
 			return 0;
 		}
 	}
-
-	u32 payload = payload_of(packet, opcode);
-
-	__sync_fetch_and_add(&total->bytes, payload);
-	if (!is_resent(qp, packet, opcode, payload))
-		__sync_fetch_and_add(&total->new_bytes, payload);
-	if (!(OF(opcode) & UNFINISHED))
+	__sync_fetch_and_add(&total->bytes, packet.payload);
+	if (!is_resent(qp, &packet))
+		__sync_fetch_and_add(&total->new_bytes, packet.payload);
+	if (!(OF(packet.opcode) & UNFINISHED))
 		__sync_fetch_and_add(&total->messages, 1);
 	return 0;
 }

@@ -158,8 +158,7 @@ static __noinline struct flow *begin_flow(const struct flow_key *key, const stru
 	return bpf_map_lookup_elem(&cordon_flows, key);
 }
 
-/* For several messages of the size class of `message`, whose length is that of one of them. */
-static __always_inline void count_messages(const struct message *message, u64 bytes, u64 messages)
+static __always_inline struct flow_key flow_key_of(const struct message *message)
 {
 	struct flow_key key = {
 		.qp_address = message->qp_address,
@@ -176,15 +175,25 @@ static __always_inline void count_messages(const struct message *message, u64 by
 		key.process = process_key(bpf_get_current_task_btf());
 		key.cgroup = bpf_get_current_cgroup_id();
 	}
+	return key;
+}
 
-	struct flow *flow = bpf_map_lookup_elem(&cordon_flows, &key) ?: begin_flow(&key, message);
-
-	if (!flow) {
-		count_loss(LOSS_EVENTS, messages);
-		return;
-	}
+static __always_inline void add_to_flow(struct flow *flow, u64 bytes, u64 messages)
+{
 	__sync_fetch_and_add(&flow->bytes, bytes);
 	__sync_fetch_and_add(&flow->messages, messages);
+}
+
+/* For several messages of the size class of `message`, whose length is that of one of them. */
+static __always_inline void count_messages(const struct message *message, u64 bytes, u64 messages)
+{
+	struct flow_key key = flow_key_of(message);
+	struct flow *flow = bpf_map_lookup_elem(&cordon_flows, &key) ?: begin_flow(&key, message);
+
+	if (flow)
+		add_to_flow(flow, bytes, messages);
+	else
+		count_loss(LOSS_EVENTS, messages);
 }
 
 static __always_inline void count_message(const struct message *message)

@@ -31,9 +31,7 @@
 
 struct rxe_pkt_info {
 	u8 *hdr;
-	u32 psn;
 	u16 paylen;
-	u8 opcode;
 };
 
 struct rxe_resp_info {
@@ -48,37 +46,47 @@ struct rxe_qp {
 
 #pragma clang attribute pop
 
-/* The bytes that fill a message's last packet up to a whole word. */
-static __always_inline u32 padding_of(struct rxe_pkt_info *packet)
+struct packet {
+	u8 opcode;
+	u32 psn;
+	u32 payload; /* for a read request, what it asks for */
+};
+
+struct base_header {
+	u8 opcode;
+	u8 flags;
+	u8 destination[6];
+	u32 psn;
+};
+
+/* Each read of the driver's memory is a helper call, so most packets take only three. */
+static __always_inline struct packet read_packet(struct rxe_pkt_info *info)
 {
-	u8 flags = 0;
+	u8 *headers = BPF_CORE_READ(info, hdr);
+	struct base_header base = {};
 
-	bpf_probe_read_kernel(&flags, sizeof(flags), BPF_CORE_READ(packet, hdr) + 1);
-	return flags >> 4 & 3;
-}
+	bpf_probe_read_kernel(&base, sizeof(base), headers);
 
-/* For a read request, this is what it asks for. */
-static __always_inline u32 payload_of(struct rxe_pkt_info *packet, u8 opcode)
-{
-	u32 kind = OF(opcode), read_length = 0;
+	struct packet packet = {base.opcode, __builtin_bswap32(base.psn) & ((1 << PSN_BITS) - 1)};
+	u32 kind = OF(base.opcode), padding = base.flags >> 4 & 3;
 
-	if (kind & ATOMICS)
-		return sizeof(u64);
-	if (kind & FLUSH)
-		return 0;
-	if (kind & READ_REQUEST) {
-		bpf_probe_read_kernel(&read_length, sizeof(read_length),
-				      BPF_CORE_READ(packet, hdr) + BASE_HEADER + REMOTE_ADDRESS_HEADER -
-					      sizeof(u32));
-		return __builtin_bswap32(read_length);
+	if (kind & ATOMICS) {
+		packet.payload = sizeof(u64);
+	} else if (kind & READ_REQUEST) {
+		u32 length = 0;
+
+		bpf_probe_read_kernel(&length, sizeof(length),
+				      headers + BASE_HEADER + REMOTE_ADDRESS_HEADER - sizeof(length));
+		packet.payload = __builtin_bswap32(length);
+	} else if (!(kind & FLUSH)) {
+		s32 payload = BPF_CORE_READ(info, paylen) - BASE_HEADER - CHECKSUM - padding -
+			      (TRANSPORT_OF(base.opcode) == TRANSPORT_UD ? DATAGRAM_HEADER : 0) -
+			      (kind & WITH_ADDRESS ? REMOTE_ADDRESS_HEADER : 0) -
+			      (kind & WITH_IMMEDIATE ? IMMEDIATE : 0);
+
+		packet.payload = payload > 0 ? payload : 0;
 	}
-
-	s32 payload = BPF_CORE_READ(packet, paylen) - BASE_HEADER - CHECKSUM -
-		      (TRANSPORT_OF(opcode) == TRANSPORT_UD ? DATAGRAM_HEADER : 0) -
-		      (kind & WITH_ADDRESS ? REMOTE_ADDRESS_HEADER : 0) -
-		      (kind & WITH_IMMEDIATE ? IMMEDIATE : 0) - (kind & UNFINISHED ? 0 : padding_of(packet));
-
-	return payload > 0 ? payload : 0;
+	return packet;
 }
 
 /* Packet sequence numbers wrap. */
@@ -88,9 +96,9 @@ static __always_inline s32 distance(u32 from, u32 to)
 }
 
 /* A read uses up a sequence number for each packet of its answer. */
-static __always_inline u32 numbers_used(struct rxe_qp *qp, u8 opcode, u32 payload)
+static __always_inline u32 psn_after(struct rxe_qp *qp, const struct packet *packet)
 {
-	if (!(OF(opcode) & READ_REQUEST) || !payload)
-		return 1;
-	return (payload - 1) / (BPF_CORE_READ(qp, mtu) ?: 1) + 1;
+	if (!(OF(packet->opcode) & READ_REQUEST) || !packet->payload)
+		return packet->psn + 1;
+	return packet->psn + (packet->payload - 1) / (BPF_CORE_READ(qp, mtu) ?: 1) + 1;
 }
