@@ -21,9 +21,10 @@ fn without_callbacks_record_is_still_exact_and_says_what_it_lacks() {
     for text in [said, report] {
         assert!(text.contains("call sites") && text.contains("bpf_find_vma, bpf_loop"), "{text}");
     }
-    // These never needed the helpers.
+    // These never needed the helpers. The guest has Soft-RoCE, whose kprobes do.
+    let of_rdma = "cordon: rdma/kernel: rdma_rxe: this kernel lacks bpf_loop, which BPF has in Linux 5.17 and later\n";
     for flags in ["--no-call-sites", "--counts"] {
-        assert_eq!(record(flags).0, "");
+        assert_eq!(record(flags).0, if in_guest() { of_rdma } else { "" });
     }
 }
 
