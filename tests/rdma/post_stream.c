@@ -219,8 +219,12 @@ int main(int argc, char **argv)
 	}
 	for (unsigned long at = 0; at < thread_count; at++)
 		pthread_create(&senders[at].thread, NULL, timed_posts ? time_posts : stream, &senders[at]);
-	if (!strcmp(mischief, "scribble") || !strcmp(mischief, "feign-demand"))
+	if (!strcmp(mischief, "scribble") || !strcmp(mischief, "feign-demand")) {
+		/* Any sooner, and it could wait for ever on its own false debt without having sent at all. */
+		while (!senders[0].posted)
+			usleep(1000);
 		pthread_create(&meddler, NULL, *mischief == 's' ? scribble_on_region : feign_demand, NULL);
+	}
 	while (!timed_posts && getchar() != EOF)
 		print_progress();
 	stopping = true;
