@@ -7,6 +7,7 @@ use std::os::fd::{FromRawFd, OwnedFd};
 use cordon_model::Target;
 
 use crate::cgroup::Cgroups;
+use crate::process::process_of_thread;
 use crate::{Error, Result, abi};
 
 pub struct Scope {
@@ -40,8 +41,7 @@ fn process_of(id: u32) -> Result<u32> {
     if open_pidfd(id).is_ok() {
         return Ok(id);
     }
-    let status = procfs::process::Process::new(id as i32).and_then(|thread| thread.status());
-    status.map(|status| status.tgid as u32).map_err(|_| Error::NoProcess(id))
+    process_of_thread(id).ok_or(Error::NoProcess(id))
 }
 
 /// A descriptor that becomes readable when the process exits.

@@ -205,6 +205,10 @@ impl Ledger {
 }
 
 impl Usage {
+    fn has_posted(&self) -> bool {
+        self.bytes > 0.0 || self.messages > 0.0
+    }
+
     fn sum<'a>(usages: impl IntoIterator<Item = &'a Self>) -> Self {
         let mut sum = Self::default();
         for usage in usages {

@@ -87,13 +87,12 @@ impl Ledger {
     }
 
     fn members(&self, means: &dyn Means) -> FxHashMap<SenderKey, Member> {
-        let has_posted = |usage: &Usage| usage.bytes > 0.0 || usage.messages > 0.0;
         let mut members: FxHashMap<SenderKey, Member> = FxHashMap::default();
         for (sender, usage) in self.settled.iter().flat_map(|period| &period.senders) {
             members
-                .insert(sender.clone(), Member { usage: *usage, has_posted: has_posted(usage), ..Member::default() });
+                .insert(sender.clone(), Member { usage: *usage, has_posted: usage.has_posted(), ..Member::default() });
         }
-        for (sender, _) in self.current.senders.iter().filter(|(_, usage)| has_posted(usage)) {
+        for (sender, _) in self.current.senders.iter().filter(|(_, usage)| usage.has_posted()) {
             members.entry(sender.clone()).or_default().has_posted = true;
         }
         for (flow, pacer) in means.paced() {
@@ -128,7 +127,7 @@ impl Ledger {
             match audit {
                 Some(audit) => seconds = seconds.map(|seconds| seconds + audit.waited_seconds),
                 // The period began before the limit did.
-                None if used.bytes > 0.0 || used.messages > 0.0 => seconds = None,
+                None if used.has_posted() => seconds = None,
                 None => {}
             }
         }
@@ -202,7 +201,7 @@ impl Ledger {
             Some(SERVES_READS.into())
         } else if !was_paused_throughout {
             None
-        } else if used.bytes > 0.0 || used.messages > 0.0 {
+        } else if used.has_posted() {
             Some("it has gone on sending since the pause began".into())
         } else {
             self.unexplained(&pause.cgroup, |_| true, 0.0, means)

@@ -4,10 +4,10 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Read;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use crate::own_files::path_of;
 use crate::preload::Environment;
 
 const LARGEST_FILE: u64 = 1 << 20;
@@ -75,7 +75,7 @@ impl JobConfig {
 fn read_regular_file(path: &Path) -> Option<String> {
     let handle = File::options().read(true).custom_flags(libc::O_PATH).open(path).ok()?;
     let size = handle.metadata().ok().filter(|found| found.is_file())?.len();
-    let file = File::open(format!("/proc/self/fd/{}", handle.as_raw_fd())).ok()?;
+    let file = File::open(path_of(&handle)).ok()?;
     let mut bytes = Vec::new();
     file.take(size.min(LARGEST_FILE)).read_to_end(&mut bytes).ok()?;
     Some(String::from_utf8_lossy(&bytes).into_owned())

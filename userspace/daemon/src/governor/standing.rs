@@ -33,6 +33,7 @@ pub struct Standing {
     pub(super) subtree: Option<String>,
     pub(super) devices: Vec<Device>,
     pub(super) module: ModuleState,
+    /// The collector fills this in, in its own copy.
     pub meters: Meters,
     pub(super) wire: Option<Result<(), String>>,
     /// Why each of these cgroups could not be frozen.
@@ -41,6 +42,10 @@ pub struct Standing {
     pub(super) unmetered: Vec<(u32, String, String)>,
     /// By process, cgroup and device; with when it went.
     paced: FxHashMap<(u32, String, String), (Enforcement, Option<u64>)>,
+}
+
+pub(super) fn is_soft_roce(devices: &[Device], name: &str) -> bool {
+    devices.iter().any(|device| device.name == name && device.is_soft_roce)
 }
 
 impl Standing {
@@ -60,7 +65,7 @@ impl Standing {
     }
 
     fn is_soft_roce(&self, name: &str) -> bool {
-        self.devices.iter().any(|device| device.name == name && device.is_soft_roce)
+        is_soft_roce(&self.devices, name)
     }
 
     fn strict_obstacle_on(&self, device: &str) -> Option<String> {

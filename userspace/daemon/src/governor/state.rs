@@ -18,6 +18,7 @@ use super::owners::Owners;
 use super::pauses::Pauses;
 use super::residents::Residents;
 use super::senders::{ModuleState, Senders};
+use super::standing::is_soft_roce;
 use super::strict::Strict;
 use super::{Command, Handle, Meters, Seen, Setup};
 use crate::HostCgroups;
@@ -177,7 +178,6 @@ impl State {
         standing.released = self.released;
         standing.devices.clone_from(&self.devices);
         standing.module = self.senders.module_state();
-        standing.meters.clone_from(&self.meters);
         standing.wire = self.strict.wire_state();
         standing.unmetered = unmetered;
         standing.throttled.extend(self.senders.take_throttled());
@@ -260,10 +260,6 @@ impl State {
             None => Ok(Enforcement::Freezer),
         }
     }
-}
-
-fn is_soft_roce(devices: &[Device], name: &str) -> bool {
-    devices.iter().any(|device| device.name == name && device.is_soft_roce)
 }
 
 /// Whether the module paces this process, or will from its first post.
