@@ -1,6 +1,7 @@
 //! Numbers as people read them.
 
 use bytesize::ByteSize;
+pub use cordon_model::time_text as time;
 
 /// Stands for a value that was not measured, which is not the same as 0.
 pub const UNKNOWN: &str = "-";
@@ -22,16 +23,6 @@ pub fn nonzero(value: impl Into<Option<u64>>) -> Option<u64> {
 
 pub fn count(value: u64) -> String {
     value.to_string()
-}
-
-pub fn time(nanoseconds: u64) -> String {
-    let value = nanoseconds as f64;
-    match nanoseconds {
-        0..1_000 => format!("{nanoseconds} ns"),
-        1_000..1_000_000 => format!("{:.1} us", value / 1e3),
-        1_000_000..1_000_000_000 => format!("{:.1} ms", value / 1e6),
-        _ => format!("{:.2} s", value / 1e9),
-    }
 }
 
 pub fn size(bytes: u64) -> String {

@@ -1,4 +1,4 @@
-//! Makes a candidate of a pattern's totals: what it costs, whether a fix pays, and the advice.
+//! Makes a candidate of a pattern's totals: what it costs, what a fix saves, and the advice.
 //!
 //! A policy may silence a rule in some function. Only a sample of the calls have a stack, so such
 //! calls cannot be left out one by one. The totals are scaled instead, by the share of the samples
@@ -8,20 +8,18 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use cordon_analysis::Sites;
-use cordon_model::Frame;
-use cordon_model::snapshot::Cost;
 use cordon_model::syscalls::calibration::Calibration;
-use cordon_model::syscalls::{CallSite, Candidate, ProcessShare, Snippet, Verdict};
+use cordon_model::syscalls::{CallSite, Candidate, ProcessShare, Snippet};
+use cordon_model::{Frame, time_text};
 
 use super::compound::CompoundAdvice;
 use super::fix::Fix;
 use super::settings::Tuning;
-use super::totals::{PatternTotals, Saving};
+use super::totals::{DelayTotals, PatternTotals, Saving};
 
 /// Of call sites, processes and files.
 const LISTED: usize = 5;
-/// A saving under this share of the CPU time is not worth a change, nor such a file a mention
-/// beside the heaviest.
+/// A file with less than this share of the heaviest one's calls is not worth a mention.
 const LEAST_SHARE: f64 = 0.01;
 /// A lesser fix is mentioned from this share of the calls or the time saved.
 const MENTIONED_SHARE: f64 = 0.1;
@@ -34,8 +32,8 @@ pub struct CandidateMaker<'a> {
     pub tuning: &'a Tuning,
     pub costs: &'a Calibration,
     pub sites: &'a Sites,
-    /// The cost of the whole run.
-    pub run: &'a Cost,
+    /// Of the rule's calls, the share that no other rule has taken over.
+    pub kept_share: f64,
 }
 
 /// A pattern's savings, fix by fix and in all.
@@ -62,7 +60,7 @@ impl CandidateMaker<'_> {
     /// `None` if the pattern is too rare.
     pub fn candidate(&self, totals: &PatternTotals) -> Option<Candidate> {
         let sites = self.sampled_sites(totals);
-        let scaled = |value: f64| (value * sites.unsilenced_share).round() as u64;
+        let scaled = |value: f64| (value * sites.unsilenced_share * self.kept_share).round() as u64;
         let occurrences = scaled(totals.occurrences as f64);
         if occurrences < self.tuning.min_occurrences.max(1) {
             return None;
@@ -72,12 +70,7 @@ impl CandidateMaker<'_> {
         let best_fix = savings.by_fix.first()?.fix;
         let time_saved_ns = savings.time_ns.map(scaled);
         let (advice, snippets) = self.advice(totals, &savings.mentioned_fixes());
-        // Threads that run side by side save side by side.
-        let cpu_ns = self.run.cpu_ns;
-        let run_ns = self
-            .run
-            .run_ns
-            .map(|run_ns| run_ns.max(cpu_ns.unwrap_or(0)));
+        let delays = totals.delays.as_ref();
         let sequence = totals.sequence().iter();
 
         Some(Candidate {
@@ -89,47 +82,29 @@ impl CandidateMaker<'_> {
             calls_saved: scaled(savings.calls as f64),
             time_saved_ns,
             time_spent_ns: scaled(totals.work_ns),
-            share_of_run: share(time_saved_ns, run_ns),
-            share_of_cpu: share(time_saved_ns, cpu_ns),
-            verdict: self.verdict(time_saved_ns, totals.work_ns),
+            wall_saved_ns: delays.and_then(DelayTotals::saved_ns).map(scaled),
+            wall_spent_ns: delays.map(DelayTotals::spent_ns).map(scaled),
             advice,
             snippets,
             call_sites: sites.heaviest,
             processes: main_processes(totals),
             files: main_files(totals),
+            ..Candidate::default()
         })
-    }
-
-    fn verdict(&self, saved_ns: Option<u64>, spent_ns: f64) -> Verdict {
-        let run = self.run;
-        if saved_ns == Some(0) {
-            return Verdict::NoGain;
-        }
-        if let Some(share) = share(saved_ns, run.cpu_ns.or(run.run_ns)) {
-            return if share >= LEAST_SHARE {
-                Verdict::Pays
-            } else {
-                Verdict::Negligible
-            };
-        }
-        // The saving or the run's time is unknown, so only an upper bound on the share is.
-        let is_negligible = match saved_ns {
-            None => run
-                .cpu_ns
-                .is_some_and(|cpu_ns| spent_ns < LEAST_SHARE * cpu_ns as f64),
-            Some(_) => share(saved_ns, run.syscall_cpu_ns).is_some_and(|share| share < LEAST_SHARE),
-        };
-        if is_negligible {
-            Verdict::Negligible
-        } else {
-            Verdict::Unknown
-        }
     }
 
     /// The problem and its remedies in words, and the code for any compound call among them.
     fn advice(&self, totals: &PatternTotals, fixes: &[&Fix]) -> (String, Vec<Snippet>) {
         let average_bytes = totals.bytes / totals.calls.max(1);
-        let problem = self.problem.replace("{bytes}", &average_bytes.to_string());
+        let delayed_ns = totals
+            .delays
+            .as_ref()
+            .map_or(0.0, |delays| delays.summed_ns);
+        let average_ns = delayed_ns / totals.occurrences.max(1) as f64;
+        let problem = self
+            .problem
+            .replace("{bytes}", &average_bytes.to_string())
+            .replace("{each}", &time_text(average_ns as u64));
         let (on_compounds, snippets) = self
             .compound
             .and_then(|compound| compound.advise(self.rule, fixes, self.costs))
@@ -201,11 +176,6 @@ impl RankedSavings {
             .map(|saving| saving.fix)
             .collect()
     }
-}
-
-/// From 0 to 1.
-fn share(part_ns: Option<u64>, whole_ns: Option<u64>) -> Option<f64> {
-    Some((part_ns? as f64 / whole_ns?.max(1) as f64).min(1.0))
 }
 
 fn main_processes(totals: &PatternTotals) -> Vec<ProcessShare> {

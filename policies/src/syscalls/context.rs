@@ -1,26 +1,23 @@
-//! How a rule reports what it finds, and how no call comes to count in two savings.
-//!
-//! Calls are numbered as they arrive, and a ring of bits says which of the recent ones have been
-//! claimed. An occurrence counts only if it can claim all of its calls.
+//! How a rule reports what it finds.
+
+use std::ops::Range;
 
 use cordon_analysis::{ProcessLabel, ResolvedCall};
 use cordon_model::syscalls::calibration::Calibration;
 use cordon_model::{Sample, Syscall};
 
+use super::claims::{CallClaims, Claimant};
 use super::fix::Fix;
 use super::settings::Tuning;
 use super::totals::PatternTotals;
 
-/// A call can be claimed until this many have followed it.
-const REMEMBERED: u64 = 1 << 22;
-const WORD_BITS: u64 = u64::BITS as u64;
 /// The fewest calls that make a run, for most rules.
 pub const MIN_RUN: usize = 8;
 
 /// What a rule keeps of a call until it knows whether the call is part of its pattern.
 #[derive(Clone, Copy, Debug)]
 pub struct HeldCall {
-    serial: u64,
+    pub(super) serial: u64,
     pub syscall: Syscall,
     pub work_ns: f64,
     pub bytes: u64,
@@ -53,47 +50,15 @@ pub struct Occurrence<'a> {
     pub saved_ns: Option<f64>,
 }
 
-/// A bit for each recent call, which is set once a rule has claimed it.
-pub struct CallClaims {
-    claimed: Vec<u64>,
-    latest: u64,
-}
-
-impl Default for CallClaims {
-    fn default() -> Self {
-        Self {
-            claimed: vec![0; (REMEMBERED / WORD_BITS) as usize],
-            latest: 0,
-        }
-    }
-}
-
-impl CallClaims {
-    /// A new call has come, and takes over the bit of the oldest.
-    pub fn begin(&mut self, serial: u64) {
-        self.claimed[word_of(serial)] &= !bit_of(serial);
-        self.latest = serial;
-    }
-
-    pub fn calls_so_far(&self) -> u64 {
-        self.latest
-    }
-
-    fn is_free(&self, serial: u64) -> bool {
-        self.latest - serial < REMEMBERED && self.claimed[word_of(serial)] & bit_of(serial) == 0
-    }
-
-    fn claim(&mut self, serial: u64) {
-        self.claimed[word_of(serial)] |= bit_of(serial);
-    }
-}
-
-fn word_of(serial: u64) -> usize {
-    (serial % REMEMBERED / WORD_BITS) as usize
-}
-
-fn bit_of(serial: u64) -> u64 {
-    1 << (serial % WORD_BITS)
+/// What one occurrence does to the length of the run.
+pub struct Delay {
+    /// When it went on, by the clock of [`ResolvedCall::start_ns`]. Occurrences that go on side by
+    /// side share the time that they cover, and so share their savings.
+    pub during: Range<u64>,
+    /// How much sooner it would be over with the fix, if the trace supports a figure.
+    pub saved_ns: Option<f64>,
+    /// The CPU time that it takes outside its calls, as in page faults or a child's start-up.
+    pub other_work_ns: f64,
 }
 
 /// What a rule is given with each call: its settings, the host's costs, and a way to report.
@@ -101,6 +66,7 @@ pub struct RuleContext<'a> {
     pub rule: &'a str,
     pub tuning: &'a Tuning,
     pub costs: &'a Calibration,
+    pub(super) claimant: Claimant,
     pub(super) claims: &'a mut CallClaims,
     pub(super) totals: &'a mut PatternTotals,
 }
@@ -108,25 +74,39 @@ pub struct RuleContext<'a> {
 impl RuleContext<'_> {
     /// Whether the call can still be claimed.
     pub fn is_free(&self, call: &HeldCall) -> bool {
-        self.claims.is_free(call.serial)
+        self.claims.is_free(call)
     }
 
     /// Claims all of the calls, or none if any is claimed already.
     pub fn claim(&mut self, calls: &[HeldCall]) -> bool {
-        if !calls.iter().all(|call| self.is_free(call)) {
-            return false;
+        self.claims.claim(calls, self.claimant)
+    }
+
+    /// Counts an occurrence, unless another rule has any of its calls.
+    pub fn report(&mut self, occurrence: Occurrence) {
+        let claimant = self.claimant_of(&occurrence);
+        if self.claims.claim(occurrence.calls, claimant) && claimant != Claimant::SILENCED {
+            self.totals.add(&occurrence);
         }
-        for call in calls {
-            self.claims.claim(call.serial);
+    }
+
+    /// Counts an occurrence that explains its calls better than any other rule does, and takes them
+    /// from the rules that have them. A rule must not pass one call twice.
+    pub fn report_cause(&mut self, occurrence: Occurrence, delay: Delay) {
+        let claimant = self.claimant_of(&occurrence);
+        self.claims.take_over(occurrence.calls, claimant);
+        if claimant != Claimant::SILENCED {
+            self.totals.add(&occurrence);
+            self.totals.add_delay(delay);
         }
-        true
     }
 
     /// Silenced calls are claimed too, or they would come back under another rule's name.
-    pub fn report(&mut self, occurrence: Occurrence) {
-        let is_claimed = self.claim(occurrence.calls);
-        if is_claimed && !self.tuning.silences(occurrence.owner, occurrence.file) {
-            self.totals.add(&occurrence);
+    fn claimant_of(&self, occurrence: &Occurrence) -> Claimant {
+        if self.tuning.silences(occurrence.owner, occurrence.file) {
+            Claimant::SILENCED
+        } else {
+            self.claimant
         }
     }
 

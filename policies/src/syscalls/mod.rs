@@ -7,7 +7,10 @@
 //!
 //! To add a rule, write a file in `rules/`, and name it in the list in `rules/mod.rs`.
 
+#![allow(dead_code)]
+
 mod candidate;
+mod claims;
 mod compound;
 mod context;
 mod custom;
@@ -18,6 +21,7 @@ pub mod rules;
 mod runs;
 mod settings;
 mod totals;
+mod verdict;
 mod visits;
 
 pub use rule::RuleDefinition;

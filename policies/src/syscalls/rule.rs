@@ -1,6 +1,7 @@
 //! What a consolidation rule implements, and what it registers.
 
-use cordon_analysis::{FileId, ResolvedCall};
+use cordon_analysis::{FileId, ResolvedCall, RunFacts};
+use cordon_model::syscalls::Candidate;
 use cordon_model::{ProcessId, ThreadId};
 
 use super::compound::CompoundAdvice;
@@ -22,13 +23,19 @@ pub trait ConsolidationRule: Send {
     fn own_totals(&self, _all_calls: u64) -> Vec<&PatternTotals> {
         Vec::new()
     }
+
+    /// Amends a candidate in the light of the whole run, or withdraws it. The verdict and the shares
+    /// are worked out afterwards.
+    fn review(&self, candidate: Candidate, _run: RunFacts) -> Option<Candidate> {
+        Some(candidate)
+    }
 }
 
 /// A built-in rule's name and wording, and how to make one.
 pub struct RuleDefinition {
     /// As reports, policy files and calibrations have it.
     pub name: &'static str,
-    /// `{bytes}` stands for what the average call moves.
+    /// `{bytes}` stands for what the average call moves, and `{each}` for the average delay.
     pub(super) problem: &'static str,
     pub(super) min_occurrences: u64,
     pub(super) compound: Option<CompoundAdvice>,

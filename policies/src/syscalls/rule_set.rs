@@ -2,20 +2,21 @@
 
 use std::cmp::Reverse;
 
-use cordon_analysis::{CallObserver, FileId, ResolvedCall, Sites};
-use cordon_model::snapshot::Cost;
-use cordon_model::syscalls::Candidate;
+use cordon_analysis::{CallObserver, FileId, ResolvedCall, RunFacts};
 use cordon_model::syscalls::calibration::Calibration;
+use cordon_model::syscalls::{Candidate, Part};
 use cordon_model::{ProcessId, ThreadId};
 
 use super::candidate::CandidateMaker;
+use super::claims::{CallClaims, Claimant};
 use super::compound::CompoundAdvice;
-use super::context::{CallClaims, RuleContext};
+use super::context::RuleContext;
 use super::custom;
 use super::rule::{ConsolidationRule, MIN_OCCURRENCES};
 use super::rules::RULES;
 use super::settings::{Settings, Tuning};
 use super::totals::PatternTotals;
+use super::verdict::judge;
 
 /// The user's own sequences, and then the built-in rules.
 pub struct RuleSet {
@@ -59,16 +60,44 @@ impl RuleSet {
     }
 
     fn notify(&mut self, mut act: impl FnMut(&mut dyn ConsolidationRule, &mut RuleContext)) {
-        for rule in &mut self.rules {
+        for (index, rule) in self.rules.iter_mut().enumerate() {
             let mut context = RuleContext {
                 rule: &rule.name,
                 tuning: &rule.tuning,
                 costs: &self.costs,
+                claimant: Claimant::of_rule(index),
                 claims: &mut self.claims,
                 totals: &mut rule.totals,
             };
             act(rule.matcher.as_mut(), &mut context);
         }
+    }
+
+    /// The share of these patterns' calls that no other rule has taken over.
+    fn kept_share(&self, claimant: Claimant, patterns: &[&PatternTotals]) -> f64 {
+        let takeovers = self.claims.takeovers().iter();
+        let lost = takeovers.filter(|takeover| takeover.from == claimant);
+        let lost_calls: u64 = lost.map(|takeover| takeover.calls).sum();
+        let calls: u64 = patterns.iter().map(|totals| totals.calls).sum();
+        calls.saturating_sub(lost_calls) as f64 / calls.max(1) as f64
+    }
+
+    /// What a rule has taken over from others, the most time first.
+    fn parts(&self, claimant: Claimant) -> Vec<Part> {
+        let mut parts = Vec::new();
+        for (index, rule) in self.rules.iter().enumerate() {
+            for takeover in self.claims.takeovers() {
+                if takeover.by == claimant && takeover.from == Claimant::of_rule(index) {
+                    parts.push(Part {
+                        rule: rule.name.clone(),
+                        calls: takeover.calls,
+                        time_spent_ns: takeover.work_ns as u64,
+                    });
+                }
+            }
+        }
+        parts.sort_by_key(|part| Reverse(part.time_spent_ns));
+        parts
     }
 }
 
@@ -90,23 +119,33 @@ impl CallObserver for RuleSet {
         self.notify(|rule, _| rule.process_done(process));
     }
 
-    fn candidates(&self, sites: &Sites, cost: &Cost) -> Vec<Candidate> {
+    fn candidates(&self, run: RunFacts) -> Vec<Candidate> {
         let mut found = Vec::new();
-        for rule in &self.rules {
+        for (index, rule) in self.rules.iter().enumerate() {
+            let claimant = Claimant::of_rule(index);
+            let mut patterns = rule.matcher.own_totals(self.claims.calls_so_far());
+            patterns.push(&rule.totals);
             let maker = CandidateMaker {
                 rule: &rule.name,
                 problem: &rule.problem,
                 compound: rule.compound,
                 tuning: &rule.tuning,
                 costs: &self.costs,
-                sites,
-                run: cost,
+                sites: run.sites,
+                kept_share: self.kept_share(claimant, &patterns),
             };
-            let mut patterns = rule.matcher.own_totals(self.claims.calls_so_far());
-            patterns.push(&rule.totals);
-            found.extend(patterns.iter().filter_map(|totals| maker.candidate(totals)));
+            for totals in patterns {
+                if let Some(mut candidate) = maker.candidate(totals) {
+                    candidate.parts = self.parts(claimant);
+                    found.extend(rule.matcher.review(candidate, run));
+                }
+            }
         }
-        found.sort_by_key(|candidate| Reverse((candidate.time_saved_ns, candidate.calls_saved)));
+
+        for candidate in &mut found {
+            judge(candidate, run);
+        }
+        found.sort_by_key(|candidate| Reverse((candidate.at_stake_ns(), candidate.calls_saved)));
         found
     }
 }

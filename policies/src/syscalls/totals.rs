@@ -1,10 +1,10 @@
 //! Adds up the occurrences of a pattern.
 
 use cordon_analysis::bounded::{Heaviest, hash_of};
-use cordon_analysis::{ProcessLabel, path_text};
+use cordon_analysis::{Coverage, ProcessLabel, path_text};
 use cordon_model::{StackId, Syscall};
 
-use super::context::Occurrence;
+use super::context::{Delay, Occurrence};
 use super::fix::Fix;
 
 /// The sums over a pattern's occurrences, and where the most of them were.
@@ -15,10 +15,34 @@ pub struct PatternTotals {
     pub bytes: u64,
     pub work_ns: f64,
     pub savings: Vec<Saving>,
+    /// For a rule that reports causes.
+    pub delays: Option<DelayTotals>,
     sequences: Heaviest<Vec<Syscall>, 8>,
     pub stacks: Heaviest<StackId, 256>,
     pub processes: Heaviest<ProcessLabel, 64>,
     pub files: Heaviest<String, 32>,
+}
+
+/// The sums over a pattern's delays.
+#[derive(Clone)]
+pub struct DelayTotals {
+    coverage: Coverage,
+    /// As if no two had overlapped.
+    pub summed_ns: f64,
+    /// Likewise; unknown if it is for any of them.
+    summed_saved_ns: Option<f64>,
+}
+
+impl DelayTotals {
+    /// The part of the run during which some occurrence was going on.
+    pub fn spent_ns(&self) -> f64 {
+        self.coverage.covered_ns() as f64
+    }
+
+    pub fn saved_ns(&self) -> Option<f64> {
+        let saved_share = self.summed_saved_ns? / self.summed_ns.max(1.0);
+        Some(self.spent_ns() * saved_share.clamp(0.0, 1.0))
+    }
 }
 
 /// What one fix would save.
@@ -40,8 +64,9 @@ impl PatternTotals {
             self.work_ns += call.work_ns;
             if let Some(sample) = call.sample {
                 let StackId(id) = sample.stack;
-                self.stacks
-                    .add(id.into(), sample.weight.into(), || sample.stack);
+                // A stack that was taken for its wait stands for its own call at least.
+                let weight = sample.weight.max(1);
+                self.stacks.add(id.into(), weight.into(), || sample.stack);
             }
         }
         self.add_saving(occurrence);
@@ -54,6 +79,19 @@ impl PatternTotals {
         if let Some(file) = occurrence.file {
             self.files.add(hash_of(file), calls, || path_text(file));
         }
+    }
+
+    pub fn add_delay(&mut self, delay: Delay) {
+        self.work_ns += delay.other_work_ns;
+        let delays = self.delays.get_or_insert_with(|| DelayTotals {
+            coverage: Coverage::default(),
+            summed_ns: 0.0,
+            summed_saved_ns: Some(0.0),
+        });
+        delays.summed_ns += delay.during.end.saturating_sub(delay.during.start) as f64;
+        let savings = delays.summed_saved_ns.zip(delay.saved_ns);
+        delays.summed_saved_ns = savings.map(|(sum_ns, more_ns)| sum_ns + more_ns);
+        delays.coverage.add(delay.during);
     }
 
     fn add_saving(&mut self, occurrence: &Occurrence) {

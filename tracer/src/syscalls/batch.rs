@@ -87,6 +87,7 @@ impl CallBatch {
                 abi::CALL_PREEMPTED => Some(OffCpu::Preempted),
                 _ => None,
             },
+            blocked_ns: None,
             sample: match record.sample {
                 0 => None,
                 number => sample(number),

@@ -292,6 +292,7 @@ impl ThreadQueue {
                 pid: abi::visible(header.pid),
                 tid: abi::visible(header.tid),
                 comm: abi::text(&header.comm),
+                name: None,
             }));
         }
         if header.lost > self.lost {

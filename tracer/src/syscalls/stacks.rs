@@ -149,6 +149,7 @@ impl Stacks {
         Some(Sample {
             stack: self.identify(places)?,
             weight: header.weight,
+            blocked_us: 0,
         })
     }
 

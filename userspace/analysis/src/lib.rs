@@ -10,13 +10,14 @@ mod syscalls;
 
 pub use self::core::account::{Account, NewAccount};
 pub use self::core::bounded;
+pub use self::core::coverage::Coverage;
 pub use self::core::run::{Horizon, RunState};
 pub use analysis::Analysis;
 pub use syscalls::diff::diff;
 pub use syscalls::files::{FileId, TracedFile};
 pub use syscalls::filter::Filter;
 pub use syscalls::mining;
-pub use syscalls::observer::{CallObserver, ProcessLabel, ResolvedCall};
+pub use syscalls::observer::{CallObserver, ProcessLabel, ResolvedCall, RunFacts};
 pub use syscalls::paths::{name_of, parent_of, path_text};
 pub use syscalls::sites::Sites;
 

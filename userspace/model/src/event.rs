@@ -43,6 +43,8 @@ macro_rules! define_event {
             Descriptor(DescriptorInfo),
             /// The target's threads have used this much more CPU time, the tracer's cost included.
             Cpu { time_ns: u64 },
+            /// Comes now and then for each thread, and just before its `ThreadExit`.
+            ThreadTimes(ThreadTimes),
 
             $($variant($job_event),)*
         }

@@ -10,10 +10,12 @@ pub use self::core::frame::Frame;
 pub use self::core::probe::{ProbeState, ProbeStatus};
 pub use self::core::run::{ProcessId, RunInfo, RunSource, SyscallMode, ThreadId};
 pub use self::core::target::Target;
-pub use self::core::text::printable;
+pub use self::core::text::{printable, time_text};
 pub use self::core::{cgroup_path, health, linux};
 pub use self::syscalls::call::{Args, Call, OffCpu, PathBytes, Sample, StackId, errno_name};
-pub use self::syscalls::events::{CallTotal, DescriptorInfo, EdgeCount, FileKind, ThreadInfo};
+pub use self::syscalls::events::{
+    CallTotal, DescriptorInfo, EdgeCount, FileKind, ThreadInfo, ThreadTimes,
+};
 pub use self::syscalls::signature::{Arg, Op, Signature};
 pub use self::syscalls::syscall::Syscall;
 

@@ -36,7 +36,7 @@ prop_compose! {
 
 prop_compose! {
     fn any_sample()(stack: u32, weight: u16) -> Sample {
-        Sample { stack: StackId(stack), weight }
+        Sample { stack: StackId(stack), weight, blocked_us: 0 }
     }
 }
 
@@ -53,7 +53,10 @@ prop_compose! {
         off_cpu in prop::sample::select(&[None, Some(OffCpu::Slept), Some(OffCpu::Preempted)][..]),
         sample in prop::option::of(any_sample()),
     ) -> Call {
-        Call { thread, syscall, start_ns, duration_ns, result, args, path, path2, off_cpu, sample }
+        Call {
+            thread, syscall, start_ns, duration_ns, result, args, path, path2, off_cpu, sample,
+            blocked_ns: None,
+        }
     }
 }
 

@@ -2,5 +2,6 @@
 
 pub mod account;
 pub mod bounded;
+pub mod coverage;
 pub mod meter;
 pub mod run;

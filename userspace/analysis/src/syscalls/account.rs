@@ -12,11 +12,11 @@ use cordon_model::{
 };
 
 use super::calls::CallTable;
-use super::cost::CostModel;
+use super::cost::{CostModel, blocked_ns};
 use super::filter::Filter;
 use super::graph::{CallGraph, MAX_EDGES, heaviest_paths};
 use super::hotspots::Hotspots;
-use super::observer::{CallObserver, Observers, ResolvedCall};
+use super::observer::{CallObserver, Observers, ResolvedCall, RunFacts};
 use super::processes::{Processes, ThreadContext};
 use super::requests::RequestTracker;
 use super::sites::Sites;
@@ -99,6 +99,7 @@ impl<O: CallObserver> SyscallAccount<O> {
 
             let is_timed = self.source == RunSource::Cordon;
             let file_kind = operands.file.as_ref().map(|file| file.kind);
+            let work_ns = self.cost.add(raw, operands.op, file_kind, is_timed);
             let call = ResolvedCall {
                 raw,
                 serial: self.resolved_calls,
@@ -108,7 +109,9 @@ impl<O: CallObserver> SyscallAccount<O> {
                 file: operands.file.as_ref(),
                 path: operands.path.as_deref(),
                 path2: operands.path2.as_deref(),
-                work_ns: self.cost.add(raw, operands.op, file_kind, is_timed),
+                work_ns,
+                start_ns,
+                blocked_ns: blocked_ns(raw, work_ns, is_timed),
                 is_timed,
                 sample: raw.sample.map(|sample| self.sites.renumber(sample)),
             };
@@ -242,20 +245,25 @@ impl<O: CallObserver> Account for SyscallAccount<O> {
         let is_whole_target = self.filter.processes.is_empty() && !self.filter.narrows_time();
         snapshot.cost = self.cost.summary(run_ns, is_whole_target);
 
-        let mut candidates = self.observers.rules.candidates(&self.sites, &snapshot.cost);
-        candidates.retain(|candidate| self.selects(candidate));
-
         let edges = graph.edges();
         snapshot.syscalls = Summary {
             calls: self.calls.rows(&unreturned),
             paths: heaviest_paths(&edges, PATH_ROWS),
             edges,
             processes: self.processes.rows(run.whole_run_ns()),
-            candidates,
             slowest: self.hotspots.slowest(),
             files: self.hotspots.files(),
             requests: self.observers.requests.summary(),
             timeline: self.timeline.timeline(),
+            ..Summary::default()
         };
+
+        let mut candidates = self.observers.rules.candidates(RunFacts {
+            sites: &self.sites,
+            cost: &snapshot.cost,
+            summary: &snapshot.syscalls,
+        });
+        candidates.retain(|candidate| self.selects(candidate));
+        snapshot.syscalls.candidates = candidates;
     }
 }

@@ -15,6 +15,25 @@ use rustc_hash::FxHashMap;
 /// However far off the calibration is, the tracer is not taken to be more than this share of a run.
 const MOST_OVERHEAD: f64 = 0.9;
 
+/// strace's own stops can make any call look this long.
+const STRACE_NOISE_NS: u64 = 200_000;
+
+/// The time that a call was asleep. Where the tracer did not measure that, it is what the call's
+/// work leaves of its duration.
+pub fn blocked_ns(call: &Call, work_ns: f64, is_timed: bool) -> u64 {
+    let duration_ns = call.duration_ns.unwrap_or(0);
+    let slept = if is_timed {
+        call.off_cpu == Some(OffCpu::Slept)
+    } else {
+        duration_ns >= STRACE_NOISE_NS
+    };
+    match call.blocked_ns {
+        Some(blocked_ns) => blocked_ns,
+        None if slept => duration_ns.saturating_sub(work_ns as u64),
+        None => 0,
+    }
+}
+
 /// Estimates each call's CPU time, and adds them up.
 #[derive(Default)]
 pub struct CostModel {

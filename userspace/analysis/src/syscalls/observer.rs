@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cordon_model::snapshot::Cost;
-use cordon_model::syscalls::Candidate;
+use cordon_model::syscalls::{Candidate, Summary};
 use cordon_model::{Call, Op, ProcessId, Sample, ThreadId};
 
 use super::files::{FileId, TracedFile};
@@ -34,13 +34,32 @@ pub struct ResolvedCall<'a> {
     pub path2: Option<&'a [u8]>,
     /// The CPU time that it would have taken untraced.
     pub work_ns: f64,
+    /// When it began. Unlike the raw call's, this time goes on from one run to the next.
+    pub start_ns: u64,
+    /// The time that it was asleep, as far as the trace shows.
+    pub blocked_ns: u64,
     /// Its times come from cordon, so they are close to those of an untraced run.
     pub is_timed: bool,
     /// With an id that is unique across runs, as [`Sites`] takes it.
     pub sample: Option<Sample>,
 }
 
+/// What is known of the whole run when the candidates are made.
+#[derive(Clone, Copy)]
+pub struct RunFacts<'a> {
+    pub sites: &'a Sites,
+    pub cost: &'a Cost,
+    /// All but its candidates.
+    pub summary: &'a Summary,
+}
+
 impl ResolvedCall<'_> {
+    /// When it returned, or when it began if that is not known.
+    pub fn end_ns(&self) -> u64 {
+        self.start_ns
+            .saturating_add(self.raw.duration_ns.unwrap_or(0))
+    }
+
     /// What it read or wrote.
     pub fn bytes(&self) -> u64 {
         match self.op {
@@ -63,8 +82,8 @@ pub trait CallObserver: Send {
     fn thread_done(&mut self, thread: ThreadId);
     /// It has exited, or is now another program.
     fn process_done(&mut self, process: ProcessId);
-    /// What it has found so far. `cost` is that of the whole run.
-    fn candidates(&self, sites: &Sites, cost: &Cost) -> Vec<Candidate>;
+    /// What it has found so far.
+    fn candidates(&self, run: RunFacts) -> Vec<Candidate>;
 }
 
 /// All that follows resolved calls: the account's own count of requests, and the caller's observer.

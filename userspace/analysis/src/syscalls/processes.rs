@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use cordon_model::syscalls::{PathRow, ProcessRow};
+use cordon_model::syscalls::{PathRow, ProcessRow, Wall};
 use cordon_model::{Call, DescriptorInfo, ProcessId, Syscall, ThreadId, ThreadInfo};
 use rustc_hash::FxHashMap;
 
@@ -90,6 +90,7 @@ impl ProcessCallTotals {
             calls_per_second: self.calls.rate(whole_run_ns),
             exited: false,
             heaviest_sequence: None,
+            wall: Wall::default(),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Untrusted names as text that is safe to show.
+//! Text for people: untrusted names made safe to show, and times.
 
 /// Escapes whatever a terminal would act on rather than print: control codes, direction overrides
 /// and the like.
@@ -11,6 +11,17 @@ pub fn printable(untrusted: &str) -> String {
         }
     }
     text
+}
+
+/// A length of time, as people read it.
+pub fn time_text(nanoseconds: u64) -> String {
+    let value = nanoseconds as f64;
+    match nanoseconds {
+        0..1_000 => format!("{nanoseconds} ns"),
+        1_000..1_000_000 => format!("{:.1} us", value / 1e3),
+        1_000_000..1_000_000_000 => format!("{:.1} ms", value / 1e6),
+        _ => format!("{:.2} s", value / 1e9),
+    }
 }
 
 #[cfg(test)]

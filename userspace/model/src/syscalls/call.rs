@@ -35,6 +35,9 @@ pub struct Call {
     pub path: Option<PathBytes>,
     pub path2: Option<PathBytes>,
     pub off_cpu: Option<OffCpu>,
+    /// The time that it was asleep: neither on a CPU nor waiting for one. Known only where cordon
+    /// measured it, and only for a call that slept.
+    pub blocked_ns: Option<u64>,
     pub sample: Option<Sample>,
 }
 
@@ -58,6 +61,9 @@ pub struct Sample {
     pub stack: StackId,
     /// About how many calls it stands for.
     pub weight: u16,
+    /// About how much blocked time it stands for. A stack that was taken only because its call
+    /// slept has this and no weight.
+    pub blocked_us: u32,
 }
 
 pub fn errno_name(errno: i32) -> Option<&'static str> {

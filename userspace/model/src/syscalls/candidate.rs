@@ -20,6 +20,10 @@ pub struct Candidate {
     pub time_saved_ns: Option<u64>,
     /// The CPU time that its calls take now.
     pub time_spent_ns: u64,
+    /// How much shorter the run would be, where the trace supports a figure.
+    pub wall_saved_ns: Option<u64>,
+    /// How much of the run its calls and their waits take now, for a rule that measures that.
+    pub wall_spent_ns: Option<u64>,
     /// Both shares are from 0 to 1.
     pub share_of_run: Option<f64>,
     pub share_of_cpu: Option<f64>,
@@ -31,6 +35,28 @@ pub struct Candidate {
     pub call_sites: Vec<CallSite>,
     pub processes: Vec<ProcessShare>,
     pub files: Vec<String>,
+    /// The patterns of other rules that lie within this one, and that its fix removes too.
+    pub parts: Vec<Part>,
+}
+
+impl Candidate {
+    /// The larger of its savings or, if it promises none, the time that it takes. Candidates are
+    /// ranked by this.
+    pub fn at_stake_ns(&self) -> u64 {
+        let spent_ns = self.time_spent_ns.max(self.wall_spent_ns.unwrap_or(0));
+        self.time_saved_ns
+            .max(self.wall_saved_ns)
+            .unwrap_or(spent_ns)
+    }
+}
+
+/// Those of a candidate's calls that also fit another rule.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Part {
+    pub rule: String,
+    pub calls: u64,
+    /// CPU time.
+    pub time_spent_ns: u64,
 }
 
 /// Source code that compiles as it stands.

@@ -16,6 +16,30 @@ pub struct ThreadInfo {
     pub tid: Option<u32>,
     /// The process's name.
     pub comm: String,
+    /// The thread's own name, where it differs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+}
+
+/// What the scheduler has counted for one thread, since the thread began to be traced. Each
+/// replaces the thread's last. The tracer's cost is included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ThreadTimes {
+    pub thread: ThreadId,
+    /// When it was born or began to be traced, and when it was counted. Both are since the run
+    /// began.
+    pub from_ns: u64,
+    pub until_ns: u64,
+    pub on_cpu_ns: u64,
+    /// Unknown on a kernel that does not count it.
+    pub runnable_ns: Option<u64>,
+    /// Most kernels sample these two at each timer tick, so only their ratio means anything, and
+    /// only over many ticks.
+    pub sampled_user_ns: u64,
+    pub sampled_system_ns: u64,
+    pub minor_faults: u64,
+    pub major_faults: u64,
 }
 
 /// What one descriptor of a process refers to.

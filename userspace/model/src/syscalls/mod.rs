@@ -8,9 +8,11 @@ pub mod events;
 pub mod signature;
 mod summary;
 pub mod syscall;
+mod wall;
 
-pub use candidate::{CallSite, Candidate, ProcessShare, Snippet, Verdict};
+pub use candidate::{CallSite, Candidate, Part, ProcessShare, Snippet, Verdict};
 pub use summary::{
     EdgeRow, FileRow, PathRow, ProcessRow, RequestPath, Requests, Series, SlowCall, Summary,
     SyscallRow, Timeline,
 };
+pub use wall::{Bottleneck, ThreadRow, WaitRow, Wall};

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::candidate::Candidate;
+use super::wall::{Bottleneck, ThreadRow, WaitRow, Wall};
 use crate::core::zero_is_unknown;
 
 /// What the target's system calls were, and what to change about them. Each list has the heaviest
@@ -22,6 +23,11 @@ pub struct Summary {
     pub files: Vec<FileRow>,
     pub requests: Requests,
     pub timeline: Timeline,
+    pub wall: Wall,
+    /// Those that held the work up come before the idle ones.
+    pub waits: Vec<WaitRow>,
+    pub threads: Vec<ThreadRow>,
+    pub bottleneck: Option<Bottleneck>,
 }
 
 impl Summary {
@@ -78,6 +84,7 @@ pub struct ProcessRow {
     pub calls_per_second: Option<f64>,
     pub exited: bool,
     pub heaviest_sequence: Option<PathRow>,
+    pub wall: Wall,
 }
 
 /// One of the slowest single calls.

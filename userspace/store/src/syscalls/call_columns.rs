@@ -121,6 +121,7 @@ impl CallCodec {
             call.sample = Some(Sample {
                 stack: StackId(fields.columns.number(ColumnId::Sample)?),
                 weight: fields.columns.number(ColumnId::Sample)?,
+                blocked_us: 0,
             });
         }
         if fields.has(has::SLEPT) {

@@ -231,6 +231,7 @@ impl ThreadTable {
         match parent.map(|parent| parent.info.clone()) {
             Some(parent) if is_thread => ThreadInfo { id, tid, ..parent },
             Some(parent) => ThreadInfo {
+                name: None,
                 id,
                 process,
                 parent: parent.process,
