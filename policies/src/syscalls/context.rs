@@ -7,6 +7,7 @@ use cordon_model::syscalls::calibration::Calibration;
 use cordon_model::{Sample, Syscall};
 
 use super::claims::{CallClaims, Claimant};
+use super::dispatch::Interest;
 use super::fix::Fix;
 use super::settings::Tuning;
 use super::totals::PatternTotals;
@@ -69,9 +70,15 @@ pub struct RuleContext<'a> {
     pub(super) claimant: Claimant,
     pub(super) claims: &'a mut CallClaims,
     pub(super) totals: &'a mut PatternTotals,
+    pub(super) interest: &'a mut Interest,
 }
 
 impl RuleContext<'_> {
+    /// Asks to be given every call from now on, or again only those that the definition names.
+    pub fn want_every_call(&mut self, is_wanted: bool) {
+        self.interest.in_every_call = is_wanted;
+    }
+
     /// Whether the call can still be claimed.
     pub fn is_free(&self, call: &HeldCall) -> bool {
         self.claims.is_free(call)

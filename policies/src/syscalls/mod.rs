@@ -1,9 +1,9 @@
 //! The consolidation rules, which find calls that fewer or cheaper calls could replace.
 //!
-//! A rule watches every call. It keeps a [`HeldCall`](context::HeldCall) for each one that may turn
-//! out to be part of its pattern, and reports an [`Occurrence`](context::Occurrence) once it is
-//! sure. A call can be claimed by only one occurrence, so the savings of different rules add up.
-//! The occurrences are summed in `totals`, and `candidate` turns those sums into advice.
+//! A rule watches the calls it names. It keeps a [`HeldCall`](context::HeldCall) for each one that
+//! may turn out to be part of its pattern, and reports an [`Occurrence`](context::Occurrence) once
+//! it is sure. A call can be claimed by only one occurrence, so the savings of different rules add
+//! up. The occurrences are summed in `totals`, and `candidate` turns those sums into advice.
 //!
 //! To add a rule, write a file in `rules/`, and name it in the list in `rules/mod.rs`.
 
@@ -14,6 +14,7 @@ mod claims;
 mod compound;
 mod context;
 mod custom;
+mod dispatch;
 mod fix;
 mod rule;
 mod rule_set;

@@ -2,10 +2,11 @@
 
 use cordon_analysis::{FileId, ResolvedCall, RunFacts};
 use cordon_model::syscalls::Candidate;
-use cordon_model::{ProcessId, ThreadId};
+use cordon_model::{Op, ProcessId, ThreadId};
 
 use super::compound::CompoundAdvice;
 use super::context::RuleContext;
+use super::dispatch::WantedCalls;
 use super::totals::PatternTotals;
 
 /// Any program has a few occurrences of most patterns while it starts.
@@ -15,7 +16,12 @@ pub const MIN_OCCURRENCES: u64 = 10;
 /// also called after lost calls.
 pub trait ConsolidationRule: Send {
     fn call(&mut self, call: &ResolvedCall, context: &mut RuleContext);
-    fn file_done(&mut self, _file: FileId, _context: &mut RuleContext) {}
+
+    /// A rule that leaves this out keeps nothing by file, and is not told again.
+    fn file_done(&mut self, _file: FileId, context: &mut RuleContext) {
+        context.interest.in_closed_files = false;
+    }
+
     fn thread_done(&mut self, _thread: ThreadId, _context: &mut RuleContext) {}
     fn process_done(&mut self, _process: ProcessId) {}
 
@@ -39,6 +45,7 @@ pub struct RuleDefinition {
     pub(super) problem: &'static str,
     pub(super) min_occurrences: u64,
     pub(super) compound: Option<CompoundAdvice>,
+    pub(super) wants: WantedCalls,
     pub(super) new: fn() -> Box<dyn ConsolidationRule>,
 }
 
@@ -52,7 +59,20 @@ impl RuleDefinition {
             problem,
             min_occurrences: MIN_OCCURRENCES,
             compound: None,
+            wants: WantedCalls::ALL,
             new: || Box::<R>::default(),
         }
+    }
+
+    /// Spares the rule all calls but those of these families, and those of [`Self::for_calls`].
+    pub(super) const fn for_ops(mut self, ops: &'static [Op]) -> Self {
+        self.wants.ops = ops;
+        self
+    }
+
+    /// Spares the rule all calls but those with these names, and those of [`Self::for_ops`].
+    pub(super) const fn for_calls(mut self, names: &'static [&'static str]) -> Self {
+        self.wants.names = names;
+        self
     }
 }

@@ -12,15 +12,21 @@ use super::claims::{CallClaims, Claimant};
 use super::compound::CompoundAdvice;
 use super::context::RuleContext;
 use super::custom;
+use super::dispatch::{Dispatch, Interest, RuleMask};
 use super::rule::{ConsolidationRule, MIN_OCCURRENCES};
 use super::rules::RULES;
 use super::settings::{Settings, Tuning};
 use super::totals::PatternTotals;
 use super::verdict::judge;
 
+const _: () = assert!(RULES.len() <= RuleMask::CAPACITY);
+
 /// The user's own sequences, and then the built-in rules.
 pub struct RuleSet {
     rules: Vec<ActiveRule>,
+    /// How many of them are the user's, which are given every call.
+    own_rules: usize,
+    dispatch: Dispatch,
     claims: CallClaims,
     costs: Calibration,
 }
@@ -32,6 +38,7 @@ struct ActiveRule {
     tuning: Tuning,
     matcher: Box<dyn ConsolidationRule>,
     totals: PatternTotals,
+    interest: Interest,
 }
 
 impl RuleSet {
@@ -43,6 +50,7 @@ impl RuleSet {
             tuning: settings.tuning(&sequence.name, MIN_OCCURRENCES),
             matcher: custom::new(sequence),
             totals: PatternTotals::default(),
+            interest: Interest::default(),
         });
         let built_in = RULES.iter().map(|definition| ActiveRule {
             name: definition.name.into(),
@@ -51,25 +59,36 @@ impl RuleSet {
             tuning: settings.tuning(definition.name, definition.min_occurrences),
             matcher: (definition.new)(),
             totals: PatternTotals::default(),
+            interest: Interest::default(),
         });
+        let wanted: Vec<_> = RULES.iter().map(|definition| definition.wants).collect();
         Self {
             rules: own.chain(built_in).collect(),
+            own_rules: settings.sequences().len(),
+            dispatch: Dispatch::new(&wanted),
             claims: CallClaims::default(),
             costs,
         }
     }
 
-    fn notify(&mut self, mut act: impl FnMut(&mut dyn ConsolidationRule, &mut RuleContext)) {
-        for (index, rule) in self.rules.iter_mut().enumerate() {
-            let mut context = RuleContext {
-                rule: &rule.name,
-                tuning: &rule.tuning,
-                costs: &self.costs,
-                claimant: Claimant::of_rule(index),
-                claims: &mut self.claims,
-                totals: &mut rule.totals,
-            };
-            act(rule.matcher.as_mut(), &mut context);
+    #[inline]
+    fn notify(&mut self, index: usize, act: impl Fn(&mut dyn ConsolidationRule, &mut RuleContext)) {
+        let rule = &mut self.rules[index];
+        let interest_before = rule.interest;
+        let mut context = RuleContext {
+            rule: &rule.name,
+            tuning: &rule.tuning,
+            costs: &self.costs,
+            claimant: Claimant::of_rule(index),
+            claims: &mut self.claims,
+            totals: &mut rule.totals,
+            interest: &mut rule.interest,
+        };
+        act(rule.matcher.as_mut(), &mut context);
+        if rule.interest != interest_before
+            && let Some(place) = index.checked_sub(self.own_rules)
+        {
+            self.dispatch.set_interest(place, rule.interest);
         }
     }
 
@@ -104,19 +123,34 @@ impl RuleSet {
 impl CallObserver for RuleSet {
     fn call(&mut self, call: &ResolvedCall) {
         self.claims.begin(call.serial);
-        self.notify(|rule, context| rule.call(call, context));
+        let give_call = |rule: &mut dyn ConsolidationRule, context: &mut RuleContext| {
+            rule.call(call, context);
+        };
+        for index in 0..self.own_rules {
+            self.notify(index, give_call);
+        }
+        for place in self.dispatch.for_call(call.raw.syscall) {
+            self.notify(self.own_rules + place, give_call);
+        }
     }
 
     fn file_done(&mut self, file: FileId) {
-        self.notify(|rule, context| rule.file_done(file, context));
+        for place in self.dispatch.for_closed_file() {
+            let index = self.own_rules + place;
+            self.notify(index, |rule, context| rule.file_done(file, context));
+        }
     }
 
     fn thread_done(&mut self, thread: ThreadId) {
-        self.notify(|rule, context| rule.thread_done(thread, context));
+        for index in 0..self.rules.len() {
+            self.notify(index, |rule, context| rule.thread_done(thread, context));
+        }
     }
 
     fn process_done(&mut self, process: ProcessId) {
-        self.notify(|rule, _| rule.process_done(process));
+        for rule in &mut self.rules {
+            rule.matcher.process_done(process);
+        }
     }
 
     fn candidates(&self, run: RunFacts) -> Vec<Candidate> {

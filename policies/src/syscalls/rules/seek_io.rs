@@ -10,7 +10,11 @@ use crate::syscalls::fix::Fix;
 use crate::syscalls::rule::{ConsolidationRule, RuleDefinition};
 
 pub const RULE: RuleDefinition =
-    RuleDefinition::of::<SeekIo>("seek-io", "Each transfer comes after a seek.");
+    RuleDefinition::of::<SeekIo>("seek-io", "Each transfer comes after a seek.").for_ops(&[
+        Op::Seek,
+        Op::Read,
+        Op::Write,
+    ]);
 
 const PREAD: Fix = Fix::new("pread", "Pass the offset to pread instead.");
 const PWRITE: Fix = Fix::new("pwrite", "Pass the offset to pwrite instead.");
