@@ -218,6 +218,7 @@ fn run_info(target: &Target) -> Result<RunInfo> {
     Ok(RunInfo {
         target: target.to_string().chars().take(MOST_TARGET_CHARS).collect(),
         syscalls: None,
+        has_waits: false,
         source: cordon_model::RunSource::Cordon,
         started_unix_ns: 0,
         host: system.nodename().to_string_lossy().into_owned(),

@@ -82,6 +82,7 @@ impl CallBatch {
             },
             path,
             path2,
+            packed_timeout: Default::default(),
             off_cpu: match record.marks.into() {
                 abi::CALL_SLEPT => Some(OffCpu::Slept),
                 abi::CALL_PREEMPTED => Some(OffCpu::Preempted),

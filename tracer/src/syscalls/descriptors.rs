@@ -79,6 +79,7 @@ impl Descriptors {
                 fd,
                 kind,
                 name,
+                socket: None,
             }));
         }
     }

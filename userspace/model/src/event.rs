@@ -45,6 +45,8 @@ macro_rules! define_event {
             Cpu { time_ns: u64 },
             /// Comes now and then for each thread, and just before its `ThreadExit`.
             ThreadTimes(ThreadTimes),
+            /// Comes when that call returns or the run ends, before any other call of its thread.
+            EarlierCall(Box<EarlierCall>),
 
             $($variant($job_event),)*
         }

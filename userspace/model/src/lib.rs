@@ -12,9 +12,12 @@ pub use self::core::run::{ProcessId, RunInfo, RunSource, SyscallMode, ThreadId};
 pub use self::core::target::Target;
 pub use self::core::text::{printable, time_text};
 pub use self::core::{cgroup_path, health, linux};
-pub use self::syscalls::call::{Args, Call, OffCpu, PathBytes, Sample, StackId, errno_name};
+pub use self::syscalls::call::{
+    Args, Call, OffCpu, PackedTimeout, PathBytes, Sample, StackId, Timeout, errno_name,
+};
 pub use self::syscalls::events::{
-    CallTotal, DescriptorInfo, EdgeCount, FileKind, ThreadInfo, ThreadTimes,
+    CallTotal, DescriptorInfo, EarlierCall, EdgeCount, FileKind, SocketInfo, ThreadInfo,
+    ThreadTimes,
 };
 pub use self::syscalls::signature::{Arg, Op, Signature};
 pub use self::syscalls::syscall::Syscall;

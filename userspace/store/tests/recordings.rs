@@ -55,7 +55,7 @@ prop_compose! {
     ) -> Call {
         Call {
             thread, syscall, start_ns, duration_ns, result, args, path, path2, off_cpu, sample,
-            blocked_ns: None,
+            blocked_ns: None, packed_timeout: Default::default(),
         }
     }
 }

@@ -133,7 +133,7 @@ fn effect_of(call: &ResolvedCall) -> Option<Effect> {
         (Op::Fcntl, F_GETFD) => Effect::Asks(known::DESCRIPTOR_FLAGS),
         (Op::Ioctl, TCGETS | TCGETS2) if raw.errno().is_some() => Effect::Asks(known::NO_TERMINAL),
         // Taking a lock is how a program learns that others have finished changing the file.
-        (Op::Fcntl | Op::Ioctl | Op::Dup | Op::Other, _) => {
+        (Op::Fcntl | Op::Ioctl | Op::Dup | Op::Connect | Op::Bind | Op::Other, _) => {
             Effect::Invalidates(!known::NO_TERMINAL)
         }
         (Op::Write | Op::WriteAt | Op::Copy | Op::Alter, _) => {

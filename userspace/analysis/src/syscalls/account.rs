@@ -107,6 +107,7 @@ impl<O: CallObserver> SyscallAccount<O> {
                 process: thread.process,
                 owner: &process.totals.owner,
                 file: operands.file.as_ref(),
+                polled_file: operands.polled_file.as_ref(),
                 path: operands.path.as_deref(),
                 path2: operands.path2.as_deref(),
                 work_ns,

@@ -13,7 +13,8 @@ use cordon_model::{Arg, Call, DescriptorInfo, FileKind, Op};
 use rustc_hash::FxHashMap;
 
 use super::paths::resolve;
-use crate::core::bounded::hash_of;
+use super::traced_file::{ACCEPTED_ON, FileSlot, socket_name};
+pub use super::traced_file::{FileId, FileRegistry, TracedFile};
 
 /// Standard input, output and error.
 const STANDARD: RangeInclusive<i32> = 0..=2;
@@ -22,107 +23,11 @@ const MAX_INHERITED: usize = 256;
 /// As for Linux's default `nr_open`.
 const MAX_FD: i32 = 1 << 20;
 
-/// Names a [`TracedFile`]. It is never reused, unlike a descriptor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct FileId(u64);
-
-/// What an `open` makes and a `dup` shares.
-#[derive(Clone, Debug)]
-pub struct TracedFile {
-    pub id: FileId,
-    pub kind: FileKind,
-    /// Its path, or else a description that all files of the same origin share.
-    pub name: Arc<[u8]>,
-    pub name_hash: u64,
-    pub flags: u64,
-    has_path: bool,
-}
-
-impl TracedFile {
-    pub fn path(&self) -> Option<&[u8]> {
-        self.has_path.then_some(&self.name)
-    }
-
-    /// Something may be waiting at its other end.
-    pub fn may_have_peer(&self) -> bool {
-        self.kind != FileKind::Named
-            || self.name.starts_with(b"/dev/pts/")
-            || self.name.starts_with(b"/dev/tty")
-    }
-}
-
-/// Gives files their ids, and collects those that no descriptor names any more.
-#[derive(Default)]
-pub struct FileRegistry {
-    last_id: u64,
-    pub closed: Vec<FileId>,
-}
-
-impl FileRegistry {
-    fn open(&mut self, kind: FileKind, name: &[u8], has_path: bool, flags: u64) -> FileSlot {
-        let name: &[u8] = if name.is_empty() && !has_path {
-            b"unknown file"
-        } else {
-            name
-        };
-        let file = TracedFile {
-            id: self.next_id(),
-            kind,
-            name: name.into(),
-            name_hash: hash_of(name),
-            flags,
-            has_path,
-        };
-        FileSlot::new(file)
-    }
-
-    /// Opens a file that has no path.
-    fn describe(&mut self, kind: FileKind, description: &str) -> FileSlot {
-        self.open(kind, description.as_bytes(), false, 0)
-    }
-
-    /// A file just like this one, under a new id.
-    fn copy(&mut self, file: &TracedFile) -> FileSlot {
-        FileSlot::new(TracedFile {
-            id: self.next_id(),
-            ..file.clone()
-        })
-    }
-
-    fn next_id(&mut self) -> FileId {
-        self.last_id += 1;
-        FileId(self.last_id)
-    }
-
-    fn release(&mut self, slot: FileSlot) {
-        let was_last = Arc::into_inner(slot.descriptors).is_some();
-        if was_last {
-            self.closed.push(slot.file.id);
-        }
-    }
-}
-
-/// One descriptor's reference to a file.
-#[derive(Clone)]
-struct FileSlot {
-    file: Arc<TracedFile>,
-    /// Counts the descriptors alone. The count of `file` would include the rules' references.
-    descriptors: Arc<()>,
-}
-
-impl FileSlot {
-    fn new(file: TracedFile) -> Self {
-        Self {
-            file: Arc::new(file),
-            descriptors: Arc::new(()),
-        }
-    }
-}
-
 /// What a call acts on.
 pub struct CallOperands {
     pub op: Op,
     pub file: Option<Arc<TracedFile>>,
+    pub polled_file: Option<Arc<TracedFile>>,
     pub path: Option<Vec<u8>>,
     pub path2: Option<Vec<u8>>,
 }
@@ -160,7 +65,7 @@ impl FileTable {
     }
 
     /// Takes in a description of a descriptor, unless the calls have already shown what it is.
-    pub fn learn(&mut self, descriptor: &DescriptorInfo, registry: &mut FileRegistry) {
+    pub fn learn(&mut self, descriptor: &DescriptorInfo, comm: &str, registry: &mut FileRegistry) {
         let fd = descriptor.fd;
         let name = descriptor.name.as_bytes();
         if fd == AT_FDCWD && self.working_directory.as_ref().is_none_or(Vec::is_empty) {
@@ -173,7 +78,10 @@ impl FileTable {
             } else {
                 descriptor.kind
             };
-            let slot = registry.open(kind, name, kind == FileKind::Named, 0);
+            let mut slot = registry.open(kind, name, kind == FileKind::Named, 0);
+            if let Some(socket) = &descriptor.socket {
+                slot.learn_socket(socket, comm);
+            }
             self.by_fd.insert(fd, slot);
         }
     }
@@ -194,7 +102,10 @@ impl FileTable {
             Some(path) if names_a_path => self.resolve(fd, path),
             _ => None,
         };
-        let path2 = call.path2.as_ref().and_then(|path| self.resolve(fd2, path));
+        let path2 = match &call.path2 {
+            Some(path) if signature.takes(Arg::Path2) => self.resolve(fd2, path),
+            _ => None,
+        };
 
         let file = match (op, returned_fd(call)) {
             (Op::Open, Some(new_fd)) => {
@@ -202,7 +113,12 @@ impl FileTable {
                 let slot = registry.open(FileKind::Named, name, path.is_some(), call.args.flags);
                 Some(self.install(new_fd, slot, registry))
             }
-            (Op::Socket | Op::Accept | Op::Notifier, Some(new_fd)) => {
+            (Op::Accept, Some(new_fd)) => Some(self.install_accepted(call, new_fd, comm, registry)),
+            (Op::Connect | Op::Bind | Op::SocketName, _) if call.errno() != Some(EBADF) => {
+                self.file_at(call.args.fd, comm, registry);
+                self.learn_address(call, op, comm)
+            }
+            (Op::Socket | Op::Notifier, Some(new_fd)) => {
                 Some(self.install_unnamed(call, op, new_fd, comm, registry))
             }
             (Op::Pipe | Op::SocketPair, Some(0)) => {
@@ -215,9 +131,15 @@ impl FileTable {
             _ => fd.and_then(|fd| self.file_at(fd, comm, registry)),
         };
 
+        let polled_fd = if op == Op::Wait {
+            call.polled_fd()
+        } else {
+            None
+        };
         let operands = CallOperands {
             op,
             file,
+            polled_file: polled_fd.and_then(|fd| self.file_at(fd, comm, registry)),
             path,
             path2,
         };
@@ -298,10 +220,6 @@ impl FileTable {
     ) -> Arc<TracedFile> {
         let (kind, description) = match op {
             Op::Pipe => (FileKind::Pipe, format!("{comm}: pipes at fd {fd}")),
-            Op::Accept => (
-                FileKind::Connection,
-                format!("{comm}: connections accepted on fd {}", call.args.fd),
-            ),
             Op::Notifier => (
                 FileKind::Notifier,
                 format!("{comm}: {}", call.syscall.name()),
@@ -310,6 +228,48 @@ impl FileTable {
         };
         let slot = registry.describe(kind, &description);
         self.install(fd, slot, registry)
+    }
+
+    fn install_accepted(
+        &mut self,
+        call: &Call,
+        fd: i32,
+        comm: &str,
+        registry: &mut FileRegistry,
+    ) -> Arc<TracedFile> {
+        let listener = self.by_fd.get(&call.args.fd);
+        let local = listener.and_then(|slot| slot.file.local.clone());
+        let name = match &local {
+            Some(address) => socket_name(comm, ACCEPTED_ON, address),
+            None => format!("{comm}: {ACCEPTED_ON} fd {}", call.args.fd).into_bytes(),
+        };
+        let mut slot = registry.open(FileKind::Connection, &name, false, 0);
+        let file = slot.edit();
+        file.local = local;
+        file.peer = call.address().map(Arc::from);
+        self.install(fd, slot, registry)
+    }
+
+    /// Gives a socket the address that the call shows. A connection that failed or is still in
+    /// progress is named too, since the wait was for that peer.
+    fn learn_address(&mut self, call: &Call, op: Op, comm: &str) -> Option<Arc<TracedFile>> {
+        let slot = self.by_fd.get_mut(&call.args.fd)?;
+        let is_news = match op {
+            Op::Connect => call.errno() != Some(EISCONN),
+            Op::Bind => call.result == Some(0),
+            // After a bind to port 0, this is how a server learns which port it was given.
+            _ => slot.file.peer.is_none() && slot.file.kind != FileKind::Connection,
+        };
+        if is_news && let Some(address) = call.address() {
+            let file = slot.edit();
+            if op == Op::Connect {
+                file.peer = Some(address.into());
+            } else {
+                file.local = Some(address.into());
+            }
+            file.name_by_address(comm);
+        }
+        Some(slot.file.clone())
     }
 
     fn install(&mut self, fd: i32, slot: FileSlot, registry: &mut FileRegistry) -> Arc<TracedFile> {

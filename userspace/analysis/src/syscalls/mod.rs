@@ -16,3 +16,4 @@ mod processes;
 mod requests;
 pub mod sites;
 mod timeline;
+mod traced_file;

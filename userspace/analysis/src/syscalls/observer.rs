@@ -29,6 +29,8 @@ pub struct ResolvedCall<'a> {
     pub owner: &'a Arc<ProcessLabel>,
     /// The file that the call acted on, or opened.
     pub file: Option<&'a Arc<TracedFile>>,
+    /// The file of a `poll` or `ppoll` that watched only one.
+    pub polled_file: Option<&'a Arc<TracedFile>>,
     /// The call's paths, each joined to the directory that it starts from.
     pub path: Option<&'a [u8]>,
     pub path2: Option<&'a [u8]>,

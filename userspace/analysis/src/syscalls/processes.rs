@@ -127,7 +127,8 @@ impl Processes {
 
     pub fn describe_file(&mut self, descriptor: &DescriptorInfo) {
         if let Some(process) = self.running.get_mut(&descriptor.process) {
-            process.files.learn(descriptor, &mut self.registry);
+            let comm = &process.totals.owner.comm;
+            process.files.learn(descriptor, comm, &mut self.registry);
         }
     }
 

@@ -8,6 +8,9 @@ pub const ENOENT: i32 = 2;
 pub const EBADF: i32 = 9;
 pub const EAGAIN: i32 = 11;
 pub const ENOTDIR: i32 = 20;
+pub const EISCONN: i32 = 106;
+
+pub const CLONE_THREAD: u64 = 0x10000;
 
 pub const O_WRONLY: u64 = 0o1;
 pub const O_RDWR: u64 = 0o2;

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 pub struct RunInfo {
     pub target: String,
     pub syscalls: Option<SyscallMode>,
+    /// Its calls carry their blocked time, timeouts and addresses, and its threads their times.
+    /// Earlier versions of cordon recorded none of these.
+    pub has_waits: bool,
     pub source: RunSource,
     pub started_unix_ns: u64,
     pub host: String,

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::call::{Args, Call, OffCpu, Sample};
 use super::syscall::Syscall;
 use crate::core::run::{ProcessId, ThreadId};
 
@@ -42,6 +43,43 @@ pub struct ThreadTimes {
     pub major_faults: u64,
 }
 
+/// The part that was traced of a call that a thread was already asleep in when tracing began. It
+/// does not count as a call.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EarlierCall {
+    pub thread: ThreadId,
+    pub syscall: Syscall,
+    /// Only those that are not behind a pointer.
+    pub args: Args,
+    /// When tracing began, and when the call returned or tracing ended.
+    pub from_ns: u64,
+    pub until_ns: u64,
+    /// Unknown if it did not return.
+    pub result: Option<i64>,
+    pub blocked_ns: u64,
+    pub sample: Option<Sample>,
+}
+
+impl EarlierCall {
+    /// As though it had begun when tracing did.
+    pub fn as_call(&self) -> Call {
+        let duration_ns = self.until_ns.saturating_sub(self.from_ns);
+        Call {
+            thread: self.thread,
+            syscall: self.syscall,
+            start_ns: self.from_ns,
+            duration_ns: self.result.map(|_| duration_ns),
+            result: self.result,
+            args: self.args,
+            off_cpu: Some(OffCpu::Slept),
+            blocked_ns: Some(self.blocked_ns),
+            sample: self.sample,
+            ..Call::default()
+        }
+    }
+}
+
 /// What one descriptor of a process refers to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DescriptorInfo {
@@ -51,6 +89,20 @@ pub struct DescriptorInfo {
     pub kind: FileKind,
     /// The path of a named file, or else a description.
     pub name: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub socket: Option<Box<SocketInfo>>,
+}
+
+/// What was found out about a socket that was already open. Addresses are written as
+/// [`Call::address`] gives them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SocketInfo {
+    /// Only for a listener, a connection that one accepted, and a socket with no peer.
+    pub local: Option<String>,
+    pub peer: Option<String>,
+    /// Whether it had `TCP_NODELAY`.
+    pub no_delay: Option<bool>,
 }
 
 /// What sort of thing a descriptor refers to.

@@ -40,9 +40,15 @@ pub enum Op {
     SetIdentity,
     Chdir,
     Exec,
+    /// Starts a process or a thread.
+    Spawn,
     /// Returns a socket.
     Socket,
     Accept,
+    Connect,
+    Bind,
+    /// Asks for a socket's own address.
+    SocketName,
     /// Makes two descriptors.
     Pipe,
     SocketPair,
@@ -74,6 +80,23 @@ pub enum Arg {
     Path2,
     /// Points to where the kernel puts two new descriptors, which fill both descriptor fields.
     Pair,
+    /// Points to a timeout in seconds and nanoseconds.
+    Timespec,
+    /// Points to a timeout in seconds and microseconds.
+    Timeval,
+    /// Points to a socket address. The next argument is its length.
+    Address,
+    /// Points to where the kernel puts a socket address. The next argument points to its length.
+    ReturnedAddress,
+    /// Points to a socket option's value. One that is an `int` fills the length.
+    OptionValue,
+    /// Points to a `struct epoll_event`, whose events fill the length.
+    EpollEvent,
+    /// Points to an array of `struct pollfd`. If that has one entry, its descriptor and its events
+    /// fill the descriptor and the flags.
+    PollFds,
+    /// Points to a `struct clone_args`. Its flags and exit signal fill the flags, as for `clone`.
+    CloneArgs,
     Skip,
 }
 
@@ -115,6 +138,7 @@ fn describe(syscall: Syscall) -> Signature {
     let (op, args): (Op, &[Arg]) = match name {
         // i386 passes these arguments in memory, or split across registers.
         "mmap" | "fallocate" if syscall.is_32_bit() => (Op::Other, &[]),
+        "select" if syscall.is_32_bit() => (Op::Wait, &[]),
         "open" => (Op::Open, &[Path, Flags]),
         "creat" => (Op::Open, &[Path]),
         "openat" => (Op::Open, &[Fd, Path, Flags]),
@@ -132,7 +156,7 @@ fn describe(syscall: Syscall) -> Signature {
         "write" => (Op::Write, &[Fd, Skip, Len]),
         "send" => (Op::Write, &[Fd, Skip, Len, Flags]),
         // The length of the address is kept as the offset: only a datagram has one.
-        "sendto" => (Op::Write, &[Fd, Skip, Len, Flags, Skip, Offset]),
+        "sendto" => (Op::Write, &[Fd, Skip, Len, Flags, Address, Offset]),
         "writev" => (Op::Write, &[Fd]),
         "sendmsg" => (Op::Write, &[Fd, Skip, Flags]),
         "pread64" => (Op::ReadAt, &[Fd, Skip, Len, Offset]),
@@ -155,21 +179,34 @@ fn describe(syscall: Syscall) -> Signature {
         "socket" => (Op::Socket, &[Len, Flags]),
         "socketpair" => (Op::SocketPair, &[Len, Flags, Skip, Pair]),
         "pipe" | "pipe2" => (Op::Pipe, &[Pair]),
-        "accept" => (Op::Accept, &[Fd]),
-        "accept4" => (Op::Accept, &[Fd, Skip, Skip, Flags]),
+        "accept" => (Op::Accept, &[Fd, ReturnedAddress]),
+        "accept4" => (Op::Accept, &[Fd, ReturnedAddress, Skip, Flags]),
+        "connect" => (Op::Connect, &[Fd, Address]),
+        "bind" => (Op::Bind, &[Fd, Address]),
+        "getsockname" => (Op::SocketName, &[Fd, ReturnedAddress]),
+        // The level is kept as the second descriptor, and the option as the flags.
+        "setsockopt" => (Op::Other, &[Fd, Fd2, Flags, OptionValue]),
+        "getsockopt" => (Op::Other, &[Fd, Fd2, Flags]),
         "eventfd" | "eventfd2" | "timerfd_create" | "signalfd" | "signalfd4" | "inotify_init"
         | "inotify_init1" | "epoll_create" | "epoll_create1" | "pidfd_open" | "userfaultfd" => {
             (Op::Notifier, &[])
         }
         // A wait keeps its timeout as the offset, where that is a number of milliseconds.
-        "poll" => (Op::Wait, &[Skip, Len, Offset]),
+        "poll" => (Op::Wait, &[PollFds, Len, Offset]),
         "epoll_wait" | "epoll_pwait" => (Op::Wait, &[Fd, Skip, Len, Offset]),
-        "epoll_pwait2" => (Op::Wait, &[Fd, Skip, Len]),
-        "ppoll" | "ppoll_time64" | "select" | "_newselect" | "pselect6" | "pselect6_time64"
-        | "pause" | "waitid" | "wait4" | "waitpid" | "rt_sigsuspend" | "rt_sigtimedwait" => {
-            (Op::Wait, &[])
-        }
-        "nanosleep" | "clock_nanosleep" | "clock_nanosleep_time64" => (Op::Sleep, &[]),
+        "epoll_pwait2" => (Op::Wait, &[Fd, Skip, Len, Timespec]),
+        "ppoll" | "ppoll_time64" => (Op::Wait, &[PollFds, Len, Timespec]),
+        "select" | "_newselect" => (Op::Wait, &[Len, Skip, Skip, Skip, Timeval]),
+        "pselect6" | "pselect6_time64" => (Op::Wait, &[Len, Skip, Skip, Skip, Timespec]),
+        "rt_sigtimedwait" | "rt_sigtimedwait_time64" => (Op::Wait, &[Skip, Skip, Timespec]),
+        "pause" | "rt_sigsuspend" => (Op::Wait, &[]),
+        // The child that is waited for is kept as the second descriptor.
+        "wait4" | "waitpid" => (Op::Wait, &[Fd2, Skip, Flags]),
+        "waitid" => (Op::Wait, &[Len, Fd2, Skip, Flags]),
+        "nanosleep" => (Op::Sleep, &[Timespec]),
+        // The clock is kept as the second descriptor.
+        "clock_nanosleep" | "clock_nanosleep_time64" => (Op::Sleep, &[Fd2, Flags, Timespec]),
+        "clock_gettime" | "clock_gettime64" => (Op::Other, &[Flags]),
         "sched_yield" => (Op::Yield, &[]),
         "rt_sigreturn" | "sigreturn" => (Op::SignalReturn, &[]),
         "getpid" | "gettid" | "getuid" | "geteuid" | "getgid" | "getegid" | "getuid32"
@@ -198,20 +235,27 @@ fn describe(syscall: Syscall) -> Signature {
         "sendmmsg" | "recvmmsg" => (Op::Other, &[Fd, Skip, Len, Flags]),
         // The protection is kept as the second descriptor.
         "mmap" | "mmap2" => (Op::Map, &[Skip, Len, Fd2, Flags, Fd, Offset]),
-        "munmap" => (Op::Other, &[Skip, Len]),
-        "mprotect" | "madvise" => (Op::Other, &[Skip, Len, Flags]),
+        // These keep the address as the offset, and mremap keeps the new size as the length.
+        "munmap" => (Op::Other, &[Offset, Len]),
+        "madvise" => (Op::Other, &[Offset, Len, Flags]),
+        "mremap" => (Op::Other, &[Offset, Skip, Len, Flags]),
+        "brk" => (Op::Other, &[Offset]),
+        "mprotect" => (Op::Other, &[Skip, Len, Flags]),
         "ioctl" => (Op::Ioctl, &[Fd, Flags]),
         "flock" | "shutdown" => (Op::Other, &[Fd, Flags]),
-        "epoll_ctl" => (Op::Other, &[Fd, Flags, Fd2]),
+        "epoll_ctl" => (Op::Other, &[Fd, Flags, Fd2, EpollEvent]),
         "ftruncate" | "ftruncate64" => (Op::Alter, &[Fd, Len]),
-        "connect" | "bind" | "listen" | "getsockopt" | "setsockopt" | "getsockname"
-        | "getpeername" | "fstatfs" | "fstatfs64" | "fgetxattr" | "flistxattr" => {
+        "listen" | "getpeername" | "fstatfs" | "fstatfs64" | "fgetxattr" | "flistxattr" => {
             (Op::Other, &[Fd])
         }
         "fchmod" | "fchown" | "fallocate" | "fsetxattr" => (Op::Alter, &[Fd]),
         "fadvise64" | "fadvise64_64" | "readahead" => (Op::Hint, &[Fd]),
-        "futex" | "futex_time64" => (Op::Futex, &[Skip, Flags]),
-        "clone" | "exit" | "exit_group" => (Op::Other, &[Flags]),
+        // The address is kept as the offset. Only the operations that wait have a timeout.
+        "futex" | "futex_time64" => (Op::Futex, &[Offset, Flags, Skip, Timespec]),
+        "clone" => (Op::Spawn, &[Flags]),
+        "clone3" => (Op::Spawn, &[CloneArgs]),
+        "fork" | "vfork" => (Op::Spawn, &[]),
+        "exit" | "exit_group" => (Op::Other, &[Flags]),
         _ => (Op::Other, &[]),
     };
     let is_for_sockets = matches!(

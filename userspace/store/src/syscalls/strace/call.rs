@@ -56,7 +56,7 @@ pub fn read_arguments(call: &mut Call, mut text: &[u8], mut describe: impl FnMut
                 call.args.fd = fd(first);
                 call.args.fd2 = fd(second.strip_prefix(b", ").unwrap_or_default());
             }
-            Arg::Skip => {}
+            _ => {}
         }
     }
 }

@@ -287,6 +287,7 @@ impl<S: FnMut(Event)> Importer<S> {
                 fd,
                 kind: FileKind::of_link(&name),
                 name,
+                socket: None,
             }));
         });
 
