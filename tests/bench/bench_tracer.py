@@ -1,15 +1,15 @@
 """The syscall tracer's cost beside its peers', the size of recordings, and the speed of
 `report`."""
 
-import socket
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 from harness import (
     PROJECT,
+    await_listener,
     background,
     figure,
+    free_port,
     heading,
     report,
     run,
@@ -90,21 +90,9 @@ def bytes_per_call(path: str) -> float:
     return Path(path).stat().st_size / sum(int(row["count"]) for row in report(path)["syscalls"])
 
 
-def await_listener(port: int) -> None:
-    for _ in range(300):
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", port)) == 0:
-                return
-        time.sleep(0.1)
-    raise RuntimeError(f"nothing listens on port {port}")
-
-
-def record_nginx(path: str, directives: str = "") -> None:
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
-    with background(
-        f"cordon record -o {path} -- {PROJECT}/tests/programs/serve-nginx {port} '{directives}'"
-    ):
+def record_nginx(path: str) -> None:
+    port = free_port()
+    with background(f"cordon record -o {path} -- {PROJECT}/tests/programs/serve-nginx {port}"):
         await_listener(port)
         run(f"wrk -t1 -c16 -d3s http://127.0.0.1:{port}/index.html")
 
@@ -146,7 +134,7 @@ def recordings() -> None:
             f"speed on 10 million calls of {name}",
             copies * calls / 1e6 / seconds,
             "M calls/s",
-            at_least=1,
+            at_least=3,
         )
 
 

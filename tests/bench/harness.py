@@ -5,6 +5,7 @@ import ctypes
 import json
 import shlex
 import signal
+import socket
 import subprocess
 import tempfile
 import time
@@ -16,16 +17,19 @@ PROJECT = Path(__file__).resolve().parents[2]
 
 
 @contextlib.contextmanager
-def scratch_folder() -> Iterator[None]:
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+def scratch_folder(parent: str | None = None) -> Iterator[None]:
+    with tempfile.TemporaryDirectory(dir=parent) as folder, contextlib.chdir(folder):
         yield
 
 
-def run(command: str) -> str:
-    done = subprocess.run(shlex.split(command), capture_output=True, text=True, check=False)
+def run(command: str, keeps_output: bool = True) -> str:
+    output = subprocess.PIPE if keeps_output else subprocess.DEVNULL
+    done = subprocess.run(
+        shlex.split(command), stdout=output, stderr=subprocess.PIPE, text=True, check=False
+    )
     if done.returncode != 0:
         raise RuntimeError(f"{command} failed:\n{done.stderr}")
-    return done.stdout
+    return done.stdout or ""
 
 
 @contextlib.contextmanager
@@ -44,6 +48,20 @@ def background(command: str, ready: str = "") -> Iterator["subprocess.Popen[str]
             if child.returncode is None:
                 child.send_signal(signal.SIGINT)
                 child.communicate()
+
+
+def await_listener(port: int) -> None:
+    for _ in range(300):
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        time.sleep(0.1)
+    raise RuntimeError(f"nothing listens on port {port}")
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return int(spare.getsockname()[1])
 
 
 def report(path: str) -> Any:
