@@ -30,6 +30,7 @@ fn plain_calls(costs: &Calibration) -> TextTable {
         each("stat of a missing name", costs.miss_ns),
         each("fstat", costs.fstat_ns),
         each("sleeping and waking", costs.wake_ns),
+        each("a page fault", costs.page_fault_ns),
         each("a piece through a buffer", costs.buffer_ns),
         each("saved on a datagram by sendmmsg", costs.sendmmsg_gain_ns),
         transfer("read", costs.read),

@@ -5,6 +5,7 @@
 
 mod compounds;
 mod files;
+mod memory;
 mod saved;
 mod sockets;
 mod stopwatch;
@@ -38,6 +39,10 @@ const BENCHMARKS: &[Benchmark] = &[
     Benchmark {
         what: "file transfers",
         measure: files::measure_transfers,
+    },
+    Benchmark {
+        what: "page faults",
+        measure: memory::measure,
     },
     Benchmark {
         what: "sockets",

@@ -1,6 +1,8 @@
 //! The constants of x86-64 Linux that analysis looks at. Imported logs are translated to them by
 //! name.
 
+pub const PAGE_BYTES: u64 = 4096;
+
 pub const AT_FDCWD: i32 = -100;
 pub const AT_SYMLINK_NOFOLLOW: u64 = 0x100;
 

@@ -28,6 +28,8 @@ pub struct Calibration {
     pub fstat_ns: f64,
     /// Going to sleep and being woken.
     pub wake_ns: f64,
+    /// The first write to a page of new memory: the fault, and clearing the page.
+    pub page_fault_ns: f64,
     /// Passing one piece through a buffer in user space.
     pub buffer_ns: f64,
     /// What `sendmmsg` saves on each datagram.
@@ -128,6 +130,7 @@ impl Default for Calibration {
             miss_ns: 750.0,
             fstat_ns: 400.0,
             wake_ns: 8000.0,
+            page_fault_ns: 2000.0,
             buffer_ns: 10.0,
             sendmmsg_gain_ns: 150.0,
             copy_file_range: KernelCopy {
