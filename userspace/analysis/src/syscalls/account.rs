@@ -96,6 +96,7 @@ impl<O: CallObserver> SyscallAccount<O> {
             span.first_ns = span.first_ns.min(start_ns);
             span.last_ns = span.last_ns.max(start_ns);
             self.resolved_calls += 1;
+            process.resolved_calls += 1;
 
             let is_timed = self.source == RunSource::Cordon;
             let file_kind = operands.file.as_ref().map(|file| file.kind);
@@ -105,6 +106,8 @@ impl<O: CallObserver> SyscallAccount<O> {
                 serial: self.resolved_calls,
                 op: operands.op,
                 process: thread.process,
+                parent: process.parent,
+                serial_in_process: process.resolved_calls,
                 owner: &process.totals.owner,
                 file: operands.file.as_ref(),
                 polled_file: operands.polled_file.as_ref(),

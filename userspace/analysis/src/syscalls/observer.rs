@@ -26,6 +26,10 @@ pub struct ResolvedCall<'a> {
     /// A stat of an empty path counts as [`Op::Fstat`].
     pub op: Op,
     pub process: ProcessId,
+    /// The process that started this one, if that was traced too.
+    pub parent: Option<ProcessId>,
+    /// Counts the resolved calls of this process, from 1.
+    pub serial_in_process: u64,
     pub owner: &'a Arc<ProcessLabel>,
     /// The file that the call acted on, or opened.
     pub file: Option<&'a Arc<TracedFile>>,

@@ -39,6 +39,9 @@ pub struct RunningThread {
 #[derive(Default)]
 pub struct RunningProcess {
     threads: usize,
+    /// The process that started it, if that was traced too.
+    pub parent: Option<ProcessId>,
+    pub resolved_calls: u64,
     pub files: FileTable,
     pub graph: CallGraph,
     pub totals: ProcessCallTotals,
@@ -109,8 +112,10 @@ impl Processes {
             }
             _ => FileTable::default(),
         };
+        let parent = Some(info.parent).filter(|parent| self.running.contains_key(parent));
         let process = self.running.entry(thread.process);
         let process = process.or_insert(RunningProcess {
+            parent,
             files: inherited,
             ..RunningProcess::default()
         });

@@ -250,8 +250,9 @@ fn describe(syscall: Syscall) -> Signature {
         }
         "fchmod" | "fchown" | "fallocate" | "fsetxattr" => (Op::Alter, &[Fd]),
         "fadvise64" | "fadvise64_64" | "readahead" => (Op::Hint, &[Fd]),
-        // The address is kept as the offset. Only the operations that wait have a timeout.
-        "futex" | "futex_time64" => (Op::Futex, &[Offset, Flags, Skip, Timespec]),
+        // The address is kept as the offset, and the value as the length. Only the operations that
+        // wait have a timeout.
+        "futex" | "futex_time64" => (Op::Futex, &[Offset, Flags, Len, Timespec]),
         "clone" => (Op::Spawn, &[Flags]),
         "clone3" => (Op::Spawn, &[CloneArgs]),
         "fork" | "vfork" => (Op::Spawn, &[]),
