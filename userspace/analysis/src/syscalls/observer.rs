@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cordon_model::snapshot::Cost;
-use cordon_model::syscalls::{Candidate, Summary};
+use cordon_model::syscalls::{Candidate, ProcessShare, Summary, Waiter};
 use cordon_model::{Call, Op, ProcessId, Sample, ThreadId};
 
 use super::files::{FileId, TracedFile};
@@ -57,6 +57,35 @@ pub struct RunFacts<'a> {
     pub cost: &'a Cost,
     /// All but its candidates.
     pub summary: &'a Summary,
+}
+
+impl RunFacts<'_> {
+    /// Of the time that these processes were blocked in these calls, the share that held the work
+    /// up, from 0 to 1. `None` if the trace shows no such wait.
+    ///
+    /// A row of waits lists only its heaviest processes. If none of these is listed, others of the
+    /// same name stand in.
+    pub fn held_share(&self, calls: &[impl AsRef<str>], processes: &[ProcessShare]) -> Option<f64> {
+        let share_among = |is_wanted: &dyn Fn(&Waiter) -> bool| {
+            let mut held_ns = 0.0;
+            let mut blocked_ns = 0.0;
+            for row in &self.summary.waits {
+                if !calls.iter().any(|call| call.as_ref() == row.call) {
+                    continue;
+                }
+                for waiter in row.processes.iter().filter(|waiter| is_wanted(waiter)) {
+                    blocked_ns += waiter.blocked_ns as f64;
+                    if !row.idle {
+                        held_ns += waiter.blocked_ns as f64;
+                    }
+                }
+            }
+            (blocked_ns > 0.0).then(|| held_ns / blocked_ns)
+        };
+        let has_pid = |waiter: &Waiter| processes.iter().any(|one| one.pid == waiter.pid);
+        let has_name = |waiter: &Waiter| processes.iter().any(|one| one.comm == waiter.comm);
+        share_among(&has_pid).or_else(|| share_among(&has_name))
+    }
 }
 
 impl ResolvedCall<'_> {

@@ -12,7 +12,7 @@ mod wall;
 
 pub use candidate::{CallSite, Candidate, Part, ProcessShare, Snippet, Verdict};
 pub use summary::{
-    EdgeRow, FileRow, PathRow, ProcessRow, RequestPath, Requests, Series, SlowCall, Summary,
-    SyscallRow, Timeline,
+    EdgeRow, FileRow, Omitted, PathRow, ProcessRow, RequestPath, Requests, Series, SlowCall,
+    Summary, SyscallRow, Timeline,
 };
-pub use wall::{Bottleneck, ThreadRow, WaitRow, Wall};
+pub use wall::{Bottleneck, ThreadRow, WaitRow, Waiter, Wall};

@@ -24,10 +24,25 @@ pub struct Summary {
     pub requests: Requests,
     pub timeline: Timeline,
     pub wall: Wall,
+    /// For how much of the traced run something was working, or was held up by a wait. Time that
+    /// threads share counts once, so a server that sat idle has little.
+    pub busy_ns: Option<u64>,
     /// Those that held the work up come before the idle ones.
     pub waits: Vec<WaitRow>,
     pub threads: Vec<ThreadRow>,
     pub bottleneck: Option<Bottleneck>,
+    pub omitted: Omitted,
+}
+
+/// How many rows each list left out to stay within its bound. They are the lightest, and the totals
+/// still include them. A file or a wait that was dropped and came again counts each time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Omitted {
+    pub files: u64,
+    pub waits: u64,
+    pub threads: u64,
+    pub processes: u64,
 }
 
 impl Summary {

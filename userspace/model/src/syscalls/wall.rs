@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::candidate::{CallSite, ProcessShare};
+use super::candidate::CallSite;
 
 /// The time of some threads, summed, so that it can be more than the run's length. The first three
 /// figures add up to the time for which the threads were traced. A figure that the trace does not
@@ -29,6 +29,7 @@ pub struct Wall {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct WaitRow {
+    /// [`WaitRow::NO_CALL`] for time that was blocked outside any call that the trace has.
     pub call: String,
     /// The file, peer, child or lock that was waited for, if that is known.
     pub on: Option<String>,
@@ -38,7 +39,22 @@ pub struct WaitRow {
     pub idle: bool,
     /// Each share is of the time blocked.
     pub call_sites: Vec<CallSite>,
-    pub processes: Vec<ProcessShare>,
+    /// Like the sites, only the heaviest few.
+    pub processes: Vec<Waiter>,
+}
+
+impl WaitRow {
+    pub const NO_CALL: &str = "(no call)";
+}
+
+/// One process's part of a [`WaitRow`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Waiter {
+    pub pid: Option<u32>,
+    pub comm: String,
+    pub calls: u64,
+    pub blocked_ns: u64,
 }
 
 /// The totals of one thread.
