@@ -4,11 +4,12 @@ use cordon_model::{Snapshot, printable};
 
 use crate::DASHBOARDS;
 use crate::core::report;
+pub use crate::core::report::Detail;
 use crate::core::units::time;
 pub use crate::syscalls::dot::dot;
 
-pub fn text(snapshot: &Snapshot) -> String {
-    report::text(&headline(snapshot), snapshot, DASHBOARDS)
+pub fn text(snapshot: &Snapshot, detail: Detail) -> String {
+    report::text(&headline(snapshot), snapshot, detail, DASHBOARDS)
 }
 
 /// One page that needs no other file and no network.

@@ -12,7 +12,7 @@ use crate::core::monitor::data_table::{ColumnKind, DataTable, TableBuilder, colu
 use crate::core::monitor::entity::{Entity, RowId, row_id};
 use crate::core::monitor::panel::{Panel, plain};
 use crate::core::monitor::view::{View, ViewData, ViewList, no_panels};
-use crate::core::report::{self, HtmlSection, ReportPart, Topic};
+use crate::core::report::{self, Detail, HtmlSection, ReportPart, Topic};
 use crate::monitor::{Monitor, draw};
 
 const DISKS: Dashboard = Dashboard {
@@ -24,7 +24,7 @@ const DISKS: Dashboard = Dashboard {
     alerts: |_| vec![Alert::bad("a disk is full").explained_in("Disks")],
     report: Some(ReportPart {
         topic: Topic::Figures,
-        text: |_| vec!["sda is full\n".into()],
+        text: |_, _| vec!["sda is full\n".into()],
         html: |_| {
             Some(HtmlSection {
                 id: "disks",
@@ -108,7 +108,7 @@ fn a_new_kind_of_row_has_its_own_details() {
 #[test]
 fn a_new_job_has_its_place_in_the_reports_and_the_metrics() {
     let snapshot = Snapshot::default();
-    let text = report::text("head", &snapshot, with_disks());
+    let text = report::text("head", &snapshot, Detail::Brief, with_disks());
     assert!(
         text.ends_with("RDMA: not observed\n\nsda is full\n"),
         "{text}"

@@ -119,6 +119,7 @@ CHOSEN = re.compile(os.environ.get("WORKLOADS", ""))
 KEPT = Path(os.environ["RECORDINGS"]).resolve() if "RECORDINGS" in os.environ else None
 
 if __name__ == "__main__":
+    os.environ["PGDATABASE"] = "postgres"
     with scratch_folder(DISK):
         run(f"{HERE}/prepare")
         with serving(POSTGRES) as database_port:

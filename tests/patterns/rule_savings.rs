@@ -1,5 +1,6 @@
 //! What a candidate promises to save, and on what conditions.
 
+use cordon_dashboards::report::{self, Detail};
 use cordon_model::syscalls::calibration::{Calibration, CompoundCost};
 use cordon_model::syscalls::{Candidate, Verdict};
 use proptest::prelude::*;
@@ -37,7 +38,7 @@ fn a_compound_call_is_advised_only_where_it_was_measured_to_win() {
 
 #[test]
 fn a_saving_that_rests_on_what_no_trace_shows_says_so() {
-    let text = |body| cordon_dashboards::report::text(&analyse_plainly(&log(LISTED, body, 20)));
+    let text = |body| report::text(&analyse_plainly(&log(LISTED, body, 20)), Detail::Brief);
     let conditional = text(r#"stat("/d/f#", {}) = 0"#);
     assert!(conditional.contains("If only the type or inode number is used, it saves 20 calls"));
     assert!(text("getpid() = 7").contains("Saves 19 calls"));

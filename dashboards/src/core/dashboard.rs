@@ -18,6 +18,8 @@ pub struct Dashboard {
     /// What is wrong, for the lines under the monitor's tabs.
     pub alerts: fn(&Snapshot) -> Vec<Alert>,
     /// Its sections of the text and HTML reports.
+    /// The lines that open a text report, safe for a terminal. Each ends in a newline.
+    pub answer: fn(&Snapshot) -> String,
     pub report: Option<ReportPart>,
     /// Adds its Prometheus metrics.
     pub metrics: fn(&Snapshot, &mut Families),
@@ -28,6 +30,7 @@ impl Dashboard {
         views: &[],
         trends: |_, _| {},
         alerts: |_| Vec::new(),
+        answer: |_| String::new(),
         report: None,
         metrics: |_, _| {},
     };

@@ -11,8 +11,16 @@ use crate::core::table::TextTable;
 pub struct ReportPart {
     pub topic: Topic,
     /// Blocks of text that are safe for a terminal. Each ends in a newline.
-    pub text: fn(&Snapshot) -> Vec<String>,
+    pub text: fn(&Snapshot, Detail) -> Vec<String>,
     pub html: fn(&Snapshot) -> Option<HtmlSection>,
+}
+
+/// How much a text report shows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    /// What matters most.
+    Brief,
+    Full,
 }
 
 /// What a part is about. A report leads with what matters most, so parts come in this order, and
@@ -45,16 +53,24 @@ pub fn parts(dashboards: &[Dashboard]) -> Vec<ReportPart> {
     parts
 }
 
-/// The report for a terminal: the headline, any cautions, and then each job's sections.
-pub fn text(headline: &str, snapshot: &Snapshot, dashboards: &[Dashboard]) -> String {
+/// The report for a terminal: the headline, the answers, any cautions, and then each job's sections.
+pub fn text(
+    headline: &str,
+    snapshot: &Snapshot,
+    detail: Detail,
+    dashboards: &[Dashboard],
+) -> String {
     let mut head = format!("{headline}\n");
+    for dashboard in dashboards {
+        head += &(dashboard.answer)(snapshot);
+    }
     for caution in cautions(snapshot) {
         head += &format!("warning: {caution}\n");
     }
 
     let mut blocks = vec![head];
     for part in parts(dashboards) {
-        blocks.extend((part.text)(snapshot));
+        blocks.extend((part.text)(snapshot, detail));
     }
     blocks.join("\n")
 }

@@ -7,6 +7,8 @@ use comfy_table::{CellAlignment, presets};
 use cordon_model::printable;
 use serde::Serialize;
 
+use crate::core::units::UNKNOWN;
+
 /// As the most rows of a table: no bound.
 pub const ALL_ROWS: usize = usize::MAX;
 
@@ -24,6 +26,7 @@ pub enum Align {
 pub struct TextTable {
     title: &'static str,
     columns: Vec<Heading>,
+    has_headings: bool,
     rows: Vec<Vec<String>>,
     /// How many rows the list has in all.
     total: usize,
@@ -47,10 +50,25 @@ impl TextTable {
         let row = |item| cells(item).iter().map(|cell| printable(cell)).collect();
         Self {
             title,
+            has_headings: columns.iter().any(|(name, _)| !name.is_empty()),
             columns: columns.map(|(name, align)| Heading { name, align }).into(),
             rows: items.iter().take(most_rows).map(row).collect(),
             total: items.len(),
         }
+    }
+
+    /// Drops the columns that have nothing known in them.
+    pub fn without_empty_columns(mut self) -> Self {
+        for index in (0..self.columns.len()).rev() {
+            let is_empty = |row: &Vec<String>| matches!(row[index].as_str(), "" | UNKNOWN);
+            if self.rows.iter().all(is_empty) {
+                self.columns.remove(index);
+                for row in &mut self.rows {
+                    row.remove(index);
+                }
+            }
+        }
+        self
     }
 
     /// The table under its title, or `None` if it has no rows.
@@ -60,9 +78,10 @@ impl TextTable {
         }
 
         let mut grid = comfy_table::Table::new();
-        grid.load_style(presets::NOTHING)
-            .set_header(self.columns.iter().map(|heading| heading.name))
-            .add_rows(&self.rows);
+        grid.load_style(presets::NOTHING).add_rows(&self.rows);
+        if self.has_headings {
+            grid.set_header(self.columns.iter().map(|heading| heading.name));
+        }
         for (column, heading) in grid.column_iter_mut().zip(&self.columns) {
             column.set_padding((COLUMN_GAP, 0));
             column.set_cell_alignment(match heading.align {
@@ -71,12 +90,11 @@ impl TextTable {
             });
         }
 
-        let mut text = format!("{}\n{}\n", self.title, grid.trim_fmt());
-        let hidden = self.total - self.rows.len();
-        if hidden > 0 {
-            text += &format!("  ({hidden} more in --format json)\n");
-        }
-        Some(text)
+        let hidden = match self.total - self.rows.len() {
+            0 => String::new(),
+            hidden => format!(" ({hidden} more in --format json)"),
+        };
+        Some(format!("{}{hidden}\n{}\n", self.title, grid.trim_fmt()))
     }
 }
 

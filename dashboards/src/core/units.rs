@@ -52,6 +52,11 @@ pub fn percent(fraction: f64) -> String {
     format!("{:.1}%", 100.0 * fraction)
 }
 
+/// The same in whole numbers, for a sentence.
+pub fn rough_percent(fraction: f64) -> String {
+    format!("{:.0}%", 100.0 * fraction)
+}
+
 /// Three figures and an SI prefix, with `gap` between.
 pub fn scaled(value: f64, gap: &str) -> String {
     let step = SI_PREFIXES

@@ -11,6 +11,7 @@ pub const DASHBOARD: Dashboard = Dashboard {
     views: &[view::VIEW],
     trends: view::trends,
     alerts: view::alerts,
+    answer: Dashboard::EMPTY.answer,
     report: Some(report::PART),
     metrics: metrics::add,
 };

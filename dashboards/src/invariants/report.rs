@@ -11,7 +11,7 @@ const FRAMES: usize = 12;
 
 pub(super) const PART: ReportPart = ReportPart {
     topic: Topic::Faults,
-    text: sections,
+    text: |snapshot, _| sections(snapshot),
     html,
 };
 

@@ -16,6 +16,7 @@ pub const DASHBOARD: Dashboard = Dashboard {
     views: &[traffic_view::VIEW, limits_view::VIEW],
     trends: entities::trends,
     alerts: alerts::alerts,
+    answer: Dashboard::EMPTY.answer,
     report: Some(report::PART),
     metrics: metrics::add,
 };

@@ -10,7 +10,7 @@ const QUEUE_PAIR_ROWS: usize = 10;
 
 pub const PART: ReportPart = ReportPart {
     topic: Topic::Figures,
-    text: sections,
+    text: |snapshot, _| sections(snapshot),
     html,
 };
 

@@ -2,7 +2,7 @@
 //! terminal.
 
 use cordon_model::snapshot::Cost;
-use cordon_model::syscalls::{CallSite, Candidate, Snippet, Verdict};
+use cordon_model::syscalls::{CallSite, Candidate, Part, Snippet, Verdict};
 use cordon_model::{Snapshot, printable};
 use serde::Serialize;
 
@@ -14,8 +14,6 @@ const LISTED: usize = 3;
 const LISTED_CALLERS: usize = 2;
 /// A call site or process with less than this share is left to the JSON.
 const LEAST_SITE_SHARE: f64 = 0.03;
-/// Below this share of the CPU time, no change to the calls is worth much.
-const MINOR_SHARE: f64 = 0.05;
 
 /// One candidate, ready to be laid out.
 #[derive(Serialize)]
@@ -23,13 +21,16 @@ pub struct CandidateText {
     pub rule: String,
     pub pattern: String,
     pub verdict: Verdict,
+    /// It may be worth a change, so a brief report has it.
+    pub is_shown: bool,
     pub saving: String,
     pub advice: String,
     pub snippets: Vec<Snippet>,
     pub places: Vec<PlaceText>,
 }
 
-/// Where a candidate's calls are made: `at` a call site, `on` files or `in` processes.
+/// Where a candidate's calls are made: `at` a call site, `on` files or `in` processes. Or the
+/// lesser patterns that it `includes`.
 #[derive(Serialize)]
 pub struct PlaceText {
     pub label: &'static str,
@@ -45,6 +46,7 @@ pub fn findings(snapshot: &Snapshot) -> Vec<CandidateText> {
             candidate.occurrences
         ),
         verdict: candidate.verdict,
+        is_shown: is_worth_showing(candidate),
         saving: saving(candidate, snapshot.syscalls.total_calls()),
         advice: printable(&candidate.advice),
         snippets: candidate.snippets.iter().map(snippet).collect(),
@@ -53,44 +55,33 @@ pub fn findings(snapshot: &Snapshot) -> Vec<CandidateText> {
     snapshot.syscalls.candidates.iter().map(finding).collect()
 }
 
-/// How much there is to gain at all, and how that is known.
-pub fn cost_summary(snapshot: &Snapshot) -> Option<String> {
+pub fn is_worth_showing(candidate: &Candidate) -> bool {
+    matches!(candidate.verdict, Verdict::Pays | Verdict::Unknown)
+}
+
+/// What the savings rest on.
+pub fn basis(snapshot: &Snapshot) -> Option<String> {
     let Cost {
         run_ns,
         cpu_ns,
         syscall_cpu_ns,
         calibrated_on,
+        ..
     } = &snapshot.cost;
-    let in_calls_ns = (*syscall_cpu_ns)?;
-    let mut text = match (*run_ns, *cpu_ns) {
-        (Some(run_ns), Some(cpu_ns)) => {
-            let is_minor = (in_calls_ns as f64) < MINOR_SHARE * cpu_ns as f64;
-            format!(
-                "Untraced, the run would take about {} and {} of CPU, {} of it in system calls{}.",
-                time(run_ns),
-                time(cpu_ns),
-                share(in_calls_ns, cpu_ns),
-                if is_minor {
-                    ", so look elsewhere first"
-                } else {
-                    ""
-                },
-            )
-        }
-        (Some(_), None) => format!(
-            "Untraced, these calls would take about {} of CPU.",
-            time(in_calls_ns)
+    let in_calls = time((*syscall_cpu_ns)?);
+    let untraced = match (*run_ns, *cpu_ns) {
+        (Some(run_ns), Some(cpu_ns)) => format!(
+            "Untraced, it would take about {}, and {} of CPU.",
+            time(run_ns),
+            time(cpu_ns),
         ),
-        (None, _) => String::from(
-            "A strace log's times are mostly strace's own, so savings are modelled, and their \
-             share of the run is unknown.",
-        ),
+        (Some(_), None) => format!("Untraced, these calls would take about {in_calls} of CPU."),
+        (None, _) => "strace slows each call, so CPU savings are modelled.".into(),
     };
-    text += &match calibrated_on {
-        Some(host) => format!(" Costs are as calibrated on {}.", printable(host)),
-        None => " Costs are defaults; `cordon calibrate` measures this host's.".into(),
-    };
-    Some(text)
+    Some(match calibrated_on {
+        Some(host) => format!("{untraced} Costs are as calibrated on {}.", printable(host)),
+        None => format!("{untraced} Costs are defaults; `cordon calibrate` measures this host's."),
+    })
 }
 
 fn snippet(snippet: &Snippet) -> Snippet {
@@ -102,41 +93,63 @@ fn snippet(snippet: &Snippet) -> Snippet {
 }
 
 fn saving(candidate: &Candidate, all_calls: u64) -> String {
+    let calls_saved = candidate.calls_saved;
     let calls = format!(
-        "{} calls ({} of all)",
-        candidate.calls_saved,
-        share(candidate.calls_saved, all_calls.max(candidate.calls_saved))
+        "{calls_saved} calls ({} of all)",
+        share(calls_saved, all_calls.max(calls_saved))
     );
-    let mut shares = Vec::new();
-    if let Some(share) = candidate.share_of_run {
-        shares.push(format!("{} of the run", percent(share)));
-    }
-    if let Some(share) = candidate.share_of_cpu {
-        shares.push(format!("{} of its CPU time", percent(share)));
-    }
-    let shares = if shares.is_empty() {
-        String::new()
-    } else {
-        format!(": {}", shares.join(", "))
-    };
-    let spent = time(candidate.time_spent_ns);
-    let verb = |verb: &str| match &candidate.condition {
+    let saves = |verb: &str| match &candidate.condition {
         Some(condition) => format!("If {}, it {}", printable(condition), verb.to_lowercase()),
         None => verb.into(),
     };
-    match (candidate.verdict, candidate.time_saved_ns.map(time)) {
+
+    match (candidate.verdict, time_saved(candidate)) {
         (Verdict::NoGain, _) => format!("Would not pay: it could save {calls}, but no time."),
-        (Verdict::Negligible, Some(saved)) => {
-            format!("Not worth it: saves {calls} but only {saved}{shares}.")
+        (Verdict::Negligible, Some(saved)) => format!("Not worth it: saves only {saved}."),
+        (Verdict::Negligible, None) => format!("Not worth it: takes only {}.", spent(candidate)),
+        (_, Some(saved)) if candidate.share_of_run.is_some() || calls_saved == 0 => {
+            format!("{} about {saved}.", saves("Saves"))
         }
-        (Verdict::Negligible, None) => {
-            format!("Not worth it: these calls take only {spent} of CPU.")
+        (_, Some(saved)) => format!("{} {calls} and about {saved}.", saves("Saves")),
+        (_, None) if candidate.at_stake_ns() == 0 => format!("{} {calls}.", saves("Could save")),
+        (_, None) => format!("Takes {}; no saving is promised.", spent(candidate)),
+    }
+}
+
+/// The run time that a fix saves or, if that is unknown or far less, the CPU time.
+fn time_saved(candidate: &Candidate) -> Option<String> {
+    let of = |whole: &str, share: Option<f64>| {
+        share.map_or(String::new(), |share| {
+            format!(", {} of {whole}", percent(share))
+        })
+    };
+    let of_cpu = candidate.time_saved_ns.map(|saved_ns| {
+        format!(
+            "{} of CPU{}",
+            time(saved_ns),
+            of("its CPU time", candidate.share_of_cpu)
+        )
+    });
+    let Some(wall_saved_ns) = candidate.wall_saved_ns else {
+        return of_cpu;
+    };
+    let of_run = format!(
+        "{}{}",
+        time(wall_saved_ns),
+        of("the run", candidate.share_of_run)
+    );
+    match of_cpu {
+        Some(of_cpu) if candidate.time_saved_ns > Some(wall_saved_ns.saturating_mul(2)) => {
+            Some(format!("{of_cpu}, and {of_run}"))
         }
-        (_, Some(saved)) => format!("{} {calls} and about {saved}{shares}.", verb("Saves")),
-        (_, None) => format!(
-            "{} {calls}; no time is promised. These calls take {spent} of CPU.",
-            verb("Could save")
-        ),
+        _ => Some(of_run),
+    }
+}
+
+fn spent(candidate: &Candidate) -> String {
+    match candidate.wall_spent_ns {
+        Some(wall_ns) if wall_ns >= candidate.time_spent_ns => time(wall_ns),
+        _ => format!("{} of CPU", time(candidate.time_spent_ns)),
     }
 }
 
@@ -164,6 +177,11 @@ fn places(candidate: &Candidate, has_many_processes: bool) -> Vec<PlaceText> {
             .map(|process| with_pid(&process.comm, process.pid))
             .collect();
         places.push(place("in", first_few(&names)));
+    }
+    if !candidate.parts.is_empty() {
+        let describe = |part: &Part| format!("{} ({} calls)", part.rule, part.calls);
+        let parts: Vec<_> = candidate.parts.iter().map(describe).collect();
+        places.push(place("includes", first_few(&parts)));
     }
     places
 }

@@ -1,6 +1,7 @@
 //! System calls, and what to change about them.
 
 pub mod calibration;
+mod diagnosis;
 pub mod diff;
 pub(crate) mod dot;
 mod findings;
@@ -8,6 +9,7 @@ pub(crate) mod html;
 mod metrics;
 mod report;
 mod tables;
+mod time_tables;
 pub(crate) mod view;
 
 use crate::core::dashboard::Dashboard;
@@ -15,6 +17,7 @@ use crate::core::dashboard::Dashboard;
 pub const DASHBOARD: Dashboard = Dashboard {
     views: &[view::VIEW],
     trends: view::trends,
+    answer: report::answer,
     report: Some(report::PART),
     metrics: metrics::add,
     ..Dashboard::EMPTY

@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 
 use cordon_model::Snapshot;
-use cordon_model::syscalls::{ProcessRow, SyscallRow};
+use cordon_model::syscalls::SyscallRow;
 
 use crate::core::table::Align::{Left, Right};
-use crate::core::table::{TextTable, process_name, with_pid};
-use crate::core::units::{count, known, nonzero, rate, share, size, time};
+use crate::core::table::{TextTable, with_pid};
+use crate::core::units::{count, known, share, size, time};
 
 const LISTED_ERRNOS: usize = 3;
 
@@ -41,6 +41,7 @@ pub fn calls(snapshot: &Snapshot, most_rows: usize) -> TextTable {
             ]
         },
     )
+    .without_empty_columns()
 }
 
 /// The commonest few.
@@ -146,25 +147,4 @@ pub fn paths(snapshot: &Snapshot, most_rows: usize) -> TextTable {
             ]
         },
     )
-}
-
-pub fn processes(rows: &[ProcessRow], most_rows: usize) -> TextTable {
-    let columns = [
-        ("pid", Right),
-        ("calls/s", Right),
-        ("calls", Right),
-        ("errors", Right),
-        ("time", Right),
-        ("process", Left),
-    ];
-    TextTable::of("Processes", columns, rows, most_rows, |row| {
-        [
-            known(row.pid, |pid| pid.to_string()),
-            known(row.calls_per_second, rate),
-            count(row.calls),
-            count(row.errors),
-            known(nonzero(row.time_ns), time),
-            process_name(&row.comm, row.exited),
-        ]
-    })
 }

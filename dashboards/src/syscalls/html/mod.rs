@@ -6,8 +6,9 @@ use minijinja::value::Serde;
 use minijinja::{Environment, context};
 use serde_json::json;
 
-use super::findings::{cost_summary, findings};
-use super::report::tables;
+use super::diagnosis::diagnosis;
+use super::findings::{basis, findings};
+use super::report::{call_tables, time_tables};
 use crate::core::dashboard::Dashboard;
 use crate::core::report::{Topic, cautions, parts};
 
@@ -45,9 +46,11 @@ pub fn page(headline: &str, snapshot: &Snapshot, dashboards: &[Dashboard]) -> St
     let values = context! {
         headline => headline,
         cautions => cautions(snapshot),
-        cost => cost_summary(snapshot),
+        diagnosis => diagnosis(snapshot),
+        basis => basis(snapshot),
         findings => Serde(findings(snapshot)),
-        tables => Serde(tables(snapshot, ROWS)),
+        time_tables => Serde(time_tables(snapshot, ROWS)),
+        call_tables => Serde(call_tables(snapshot, ROWS)),
         leading => Serde(leading),
         trailing => Serde(trailing),
         data => Serde(script_data),

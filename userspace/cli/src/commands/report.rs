@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use cordon_dashboards::report;
+use cordon_dashboards::report::{self, Detail};
 use cordon_model::printable;
 use cordon_pipeline::files::{AnalysedFiles, FailOn};
 
@@ -20,6 +20,24 @@ enum ReportFormat {
     Dot,
 }
 
+/// How much a text report shows.
+#[derive(Args)]
+pub struct DetailArgs {
+    /// In a text report, show every finding, the idle waits, threads, slow calls, edges and paths
+    #[arg(long)]
+    full: bool,
+}
+
+impl DetailArgs {
+    pub fn detail(&self) -> Detail {
+        if self.full {
+            Detail::Full
+        } else {
+            Detail::Brief
+        }
+    }
+}
+
 #[derive(Args)]
 pub struct ReportArgs {
     /// Recordings and strace logs; the report is their sum. For `strace -ff`, the files or their
@@ -28,6 +46,8 @@ pub struct ReportArgs {
     files: Vec<PathBuf>,
     #[arg(long, default_value = "text", ignore_case = true)]
     format: ReportFormat,
+    #[command(flatten)]
+    detail: DetailArgs,
     /// Write here instead of to stdout
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
@@ -52,7 +72,7 @@ impl ReportArgs {
             }
         }
         output.deliver(&match self.format {
-            ReportFormat::Text => report::text(&snapshot),
+            ReportFormat::Text => report::text(&snapshot, self.detail.detail()),
             ReportFormat::Json => report::json(&snapshot),
             ReportFormat::Html => report::html(&snapshot),
             ReportFormat::Dot => report::dot(&snapshot),

@@ -15,6 +15,7 @@ use cordon_pipeline::{BadInput, top};
 use cordon_tracer::core::session::Session;
 
 use super::TextOrJson;
+use super::report::DetailArgs;
 use crate::failure::SUCCESS;
 use crate::output::Output;
 use crate::target::{ProbeArgs, TargetArgs, start_and_announce};
@@ -30,6 +31,8 @@ pub struct TopArgs {
     /// json implies --once
     #[arg(long, default_value = "text", ignore_case = true)]
     format: TextOrJson,
+    #[command(flatten)]
+    detail: DetailArgs,
     /// Write the snapshot here; implies --once
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
@@ -65,7 +68,7 @@ impl TopArgs {
         let output = Output::prepare_beside(self.output.as_deref(), target.as_ref())?;
         let print = |snapshot: &Snapshot| {
             output.deliver(&match self.format {
-                TextOrJson::Text => report::text(snapshot),
+                TextOrJson::Text => report::text(snapshot, self.detail.detail()),
                 TextOrJson::Json => report::json(snapshot),
             })
         };

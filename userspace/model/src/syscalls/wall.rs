@@ -25,6 +25,19 @@ pub struct Wall {
     pub idle_ns: Option<u64>,
 }
 
+impl Wall {
+    /// The part of `blocked_ns` that held the work up.
+    pub fn held_up_ns(&self) -> Option<u64> {
+        Some(self.blocked_ns?.saturating_sub(self.idle_ns.unwrap_or(0)))
+    }
+
+    /// All that is known of the time, less the idle waits.
+    pub fn active_ns(&self) -> u64 {
+        let parts = [self.on_cpu_ns, self.runnable_ns, self.held_up_ns()];
+        parts.into_iter().flatten().fold(0, u64::saturating_add)
+    }
+}
+
 /// The time that threads were blocked in one call, on one thing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
