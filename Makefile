@@ -31,7 +31,7 @@ $(PROGRAMS)/%: tests/programs/%.c
 	$(CC) $(CFLAGS) -pthread -o $@ $< $(LDLIBS) >&2
 
 demo: build
-	@scripts/install-deps vm >&2
+	@scripts/install-deps vm demo >&2
 	@examples/demo
 
 test: deps programs

@@ -8,6 +8,7 @@ mod call_sites;
 mod comparing;
 mod examples;
 mod html;
+mod layout;
 mod newer_recordings;
 mod rule_savings;
 mod rules;

@@ -69,15 +69,15 @@ impl ActiveTime {
 pub fn diagnosis(snapshot: &Snapshot) -> Option<String> {
     let summary = &snapshot.syscalls;
     let text = match ActiveTime::of(&summary.wall) {
-        Some(active) => idleness(snapshot, &active).unwrap_or_else(|| busy(snapshot, &active)),
+        Some(active) => idleness(snapshot).unwrap_or_else(|| busy(snapshot, &active)),
         None => longest_wait(summary)?,
     };
     Some(printable(&text))
 }
 
-fn idleness(snapshot: &Snapshot, active: &ActiveTime) -> Option<String> {
-    let busy_ns = active.work_ns() + active.runnable_ns as f64;
-    if busy_ns >= IDLE_BELOW * snapshot.duration_ns as f64 {
+fn idleness(snapshot: &Snapshot) -> Option<String> {
+    let busy_ns = snapshot.syscalls.busy_ns?;
+    if busy_ns as f64 >= IDLE_BELOW * snapshot.duration_ns as f64 {
         return None;
     }
     let wait = snapshot.syscalls.waits.iter().find(|wait| wait.idle)?;
@@ -85,7 +85,7 @@ fn idleness(snapshot: &Snapshot, active: &ActiveTime) -> Option<String> {
         "It was idle, mostly in {}, and worked for only {}. If something is slow, record that, or \
          record this under load.",
         wait_name(wait),
-        time(busy_ns as u64)
+        time(busy_ns)
     ))
 }
 
@@ -181,6 +181,7 @@ fn longest_wait(summary: &Summary) -> Option<String> {
 
 pub fn wait_name(wait: &WaitRow) -> String {
     match &wait.on {
+        Some(on) if wait.call == WaitRow::NO_CALL => on.clone(),
         Some(on) => format!("{} on {on}", wait.call),
         None => wait.call.clone(),
     }
