@@ -2,7 +2,7 @@
 
 use cordon_analysis::ResolvedCall;
 use cordon_model::linux::EAGAIN;
-use cordon_model::{Call, OffCpu, Op, Syscall, ThreadId};
+use cordon_model::{Call, OffCpu, Op, Syscall, ThreadId, Timeout};
 use rustc_hash::FxHashMap;
 
 use crate::syscalls::context::{HeldCall, RuleContext};
@@ -102,9 +102,16 @@ fn is_fruitless(call: &ResolvedCall) -> bool {
     }
 }
 
-/// Where the timeout is not known it is kept as 0, and only the time asleep shows it.
+/// Where the timeout is not known, only the time asleep shows it.
 fn is_brief(wait: &Call) -> bool {
-    let timeout_ms = wait.args.offset;
+    let timeout_ms = match wait.timeout() {
+        Some(Timeout::After(timeout_ns)) => (timeout_ns / NS_PER_MS) as i64,
+        Some(Timeout::Never) => return false,
+        None if wait.duration_ns.is_none() && wait.syscall.signature().op == Op::Sleep => {
+            return false;
+        }
+        None => 0,
+    };
     let asleep_ms = match wait.off_cpu {
         Some(OffCpu::Slept) => wait.duration_ns.unwrap_or(0) / NS_PER_MS,
         _ => 0,

@@ -1,10 +1,10 @@
 //! What follows a call's arguments: its result and duration, or a mark that it is unfinished.
 
-use memchr::{memrchr, memrchr_iter};
+use memchr::{memchr, memrchr, memrchr_iter};
 
 use super::constants::errno_named;
-use super::line::split_name;
-use super::numbers::{number, seconds_ns};
+use super::numbers::{leading_decimal, number, seconds_ns, split_digits};
+use super::syntax::split_name;
 
 const UNFINISHED_MARKS: &[&[u8]] = &[b"<unfinished", b"<detached", b"<pid changed"];
 
@@ -14,11 +14,21 @@ pub enum CallEnding {
     Unfinished,
 }
 
-/// Both are unknown where the result is `?`.
+/// All are unknown where the result is `?`.
 #[derive(Clone, Copy, Default)]
 pub struct Returned {
     pub result: Option<i64>,
     pub duration_ns: Option<u64>,
+    /// For a result that is a pid of another namespace: the id that the log's lines have for it.
+    pub translated_pid: Option<u32>,
+}
+
+impl Returned {
+    /// The id in the log of the child that a `clone` returned.
+    pub fn child(&self) -> Option<u32> {
+        let returned = u32::try_from(self.result?).ok().filter(|&pid| pid > 0)?;
+        Some(self.translated_pid.unwrap_or(returned))
+    }
 }
 
 /// Splits a call's arguments from how it ended. `None` if the line stops short of that.
@@ -47,13 +57,29 @@ fn returned(after_sign: &[u8], line: &[u8]) -> Option<Returned> {
             let (name, _) = split_name(error);
             -errno_named(name)
         }
+        // One that has no name is written `(errno 524)`, or by some versions `((errno 524))`.
+        Some(error) if error.starts_with(b"(errno ") || error.starts_with(b"((errno ") => {
+            let code = leading_decimal(&error[memchr(b' ', error)? + 1..])?;
+            -i64::try_from(code).ok()?
+        }
         _ if after_sign.starts_with(b"?") => return Some(Returned::default()),
         _ => number(after_sign)?,
     };
     Some(Returned {
         result: Some(result),
         duration_ns: duration_ns(line),
+        translated_pid: translated_pid(after_sign),
     })
+}
+
+/// From the `/* 812 in strace's PID NS */` that `--pidns-translation` adds.
+fn translated_pid(result: &[u8]) -> Option<u32> {
+    let end = result.iter().rposition(|&byte| byte == b'*')?;
+    let start = memrchr(b'*', &result[..end])?;
+    match split_digits(result[start..end].strip_prefix(b"* ")?) {
+        (pid, b" in strace's PID NS ") => pid?.try_into().ok(),
+        _ => None,
+    }
 }
 
 /// From the ` <0.000012>` that `-T` adds.

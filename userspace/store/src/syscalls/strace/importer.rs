@@ -9,16 +9,16 @@
 use std::io::{self, BufRead};
 use std::mem;
 
-use cordon_model::{
-    Call, DescriptorInfo, Event, FileKind, Op, RunInfo, RunSource, Syscall, SyscallMode,
-};
+use cordon_model::{Call, Event, Op, RunInfo, RunSource, Syscall, SyscallMode};
 
-use super::call::{read_arguments, unescape};
+use super::address::describe_descriptor;
+use super::call::read_arguments;
 use super::ending::{CallEnding, Returned, split_ending};
 use super::line::{LineBody, classify, find_embedded};
 use super::log::LogFile;
-use super::prefix::{LinePrefix, split_prefix};
+use super::prefix::{LinePrefix, LineTime, split_prefix};
 use super::summary::CountTable;
+use super::syntax::unescape;
 use super::threads::{ThreadTable, UnfinishedCall, makes_thread};
 use super::{Import, ImportError, SkippedLine};
 
@@ -40,6 +40,8 @@ pub struct Importer<S> {
     /// These two are on the log's clock.
     first_ns: Option<u64>,
     now_ns: u64,
+    /// That clock counts from 1970.
+    has_dates: bool,
     /// Since the first line.
     end_ns: u64,
     has_calls: bool,
@@ -69,6 +71,7 @@ impl<S: FnMut(Event)> Importer<S> {
             new_child: None,
             first_ns: None,
             now_ns: 0,
+            has_dates: false,
             end_ns: 0,
             has_calls: false,
         }
@@ -163,6 +166,7 @@ impl<S: FnMut(Event)> Importer<S> {
     fn advance_clock<R>(&mut self, prefix: &LinePrefix, log: &mut LogFile<R>) -> u64 {
         if let Some(time) = prefix.time {
             self.now_ns = log.clock.advance(time, self.now_ns);
+            self.has_dates = matches!(time, LineTime::Unix(_));
             self.first_ns.get_or_insert(self.now_ns);
         }
         let start_ns = self.now_ns.saturating_sub(self.first_ns.unwrap_or(0));
@@ -280,15 +284,12 @@ impl<S: FnMut(Event)> Importer<S> {
             duration_ns: returned.duration_ns,
             ..Call::default()
         };
-        read_arguments(&mut call, arguments, |fd, name| {
-            let name = String::from_utf8_lossy(&name).into_owned();
-            (self.sink)(Event::Descriptor(DescriptorInfo {
-                process,
-                fd,
-                kind: FileKind::of_link(&name),
-                name,
-                socket: None,
-            }));
+        let unix_start_ns = self
+            .first_ns
+            .filter(|_| self.has_dates)
+            .map(|ns| ns.saturating_add(start_ns));
+        read_arguments(&mut call, arguments, unix_start_ns, |fd, name| {
+            (self.sink)(Event::Descriptor(describe_descriptor(process, fd, name)));
         });
 
         match (call.result, &call.path) {
@@ -296,8 +297,8 @@ impl<S: FnMut(Event)> Importer<S> {
                 let program = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
                 self.threads.rename(key, program, &mut self.sink);
             }
-            (Some(result @ 1..), None) if makes_thread(syscall) => {
-                if let Ok(child) = u32::try_from(result) {
+            (Some(1..), None) if makes_thread(syscall) => {
+                if let Some(child) = returned.child() {
                     self.threads.clone_returned(key, child, arguments);
                     self.new_child = Some(child);
                 }

@@ -5,7 +5,8 @@ use memchr::{memchr, memchr_iter, memmem};
 
 use super::constants::syscall_named;
 use super::ending::split_ending;
-use super::numbers::{leading_decimal, split_while};
+use super::numbers::leading_decimal;
+use super::syntax::split_name;
 
 const EXIT_STARTS: &[&[u8]] = &[b"+++ exited with ", b"+++ killed by "];
 const REMARK_STARTS: &[&[u8]] = &[
@@ -29,11 +30,6 @@ pub enum LineBody<'a> {
     /// A signal, a stack frame, or a message of strace's own.
     Remark,
     Other,
-}
-
-/// The C identifier that the text begins with, and the rest.
-pub fn split_name(text: &[u8]) -> (&[u8], &[u8]) {
-    split_while(text, |&byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
 pub fn classify(text: &[u8]) -> LineBody<'_> {

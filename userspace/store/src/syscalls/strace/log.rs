@@ -131,7 +131,7 @@ fn resumed_clone(line: &[u8]) -> Option<Birth> {
     {
         return Some(Birth {
             parent: prefix.pid?,
-            child: returned.result?.try_into().ok()?,
+            child: returned.child()?,
         });
     }
     None

@@ -4,16 +4,20 @@
 //! `ending` with its result. `call` reads a call's arguments, `threads` works out whose call it is,
 //! and `importer` joins calls that other output has split. `summary` reads the table of `-c`.
 
+mod address;
 mod call;
 mod constants;
 mod ending;
+mod flags;
 mod importer;
 mod line;
 mod log;
 mod numbers;
 mod prefix;
 mod summary;
+mod syntax;
 mod threads;
+mod timeout;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};

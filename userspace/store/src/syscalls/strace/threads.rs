@@ -8,9 +8,11 @@
 
 use std::io;
 
-use cordon_model::{Event, ProcessId, Syscall, ThreadId, ThreadInfo};
-use memchr::memmem;
+use cordon_model::linux::CLONE_THREAD;
+use cordon_model::{Event, Op, ProcessId, Syscall, ThreadId, ThreadInfo};
 use rustc_hash::FxHashMap;
+
+use super::call::clone_flags;
 
 /// The key of the first thread until its id is known.
 const UNNAMED: u32 = 0;
@@ -67,10 +69,7 @@ pub struct ThreadTable {
 }
 
 pub fn makes_thread(syscall: Syscall) -> bool {
-    matches!(
-        syscall.known_name(),
-        Some("clone" | "clone3" | "fork" | "vfork")
-    )
+    syscall.signature().op == Op::Spawn
 }
 
 impl ThreadTable {
@@ -252,5 +251,5 @@ impl ThreadTable {
 }
 
 fn shares_process(arguments: &[u8]) -> bool {
-    memmem::find(arguments, b"CLONE_THREAD").is_some()
+    clone_flags(arguments) & CLONE_THREAD != 0
 }
