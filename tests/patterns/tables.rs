@@ -64,6 +64,22 @@ fn requests_are_kept_apart_when_an_event_loop_mixes_them() {
 }
 
 #[test]
+fn a_reply_in_pieces_shows_its_repeats_and_is_gathered() {
+    let piece = r#"write(5, "h", 8) = 8; write(5, "b", 16384) = 16384"#;
+    let iteration = format!(r#"read(5, "?", 99) = 1; {}"#, [piece; 4].join(";"));
+    let snapshot = analyse_plainly(&log(
+        "accept(4) = 5; read(5, \"?\", 99) = 1",
+        &iteration,
+        100,
+    ));
+    let path = &snapshot.syscalls.requests.paths[0];
+    assert_eq!(path.sequence, ["read", "write"]);
+    assert_eq!(path.repeats, [1, 8]);
+    let found = crate::written::summary(&snapshot);
+    assert_eq!(found, "small-writes writev 700");
+}
+
+#[test]
 fn filters_narrow_by_process_call_and_time() {
     let sandbox = prepared();
     let whole = sandbox.record("", "sh -c 'seek-io-slow 50; sleep 0.2; copy-loop-slow 30'");

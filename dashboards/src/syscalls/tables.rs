@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use cordon_model::Snapshot;
-use cordon_model::syscalls::SyscallRow;
+use cordon_model::syscalls::{RequestPath, SyscallRow};
 
 use crate::core::table::Align::{Left, Right};
 use crate::core::table::{TextTable, with_pid};
@@ -118,10 +118,21 @@ pub fn requests(snapshot: &Snapshot, most_rows: usize) -> TextTable {
             [
                 count(path.count),
                 share(path.count, snapshot.syscalls.requests.count),
-                path.sequence.join(" -> "),
+                request_steps(path).join(" -> "),
             ]
         },
     )
+}
+
+/// A call that comes several times in a row is written as `write x8`.
+fn request_steps(path: &RequestPath) -> Vec<String> {
+    let mut steps = path.sequence.clone();
+    for (step, &repeats) in steps.iter_mut().zip(&path.repeats) {
+        if repeats > 1 {
+            *step += &format!(" x{repeats}");
+        }
+    }
+    steps
 }
 
 pub fn edges(snapshot: &Snapshot, most_rows: usize) -> TextTable {

@@ -56,6 +56,7 @@ struct TransferRun {
     calls: CallRun,
     /// Of the calls that have counted so far.
     bytes: u64,
+    latest_bytes: u64,
 }
 
 /// How a rule would merge a run.
@@ -78,6 +79,7 @@ impl TransferRuns {
         }
 
         let run = self.runs.entry(file.id).or_default();
+        run.latest_bytes = call.bytes();
         let min_run = context.tuning.min_run.unwrap_or(merge.min_run);
         for (position, held) in run.calls.extend(HeldCall::of(call), min_run) {
             let batches_before = run.bytes.div_ceil(merge.batch_bytes);
@@ -99,6 +101,11 @@ impl TransferRuns {
                 saved_ns: Some(saved_ns),
             });
         }
+    }
+
+    /// What the latest call of a file's run moved, if it has a run.
+    pub fn latest_bytes(&self, file: FileId) -> Option<u64> {
+        self.runs.get(&file).map(|run| run.latest_bytes)
     }
 
     /// Ends the runs that a peer may be waiting on, if this call waits for something.

@@ -31,6 +31,11 @@ const BUFFER: Merge = Merge {
     },
 };
 
+/// The most pieces that one `writev` takes.
+const IOV_MAX: u64 = 1024;
+/// A `writev` copies nothing, so its limit is what a socket takes at once.
+const GATHERED_BYTES: u64 = 1 << 20;
+
 /// Each send is a packet, so even two are worth joining.
 const GATHER: Merge = Merge {
     fix: &Fix::new(
@@ -38,15 +43,26 @@ const GATHER: Merge = Merge {
         "Gather the pieces of each message into one writev or sendmsg.",
     ),
     min_run: 2,
+    batch_calls: IOV_MAX,
+    batch_bytes: GATHERED_BYTES,
     saved_ns: |held, context| {
         held.work_ns - context.costs.send.time_ns(0, held.bytes) - context.costs.buffer_ns
     },
-    ..BUFFER
 };
 
 #[derive(Default)]
 struct SmallWrites {
     runs: TransferRuns,
+}
+
+impl SmallWrites {
+    /// A large piece of a message can go in one `writev` with the small piece before it.
+    fn follows_its_header(&self, call: &ResolvedCall, context: &RuleContext) -> bool {
+        let Some(file) = call.file else { return false };
+        let is_piece = file.kind.is_socket() && call.bytes() > 0 && !sends_datagram(call);
+        let is_small = |bytes| bytes <= context.tuning.small_bytes;
+        is_piece && self.runs.latest_bytes(file.id).is_some_and(is_small)
+    }
 }
 
 impl ConsolidationRule for SmallWrites {
@@ -69,6 +85,9 @@ impl ConsolidationRule for SmallWrites {
                     &BUFFER
                 };
                 self.runs.extend(call, merge, context);
+            }
+            Op::Write if self.follows_its_header(call, context) => {
+                self.runs.extend(call, &GATHER, context);
             }
             Op::Write | Op::Read | Op::ReadAt | Op::Seek | Op::Sync | Op::Copy => {
                 self.runs.end(file.id)

@@ -28,31 +28,63 @@ pub struct RequestTracker {
 
 #[derive(Default)]
 struct OpenRequest {
-    path: Vec<Syscall>,
+    path: CallPath,
     was_read: bool,
     was_answered: bool,
 }
 
-impl OpenRequest {
-    fn extend_path(&mut self, syscall: Syscall) {
-        if self.path.len() < MAX_PATH_CALLS && self.path.last() != Some(&syscall) {
-            self.path.push(syscall);
+/// The first calls of a request, or of all the requests that made the same ones.
+#[derive(Clone, Default)]
+struct CallPath {
+    /// A call that comes several times in a row stands once.
+    steps: Vec<Syscall>,
+    /// How many calls each step stands for.
+    calls: Vec<u64>,
+    is_cut_short: bool,
+}
+
+impl CallPath {
+    fn push(&mut self, syscall: Syscall) {
+        if self.is_cut_short {
+            return;
         }
+        match self.calls.last_mut() {
+            Some(calls) if self.steps.last() == Some(&syscall) => *calls += 1,
+            _ if self.steps.len() == MAX_PATH_CALLS => self.is_cut_short = true,
+            _ => {
+                self.steps.push(syscall);
+                self.calls.push(1);
+            }
+        }
+    }
+
+    fn clear(&mut self) {
+        self.steps.clear();
+        self.calls.clear();
+        self.is_cut_short = false;
     }
 }
 
 #[derive(Clone, Default)]
 struct AnsweredRequests {
     count: u64,
-    paths: Heaviest<Vec<Syscall>, PATHS_KEPT>,
+    paths: Heaviest<CallPath, PATHS_KEPT>,
 }
 
 impl AnsweredRequests {
     fn add(&mut self, request: &OpenRequest) {
-        if request.was_answered {
-            self.count += 1;
-            self.paths
-                .add(hash_of(&request.path), 1, || request.path.clone());
+        if !request.was_answered {
+            return;
+        }
+        self.count += 1;
+        let steps = &request.path.steps;
+        let summed = self.paths.add(hash_of(steps), 1, || CallPath {
+            steps: steps.clone(),
+            calls: vec![0; steps.len()],
+            is_cut_short: false,
+        });
+        for (sum, calls) in summed.calls.iter_mut().zip(&request.path.calls) {
+            *sum += calls;
         }
     }
 }
@@ -71,7 +103,7 @@ impl RequestTracker {
         } else if let Some(connection) = self.serving.get(&thread)
             && let Some(request) = self.open.get_mut(connection)
         {
-            request.extend_path(call.raw.syscall);
+            request.path.push(call.raw.syscall);
         }
     }
 
@@ -89,7 +121,7 @@ impl RequestTracker {
                 _ => request.was_answered = request.was_read,
             }
         }
-        request.extend_path(call.raw.syscall);
+        request.path.push(call.raw.syscall);
     }
 
     pub fn file_done(&mut self, file: FileId) {
@@ -107,8 +139,13 @@ impl RequestTracker {
         for request in self.open.values() {
             all.add(request);
         }
-        let row = |(count, path): (u64, &Vec<Syscall>)| RequestPath {
-            sequence: path.iter().map(|syscall| syscall.name().into()).collect(),
+        let row = |(count, path): (u64, &CallPath)| RequestPath {
+            sequence: path.steps.iter().map(|step| step.name().into()).collect(),
+            repeats: path
+                .calls
+                .iter()
+                .map(|calls| (calls + count / 2) / count)
+                .collect(),
             count,
             share: count as f64 / all.count as f64,
         };

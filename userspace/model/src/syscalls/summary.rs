@@ -136,6 +136,9 @@ pub struct Requests {
 pub struct RequestPath {
     /// A call that comes several times in a row stands once.
     pub sequence: Vec<String>,
+    /// How many times in a row each of those comes, on average.
+    #[serde(default)]
+    pub repeats: Vec<u64>,
     pub count: u64,
     /// Of all requests, from 0 to 1.
     pub share: f64,
