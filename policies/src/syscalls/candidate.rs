@@ -1,8 +1,8 @@
 //! Makes a candidate of a pattern's totals: what it costs, what a fix saves, and the advice.
 //!
-//! A policy may silence a rule in some function. Only a sample of the calls have a stack, so such
-//! calls cannot be left out one by one. The totals are scaled instead, by the share of the samples
-//! that is not silenced.
+//! A policy may silence a rule in some function, and a runtime's own functions are always silent.
+//! Only a sample of the calls have a stack, so such calls cannot be left out one by one. The totals
+//! are scaled instead, by the share of the samples that is not silenced.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -110,9 +110,23 @@ impl CandidateMaker<'_> {
             .and_then(|compound| compound.advise(self.rule, fixes, self.costs))
             .unwrap_or_default();
 
-        let mut sentences = vec![problem.as_str()];
-        sentences.extend(fixes.iter().map(|fix| fix.advice));
-        sentences.push(&on_compounds);
+        let mut sentences = vec![problem];
+        for (index, fix) in fixes.iter().enumerate() {
+            let earlier = &fixes[..index];
+            if earlier.iter().any(|other| other.advice == fix.advice) {
+                continue;
+            }
+            sentences.push(fix.advice.into());
+            // The candidate itself has the first fix's condition.
+            if let Some(condition) = fix.condition
+                && earlier
+                    .first()
+                    .is_some_and(|first| first.condition != fix.condition)
+            {
+                sentences.push(format!("That holds only if {condition}."));
+            }
+        }
+        sentences.push(on_compounds);
         sentences.retain(|text| !text.is_empty());
         (sentences.join(" "), snippets)
     }
@@ -125,7 +139,7 @@ impl CandidateMaker<'_> {
                 continue;
             };
             all_weight += weight;
-            if !self.tuning.silences_site(frames) {
+            if !self.sites.is_runtimes_own(stack) && !self.tuning.silences_site(frames) {
                 let site = &frames[0];
                 let line = by_line.entry((&site.function, &site.file, site.line, &site.module));
                 line.or_insert(SampledLine { weight: 0, frames }).weight += weight;

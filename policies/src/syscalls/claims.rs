@@ -5,6 +5,8 @@
 //! resolver's files are read before the `connect` that needs them. So a rule that finds a cause
 //! takes its calls over, and the rules that had them lose that share of their totals.
 
+use cordon_analysis::ResolvedCall;
+
 use super::context::HeldCall;
 
 /// A call can be claimed until this many have followed it.
@@ -16,7 +18,7 @@ pub struct Claimant(u8);
 
 impl Claimant {
     const NOBODY: Self = Self(0);
-    /// Has the calls that a policy silenced. They are in no totals, and stay silent.
+    /// Has a runtime's own calls, and those that a policy silenced. They are in no totals.
     pub const SILENCED: Self = Self(1);
     const FIRST_RULE: usize = 2;
 
@@ -54,9 +56,14 @@ impl Default for CallClaims {
 
 impl CallClaims {
     /// A new call has come, and takes the place of the oldest.
-    pub fn begin(&mut self, serial: u64) {
-        self.set(serial, Claimant::NOBODY);
-        self.latest = serial;
+    pub fn begin(&mut self, call: &ResolvedCall) {
+        let claimant = if call.is_runtimes_own {
+            Claimant::SILENCED
+        } else {
+            Claimant::NOBODY
+        };
+        self.set(call.serial, claimant);
+        self.latest = call.serial;
     }
 
     pub fn calls_so_far(&self) -> u64 {

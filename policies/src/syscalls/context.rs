@@ -20,6 +20,7 @@ pub const MIN_RUN: usize = 8;
 pub struct HeldCall {
     pub(super) serial: u64,
     pub syscall: Syscall,
+    is_runtimes_own: bool,
     pub work_ns: f64,
     pub bytes: u64,
     pub sample: Option<Sample>,
@@ -30,6 +31,7 @@ impl HeldCall {
         Self {
             serial: call.serial,
             syscall: call.raw.syscall,
+            is_runtimes_own: call.is_runtimes_own,
             work_ns: call.work_ns,
             bytes: call.bytes(),
             sample: call.sample,
@@ -110,7 +112,9 @@ impl RuleContext<'_> {
 
     /// Silenced calls are claimed too, or they would come back under another rule's name.
     fn claimant_of(&self, occurrence: &Occurrence) -> Claimant {
-        if self.tuning.silences(occurrence.owner, occurrence.file) {
+        let calls = occurrence.calls;
+        let is_runtimes_own = !calls.is_empty() && calls.iter().all(|call| call.is_runtimes_own);
+        if is_runtimes_own || self.tuning.silences(occurrence.owner, occurrence.file) {
             Claimant::SILENCED
         } else {
             self.claimant

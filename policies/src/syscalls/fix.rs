@@ -17,6 +17,11 @@ impl Fix {
         }
     }
 
+    /// As `==`, but at once for the same constant.
+    pub fn is(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other) || self == other
+    }
+
     /// For a fix that rests on something that no trace shows.
     pub const fn only_if(self, condition: &'static str) -> Self {
         Self {

@@ -30,6 +30,12 @@ pub trait ConsolidationRule: Send {
         Vec::new()
     }
 
+    /// Whether the CPU time that the fix saves is time that the thread would not spend waiting
+    /// instead.
+    fn saving_is_progress(&self) -> bool {
+        true
+    }
+
     /// Amends a candidate in the light of the whole run, or withdraws it. The verdict and the shares
     /// are worked out afterwards.
     fn review(&self, candidate: Candidate, _run: RunFacts) -> Option<Candidate> {

@@ -13,11 +13,12 @@ use super::compound::CompoundAdvice;
 use super::context::RuleContext;
 use super::custom;
 use super::dispatch::{Dispatch, Interest, RuleMask};
+use super::forms;
+use super::ranking::{self, Finding};
 use super::rule::{ConsolidationRule, MIN_OCCURRENCES};
 use super::rules::RULES;
 use super::settings::{Settings, Tuning};
 use super::totals::PatternTotals;
-use super::verdict::judge;
 
 const _: () = assert!(RULES.len() <= RuleMask::CAPACITY);
 
@@ -122,7 +123,7 @@ impl RuleSet {
 
 impl CallObserver for RuleSet {
     fn call(&mut self, call: &ResolvedCall) {
-        self.claims.begin(call.serial);
+        self.claims.begin(call);
         let give_call = |rule: &mut dyn ConsolidationRule, context: &mut RuleContext| {
             rule.call(call, context);
         };
@@ -169,17 +170,22 @@ impl CallObserver for RuleSet {
                 kept_share: self.kept_share(claimant, &patterns),
             };
             for totals in patterns {
-                if let Some(mut candidate) = maker.candidate(totals) {
-                    candidate.parts = self.parts(claimant);
-                    found.extend(rule.matcher.review(candidate, run));
-                }
+                let Some(mut candidate) = maker.candidate(totals) else {
+                    continue;
+                };
+                candidate.parts = self.parts(claimant);
+                let Some(mut candidate) = rule.matcher.review(candidate, run) else {
+                    continue;
+                };
+                forms::count_apart(&mut candidate, totals, run.summary);
+                found.push(Finding {
+                    candidate,
+                    saving_is_progress: totals.delays.is_none()
+                        && rule.matcher.saving_is_progress(),
+                });
             }
         }
-
-        for candidate in &mut found {
-            judge(candidate, run);
-        }
-        found.sort_by_key(|candidate| Reverse((candidate.at_stake_ns(), candidate.calls_saved)));
-        found
+        ranking::judge(&mut found, run);
+        ranking::in_order(found)
     }
 }

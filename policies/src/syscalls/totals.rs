@@ -17,7 +17,7 @@ pub struct PatternTotals {
     pub savings: Vec<Saving>,
     /// For a rule that reports causes.
     pub delays: Option<DelayTotals>,
-    sequences: Heaviest<Vec<Syscall>, 8>,
+    pub sequences: Heaviest<Vec<Syscall>, 8>,
     pub stacks: Heaviest<StackId, 256>,
     pub processes: Heaviest<ProcessLabel, 64>,
     pub files: Heaviest<String, 32>,
@@ -96,7 +96,7 @@ impl PatternTotals {
 
     fn add_saving(&mut self, occurrence: &Occurrence) {
         let mut savings = self.savings.iter_mut();
-        match savings.find(|saving| saving.fix.name == occurrence.fix.name) {
+        match savings.find(|saving| saving.fix.is(occurrence.fix)) {
             Some(saving) => {
                 saving.calls += occurrence.calls_saved;
                 let times = saving.time_ns.zip(occurrence.saved_ns);

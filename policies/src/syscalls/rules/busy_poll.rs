@@ -78,6 +78,10 @@ impl ConsolidationRule for BusyPoll {
         }
     }
 
+    fn saving_is_progress(&self) -> bool {
+        false
+    }
+
     fn thread_done(&mut self, thread: ThreadId, _: &mut RuleContext) {
         self.threads.remove(&thread);
     }

@@ -2,8 +2,8 @@
 
 use cordon_analysis::bounded::{Recent, hash_of};
 use cordon_analysis::{ResolvedCall, parent_of};
+use cordon_model::Op;
 use cordon_model::linux::{STATX_BASIC_STATS, STATX_INO, STATX_MODE, STATX_TYPE};
-use cordon_model::{Op, Syscall};
 
 use crate::syscalls::compound::compound_rule;
 use crate::syscalls::context::{HeldCall, Occurrence, RuleContext};
@@ -27,16 +27,10 @@ const D_TYPE: Fix = Fix::new(
 
 #[derive(Default)]
 struct ReaddirStat {
-    /// By process and directory: its latest listing.
-    listed: Recent<DirectoryRead, 16384>,
+    /// By process and directory: the serial number of its latest listing.
+    listed: Recent<u64, 16384>,
     /// By process and path: the serial number of the listing after which it was last given a stat.
     statted: Recent<u64, 32768>,
-}
-
-#[derive(Clone, Copy)]
-struct DirectoryRead {
-    syscall: Syscall,
-    serial: u64,
 }
 
 impl ConsolidationRule for ReaddirStat {
@@ -55,12 +49,8 @@ impl ConsolidationRule for ReaddirStat {
 impl ReaddirStat {
     fn add_listing(&mut self, call: &ResolvedCall) {
         if let Some(directory) = call.file.and_then(|file| file.path()) {
-            let listing = DirectoryRead {
-                syscall: call.raw.syscall,
-                serial: call.serial,
-            };
             self.listed
-                .insert(hash_of((call.process, directory)), listing);
+                .insert(hash_of((call.process, directory)), call.serial);
         }
     }
 
@@ -71,8 +61,8 @@ impl ReaddirStat {
         };
         // A listing gives each name once, so it does not explain a second stat.
         let key = hash_of((call.process, path));
-        let last_listing = self.statted.insert(key, listing.serial);
-        if last_listing == Some(listing.serial) {
+        let last_listing = self.statted.insert(key, listing);
+        if last_listing == Some(listing) {
             return;
         }
 
@@ -83,7 +73,7 @@ impl ReaddirStat {
         };
         context.report(Occurrence {
             fix,
-            sequence: &[listing.syscall, call.raw.syscall],
+            sequence: &[call.raw.syscall],
             calls: &[HeldCall::of(call)],
             owner: call.owner,
             file: Some(directory),

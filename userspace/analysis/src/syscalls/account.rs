@@ -19,6 +19,7 @@ use super::hotspots::Hotspots;
 use super::observer::{CallObserver, Observers, ResolvedCall, RunFacts};
 use super::processes::{Processes, ThreadContext};
 use super::requests::RequestTracker;
+use super::runtimes::Runtimes;
 use super::sites::Sites;
 use super::timeline::Buckets;
 use crate::core::account::Account;
@@ -45,6 +46,7 @@ pub struct SyscallAccount<O> {
     hotspots: Hotspots,
     timeline: Buckets,
     sites: Sites,
+    runtimes: Runtimes,
     observers: Observers<O>,
 }
 
@@ -69,6 +71,7 @@ impl<O: CallObserver> SyscallAccount<O> {
             hotspots: Hotspots::default(),
             timeline: Buckets::default(),
             sites: Sites::default(),
+            runtimes: Runtimes::default(),
             observers: Observers {
                 requests: RequestTracker::default(),
                 rules,
@@ -87,6 +90,13 @@ impl<O: CallObserver> SyscallAccount<O> {
         let comm = &process.totals.owner.comm;
         let operands = process.files.follow(raw, comm, registry);
         let previous = thread.previous.replace(raw.syscall);
+        let is_runtimes_own = self.runtimes.follow(
+            raw,
+            operands.op,
+            &mut thread.signs,
+            &mut process.signs,
+            self.source != RunSource::Cordon,
+        );
 
         if process.totals.is_selected && self.filter.has_time(start_ns) {
             let span = self.span.get_or_insert(CallSpan {
@@ -117,6 +127,7 @@ impl<O: CallObserver> SyscallAccount<O> {
                 start_ns,
                 blocked_ns: blocked_ns(raw, work_ns, is_timed),
                 is_timed,
+                is_runtimes_own,
                 sample: raw.sample.map(|sample| self.sites.renumber(sample)),
             };
             self.observers.call(&call);

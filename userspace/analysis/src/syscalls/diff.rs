@@ -25,6 +25,7 @@ pub fn diff(runs: BeforeAfter<&Snapshot>, requests: Option<BeforeAfter<u64>>) ->
         run_ns: runs.map(|run| run.cost.run_ns),
         cpu_ns,
         syscall_cpu_ns,
+        wall: runs.map(|run| run.syscalls.wall),
         per_request: requests.map(|requests| PerRequest {
             requests,
             calls: count_per_request(calls, requests),
@@ -105,7 +106,8 @@ fn candidate_changes(runs: BeforeAfter<&Snapshot>) -> Vec<CandidateChange> {
         .map(|rule| candidate_change(runs, rule))
         .collect();
     changes.sort_by_key(|change| {
-        Reverse(change.calls_saved.before.abs_diff(change.calls_saved.after))
+        let size = |figure: BeforeAfter<u64>| figure.before.abs_diff(figure.after);
+        Reverse((size(change.at_stake_ns), size(change.calls_saved)))
     });
     changes
 }
@@ -117,7 +119,7 @@ fn candidate_change(runs: BeforeAfter<&Snapshot>, rule: &str) -> CandidateChange
             sum_if_known(candidates.filter(|found| found.rule == rule).map(field))
         })
     };
-    let occurrences = sum(|found| Some(found.occurrences)).map(Option::unwrap_or_default);
+    let occurrences = sum(|found| Some(found.all_occurrences())).map(Option::unwrap_or_default);
     CandidateChange {
         rule: rule.into(),
         status: match occurrences {
@@ -128,5 +130,11 @@ fn candidate_change(runs: BeforeAfter<&Snapshot>, rule: &str) -> CandidateChange
         occurrences,
         calls_saved: sum(|found| Some(found.calls_saved)).map(Option::unwrap_or_default),
         time_saved_ns: sum(|found| found.time_saved_ns),
+        wall_saved_ns: sum(|found| found.wall_saved_ns),
+        at_stake_ns: sum(|found| Some(found.at_stake_ns())).map(Option::unwrap_or_default),
+        verdict: runs.map(|run| {
+            let mut candidates = run.syscalls.candidates.iter();
+            Some(candidates.find(|found| found.rule == rule)?.verdict)
+        }),
     }
 }

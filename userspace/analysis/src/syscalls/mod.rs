@@ -14,6 +14,7 @@ pub mod observer;
 pub mod paths;
 mod processes;
 mod requests;
+mod runtimes;
 pub mod sites;
 mod timeline;
 mod traced_file;

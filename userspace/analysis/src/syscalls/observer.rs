@@ -46,6 +46,9 @@ pub struct ResolvedCall<'a> {
     pub blocked_ns: u64,
     /// Its times come from cordon, so they are close to those of an untraced run.
     pub is_timed: bool,
+    /// A language's runtime made it for itself, as far as its thread and its shape show. No rule's
+    /// occurrence of such calls is counted.
+    pub is_runtimes_own: bool,
     /// With an id that is unique across runs, as [`Sites`] takes it.
     pub sample: Option<Sample>,
 }

@@ -12,6 +12,7 @@ use super::files::{FileRegistry, FileTable};
 use super::filter::Filter;
 use super::graph::CallGraph;
 use super::observer::{CallObserver, Observers, ProcessLabel};
+use super::runtimes::{ProcessSigns, ThreadSigns};
 use crate::core::meter::Meter;
 
 /// Of the processes that have exited, only this many of the busiest keep a row. Totals still
@@ -33,6 +34,7 @@ pub struct RunningThread {
     pub process: ProcessId,
     /// Its last call, unless calls have been lost since.
     pub previous: Option<Syscall>,
+    pub signs: ThreadSigns,
 }
 
 /// A process that still has a thread.
@@ -43,6 +45,7 @@ pub struct RunningProcess {
     pub parent: Option<ProcessId>,
     pub resolved_calls: u64,
     pub files: FileTable,
+    pub signs: ProcessSigns,
     pub graph: CallGraph,
     pub totals: ProcessCallTotals,
 }
@@ -104,6 +107,7 @@ impl Processes {
         let thread = self.threads.entry(info.id).or_insert(RunningThread {
             process: info.process,
             previous: None,
+            signs: ThreadSigns::default(),
         });
 
         let inherited = match self.running.get(&info.parent) {
@@ -120,6 +124,7 @@ impl Processes {
             ..RunningProcess::default()
         });
 
+        thread.signs.describe(info, &mut process.signs);
         if is_new {
             process.threads += 1;
         }

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use cordon_model::{Frame, Sample, StackId, Syscall};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::runtimes::is_runtime_stack;
+
 const CALLERS: usize = 4;
 /// Later stacks go without a name.
 const MAX_STACKS: usize = 1 << 20;
@@ -81,6 +83,8 @@ const LIBC_FUNCTIONS: &[&str] = &[
 #[derive(Default)]
 pub struct Sites {
     by_stack: FxHashMap<StackId, Arc<[Frame]>>,
+    /// The stacks on which a runtime was working for itself.
+    of_runtimes: FxHashSet<StackId>,
     distinct: FxHashSet<Arc<[Frame]>>,
     /// Each run's ids are moved past those of the runs before.
     first_id: u32,
@@ -90,6 +94,11 @@ pub struct Sites {
 impl Sites {
     pub fn get(&self, stack: StackId) -> Option<&[Frame]> {
         self.by_stack.get(&stack).map(AsRef::as_ref)
+    }
+
+    /// Whether a language's runtime was working for itself, which its user cannot change.
+    pub fn is_runtimes_own(&self, stack: StackId) -> bool {
+        self.of_runtimes.contains(&stack)
     }
 
     pub(crate) fn start_run(&mut self) {
@@ -113,6 +122,9 @@ impl Sites {
             && let Some(site) = self.distinct.get(site)
         {
             self.by_stack.insert(stack, site.clone());
+            if is_runtime_stack(frames) {
+                self.of_runtimes.insert(stack);
+            }
         }
     }
 
@@ -172,6 +184,6 @@ fn is_static_libc(frame: &Frame) -> bool {
             || Syscall::named(name).is_some())
 }
 
-fn starts_with_any(text: &str, prefixes: &[&str]) -> bool {
+pub(super) fn starts_with_any(text: &str, prefixes: &[&str]) -> bool {
     prefixes.iter().any(|prefix| text.starts_with(prefix))
 }

@@ -14,7 +14,10 @@ pub struct Candidate {
     /// What must be true of the program for that remedy to apply, where a trace cannot show it.
     pub condition: Option<String>,
     pub sequence: Vec<String>,
+    /// Of that sequence.
     pub occurrences: u64,
+    /// The same pattern with other calls. The savings and times include these.
+    pub other_forms: Vec<Form>,
     pub calls_saved: u64,
     /// CPU time.
     pub time_saved_ns: Option<u64>,
@@ -40,6 +43,12 @@ pub struct Candidate {
 }
 
 impl Candidate {
+    /// In all of its forms.
+    pub fn all_occurrences(&self) -> u64 {
+        let others = self.other_forms.iter().map(|form| form.occurrences);
+        others.fold(self.occurrences, u64::saturating_add)
+    }
+
     /// The larger of its savings or, if it promises none, the time that it takes. Candidates are
     /// ranked by this.
     pub fn at_stake_ns(&self) -> u64 {
@@ -48,6 +57,13 @@ impl Candidate {
             .max(self.wall_saved_ns)
             .unwrap_or(spent_ns)
     }
+}
+
+/// One of the sequences of calls that a pattern occurs as.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Form {
+    pub sequence: Vec<String>,
+    pub occurrences: u64,
 }
 
 /// Those of a candidate's calls that also fit another rule.
@@ -70,12 +86,13 @@ pub struct Snippet {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Verdict {
+    /// It promises to save a real share of the time.
     Pays,
-    /// It saves under 1% of the CPU time.
+    /// Too little time is at stake.
     Negligible,
     /// Nothing known here is faster.
     NoGain,
-    /// The trace does not show how much time it saves, or of how much.
+    /// It takes a real share of the time, but the trace supports no promise.
     #[default]
     Unknown,
 }

@@ -2,6 +2,9 @@
 
 use serde::Serialize;
 
+use super::candidate::Verdict;
+use super::wall::Wall;
+
 /// A figure in each of the two runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct BeforeAfter<T> {
@@ -30,6 +33,8 @@ pub struct Diff {
     pub run_ns: BeforeAfter<Option<u64>>,
     pub cpu_ns: BeforeAfter<Option<u64>>,
     pub syscall_cpu_ns: BeforeAfter<Option<u64>>,
+    /// As traced.
+    pub wall: BeforeAfter<Wall>,
     pub per_request: Option<PerRequest>,
     /// The largest change first.
     pub syscalls: Vec<CallChange>,
@@ -63,4 +68,8 @@ pub struct CandidateChange {
     pub occurrences: BeforeAfter<u64>,
     pub calls_saved: BeforeAfter<u64>,
     pub time_saved_ns: BeforeAfter<Option<u64>>,
+    pub wall_saved_ns: BeforeAfter<Option<u64>>,
+    pub at_stake_ns: BeforeAfter<u64>,
+    /// That of the rule's first candidate, in a run that has one.
+    pub verdict: BeforeAfter<Option<Verdict>>,
 }

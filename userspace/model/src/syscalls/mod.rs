@@ -10,7 +10,7 @@ mod summary;
 pub mod syscall;
 mod wall;
 
-pub use candidate::{CallSite, Candidate, Part, ProcessShare, Snippet, Verdict};
+pub use candidate::{CallSite, Candidate, Form, Part, ProcessShare, Snippet, Verdict};
 pub use summary::{
     EdgeRow, FileRow, Omitted, PathRow, ProcessRow, RequestPath, Requests, Series, SlowCall,
     Summary, SyscallRow, Timeline,
