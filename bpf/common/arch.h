@@ -21,6 +21,11 @@ struct pt_regs {
 #define INSTRUCTION_POINTER(regs) ((regs)->ip)
 #define STACK_POINTER(regs) ((regs)->sp)
 #define FRAME_POINTER(regs) ((regs)->bp)
+/* Negative if the thread entered the kernel otherwise than by a system call. */
+#define SYSCALL_NUMBER(regs) ((long)(regs)->orig_ax)
+#define IS_FROM_USER_MODE(regs) ((regs)->cs == 0x33 || (regs)->cs == 0x23)
+/* A thread's user registers are saved at the top of this. A kernel built with KASAN has a larger one. */
+#define KERNEL_STACK_BYTES 16384
 
 #define FUNCTION_ARG1(regs) ((regs)->di)
 #define FUNCTION_ARG2(regs) ((regs)->si)

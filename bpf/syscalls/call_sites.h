@@ -95,3 +95,75 @@ static __always_inline u16 sample_call(struct thread *thread, const struct pt_re
 	site->skip = bpf_get_prandom_u32() % (calls / 2);
 	return copy_stack(thread, regs, calls / 4 + 1);
 }
+
+/*
+ * Sampling by time. A sleep at least as long as a threshold is always sampled, and stands for itself. A
+ * shorter one is sampled with a chance in proportion to its length, and stands for the threshold. So the
+ * samples of each site add up, on average, to its blocked time, however the threshold moves.
+ *
+ * The threshold keeps the cost down. Each sample puts its place in debt by some time, which is paid off as
+ * time passes, and the threshold doubles with every few samples owed. A place that sleeps all the time is
+ * thus sampled at a steady rate, while a quiet one keeps the lowest threshold. The whole target has a debt of
+ * the same kind. Threads update these without a lock: a lost update only lets one more sample through.
+ */
+#define LOWEST_THRESHOLD_NS 250000ull
+/* The threshold is then over four minutes. */
+#define MOST_DOUBLINGS 20
+/* A hundred samples a second, which keeps the threshold of one thread's place well below 50 ms. */
+#define PLACE_NS_PER_SAMPLE 10000000
+#define PLACE_SAMPLES_PER_DOUBLING 8
+/* Five hundred a second, which take about 1% of a CPU to copy and unwind. */
+#define TARGET_NS_PER_SAMPLE 2000000
+#define TARGET_SAMPLES_PER_DOUBLING 64
+#define PLACE_BITS 10
+
+/* When each debt will have been paid off. */
+static u64 place_paid_ns[1 << PLACE_BITS];
+static u64 target_paid_ns;
+
+static __always_inline u64 debt_ns(u64 paid_ns, u64 now_ns)
+{
+	return paid_ns > now_ns ? paid_ns - now_ns : 0;
+}
+
+/* The threads of a pool have different stacks, but sleep at the same depth within a page of them. */
+static __always_inline u64 *place_of(const struct pt_regs *regs, u16 syscall)
+{
+	u32 depth = STACK_POINTER(regs) % STACK_PAGE_BYTES / 8;
+	u32 key = (u32)INSTRUCTION_POINTER(regs) * GOLDEN_RATIO_32 + depth + syscall * SYSCALL_STRIDE;
+	u64 index = key * GOLDEN_RATIO_32 >> (32 - PLACE_BITS);
+
+	barrier_var(index);
+	return &place_paid_ns[index & ((1 << PLACE_BITS) - 1)];
+}
+
+/* Decides whether to sample a call that has just returned. Returns the time that it stands for, or 0. */
+static __noinline u64 sample_sleep(struct thread *thread, const struct pt_regs *regs, struct call *call,
+				   u64 blocked_ns)
+{
+	/* After an execve, the stack that made the call is gone. */
+	if (!sample_backlog_bytes || thread->role != ROLE_TRACED || thread->last_exec_ns >= call->start_ns)
+		return 0;
+
+	u64 *place = place_of(regs, call->syscall);
+	u64 now_ns = call->end_ns;
+	u64 place_debt_ns = debt_ns(*place, now_ns), target_debt_ns = debt_ns(target_paid_ns, now_ns);
+	u64 doublings = place_debt_ns / (PLACE_NS_PER_SAMPLE * PLACE_SAMPLES_PER_DOUBLING);
+	u64 target_doublings = target_debt_ns / (TARGET_NS_PER_SAMPLE * TARGET_SAMPLES_PER_DOUBLING);
+
+	if (doublings < target_doublings)
+		doublings = target_doublings;
+	if (doublings > MOST_DOUBLINGS)
+		doublings = MOST_DOUBLINGS;
+
+	u64 threshold_ns = LOWEST_THRESHOLD_NS << doublings;
+	u64 draw_ns = (LOWEST_THRESHOLD_NS * bpf_get_prandom_u32()) >> (32 - doublings);
+
+	if (blocked_ns <= draw_ns)
+		return 0;
+	*place = now_ns + place_debt_ns + PLACE_NS_PER_SAMPLE;
+	target_paid_ns = now_ns + target_debt_ns + TARGET_NS_PER_SAMPLE;
+	if (!call->sample)
+		call->sample = copy_stack(thread, regs, 0);
+	return blocked_ns > threshold_ns ? blocked_ns : threshold_ns;
+}

@@ -12,60 +12,14 @@
  * that a sweep had already delivered from it would also be counted as lost. With the claim, received plus
  * lost equals issued.
  */
-#include "arch.h"
-
-/* What a batch holds. One word, so that a sweep reads it whole. */
-union fill {
-	u64 word;
-	struct {
-		u16 bytes; /* of finished calls */
-		u16 calls;
-		u16 open_bytes; /* of the call in flight, which lies after them */
-		u16 open_syscall;
-	};
-};
-
-/* The parts of `claim`. */
-#define CLAIM_TAKEN 0xffffull /* how many of the batch's calls sweeps have delivered */
-#define CLAIM_FLUSHING 0x10000ull
-#define CLAIM_EPOCH 0x20000ull /* added by each flush, so that a sweep of the batch before it fails */
-
-/* A call's arguments lie at 1 to 6 of so many slots. Slot 0 stays 0, for the fields that it lacks. */
-#define ARG_SLOTS 8
-/* The mask is for the verifier. */
-#define ARG(args, position) ((args)[(position) & (ARG_SLOTS - 1)])
-
-#define SITE_BITS 6
-#define PROT_EXEC 4
-
-/* When to sample the calls of one call path. */
-struct site {
-	u16 calls;
-	u16 skip; /* how many more to leave unsampled */
-};
-
-struct thread {
-	u16 role;
-	bool exited;
-	bool unswept;	  /* outside cordon's PID namespace, where the sweep cannot reach */
-	bool path_unread; /* a path was not resident at entry */
-	bool was_outside; /* it made calls outside the target cgroup */
-	u16 samples;	  /* the number of its last stack sample */
-	union fill fill;
-	u64 claim;
-	u64 paths[2];	 /* where the call in flight has its paths */
-	u64 pair;	 /* where the call in flight puts two new descriptors */
-	u64 cpu_base_ns; /* its CPU time when it began to be followed */
-	u32 sleeps;	 /* its context switches, as the call in flight began */
-	u32 preemptions;
-	struct site sites[1 << SITE_BITS];
-	struct batch header;
-	u8 calls[BATCH_BYTES];
-};
+#include "arguments.h"
+#include "scheduler.h"
+#include "thread.h"
 
 #include "target.h"
 
-const volatile struct signature signatures[SYSCALL_IDS] = {};
+#define PROT_EXEC 4
+
 const volatile u64 wake_bytes = 0;
 const volatile u16 mmap_id = 0;
 
@@ -83,27 +37,50 @@ static __always_inline u64 wake_flag(u64 backlog, u64 size)
 }
 
 #include "call_sites.h"
+#include "open_sockets.h"
+#include "sleepers.h"
+
+static __always_inline bool has_shifted_clocks(struct task_struct *task)
+{
+	if (!bpf_core_field_exists(struct time_namespace, offsets))
+		return false;
+
+	struct time_namespace *clocks = BPF_CORE_READ(task, nsproxy, time_ns);
+
+	return BPF_CORE_READ(clocks, offsets.monotonic.tv_sec) ||
+	       BPF_CORE_READ(clocks, offsets.boottime.tv_sec);
+}
+
+/* Reads what may change at exec. */
+static __always_inline void identify(struct thread *thread, struct task_struct *task)
+{
+	thread->header.pid = visible_id(task->group_leader);
+	thread->header.tid = visible_id(task);
+	thread->standing_flags = (has_shifted_clocks(task) ? BATCH_SHIFTED_CLOCKS : 0) |
+				 (kernel_counts_runnable(task) ? BATCH_HAS_RUNNABLE : 0);
+}
 
 static __always_inline void begin_thread(struct thread *thread, struct task_struct *task)
 {
-	thread->cpu_base_ns = task->se.sum_exec_runtime;
+	start_counting(thread, task);
+	identify(thread, task);
 	thread->header.thread = task_key(task);
 	thread->header.process = process_key(task);
 	thread->header.parent = process_key(task->real_parent);
 	thread->header.born_ns = task->start_time;
-	thread->unswept = !visible_id(task);
+	thread->unswept = !thread->header.tid;
 }
 
-/* Ids and names change at exec, so they are read afresh for each batch. */
+/* Reads what may change at any time. */
 static __always_inline void describe(struct batch *header, struct thread *thread, struct task_struct *task)
 {
 	struct task_struct *leader = task->group_leader;
 
 	header->time_ns = bpf_ktime_get_ns();
-	header->cpu_ns = task->se.sum_exec_runtime - thread->cpu_base_ns;
-	header->pid = visible_id(leader);
-	header->tid = visible_id(task);
+	header->flags = thread->standing_flags;
+	read_counters(&header->counters, task, &thread->base);
 	bpf_core_read(header->comm, COMM_LEN, &leader->comm);
+	bpf_core_read(header->thread_name, COMM_LEN, &task->comm);
 }
 
 static __always_inline union fill with_open_call_closed(union fill fill)
@@ -122,16 +99,19 @@ static __always_inline void set_fill(struct thread *thread, union fill fill)
 
 static __noinline void flush(struct thread *thread, u16 flags)
 {
+	struct task_struct *task = bpf_get_current_task_btf();
 	union fill fill = with_open_call_closed(thread->fill);
 	struct batch *header = &thread->header;
 	u64 claim = __sync_lock_test_and_set(&thread->claim, CLAIM_FLUSHING);
 	u64 taken = claim & CLAIM_TAKEN, size = sizeof(*header) + fill.bytes;
 
-	describe(header, thread, bpf_get_current_task_btf());
+	describe(header, thread, task);
+	if (flags & BATCH_EXITED)
+		add_uncounted_cpu(thread, task);
 	header->bytes = fill.bytes;
 	header->skip = taken;
 	header->in_flight = SYSCALL_NONE;
-	header->flags = flags;
+	header->flags |= flags;
 	header->delivered += taken;
 
 	u64 wake = wake_flag(bpf_ringbuf_query(&cordon_batches, BPF_RB_AVAIL_DATA), size);
@@ -149,52 +129,6 @@ static __noinline void flush(struct thread *thread, u16 flags)
 	WRITE_ONCE(thread->claim, (claim & ~CLAIM_TAKEN) + CLAIM_EPOCH);
 }
 
-static __always_inline struct call *call_at(struct thread *thread, u64 offset)
-{
-	barrier_var(offset);
-	return offset <= BATCH_BYTES - sizeof(struct call) ? (void *)thread->calls + offset : NULL;
-}
-
-static __always_inline const volatile struct signature *signature_of(u64 syscall)
-{
-	barrier_var(syscall);
-	return &signatures[syscall & (SYSCALL_IDS - 1)];
-}
-
-/* Records start on 8-byte boundaries. */
-static __always_inline u16 padded(u64 size)
-{
-	return (size + 7) & ~7;
-}
-
-/* Copies the paths of the call that starts at `offset`, and returns the size of the whole record. */
-static __noinline u16 read_paths(struct thread *thread, u64 offset)
-{
-	struct call *call = call_at(thread, offset);
-	u64 size = sizeof(*call);
-
-	if (!call)
-		return 0;
-	thread->path_unread = false;
-	for (int i = 0; i < 2; i++) {
-		u64 at = offset + size;
-		long length = 0;
-
-		barrier_var(at);
-		if (thread->paths[i] && at <= BATCH_BYTES - PATH_BYTES)
-			length = bpf_probe_read_user_str(thread->calls + at, PATH_BYTES,
-							 (void *)thread->paths[i]);
-		if (length < 0)
-			thread->path_unread = true;
-		/* A path that may have been cut is unknown, rather than mistaken for another. */
-		if (length < 0 || length == PATH_BYTES)
-			length = 0;
-		call->path_size[i] = length;
-		size += length;
-	}
-	return call->size = padded(size);
-}
-
 SEC("tp_btf/sys_enter")
 int cordon_enter(u64 *context)
 {
@@ -209,10 +143,11 @@ int cordon_enter(u64 *context)
 
 	u16 syscall = syscall_id(task, context[1]);
 	const volatile struct signature *signature = signature_of(syscall);
-	u32 paths = !!signature->path[0] + !!signature->path[1];
+	u32 pointee_bytes = signature->pointee_bytes;
 	union fill fill = with_open_call_closed(thread->fill);
 
-	if (fill.bytes + sizeof(struct call) + paths * PATH_BYTES > BATCH_BYTES || thread->was_outside) {
+	if (fill.bytes + sizeof(struct call) + pointee_bytes + sizeof(struct sleep) > BATCH_BYTES ||
+	    thread->was_outside) {
 		flush(thread, 0);
 		fill.word = 0;
 		/* User space reads any rise in `lost` as a gap; the loss total is kept apart. */
@@ -228,28 +163,44 @@ int cordon_enter(u64 *context)
 		return 0;
 	syscall_args((void *)context[0], syscall, args + 1);
 	call->end_ns = 0;
-	call->syscall = syscall;
-	call->fd = ARG(args, signature->fd);
-	call->fd2 = ARG(args, signature->fd2);
-	call->len = ARG(args, signature->len);
-	call->offset = ARG(args, signature->offset);
-	call->flags = ARG(args, signature->flags);
+	keep_numbers(call, syscall, signature, args);
 	call->marks = 0;
 	call->sample = sample_backlog_bytes ? sample_call(thread, (void *)context[0], syscall) : 0;
-	call->path_size[0] = call->path_size[1] = 0;
-	thread->pair = ARG(args, signature->pair);
-	thread->sleeps = task->nvcsw;
-	thread->preemptions = task->nivcsw;
+	call->pointee_size[0] = call->pointee_size[1] = 0;
 	fill.open_bytes = call->size = sizeof(*call);
 	fill.open_syscall = syscall;
-	if (paths) {
-		thread->paths[0] = ARG(args, signature->path[0]);
-		thread->paths[1] = ARG(args, signature->path[1]);
-		fill.open_bytes = read_paths(thread, fill.bytes);
+	if (pointee_bytes)
+		fill.open_bytes = keep_pointees(thread, fill.bytes, signature, args);
+	if (scheduler_has_run(thread, task)) {
+		read_scheduler(thread);
+		thread->in_earlier_call = false;
 	}
 	call->start_ns = bpf_ktime_get_ns();
 	set_fill(thread, fill);
 	return 0;
+}
+
+/* Puts a `struct sleep` behind the call at `offset`, if it slept. Returns the size of its record. */
+static __noinline u16 keep_sleep(struct thread *thread, u64 offset, const struct pt_regs *regs)
+{
+	struct call *call = call_at(thread, offset);
+
+	if (!call)
+		return 0;
+
+	u64 blocked_ns = measure_call(thread, bpf_get_current_task_btf(), call);
+
+	if (!(call->marks & CALL_SLEPT))
+		return call->size;
+
+	u64 sampled_ns = sample_sleep(thread, regs, call, blocked_ns);
+	u64 end = offset + call->size;
+
+	barrier_var(end);
+	if (end > BATCH_BYTES - sizeof(struct sleep))
+		return call->size;
+	*(struct sleep *)(thread->calls + end) = (struct sleep){blocked_ns, sampled_ns};
+	return call->size += sizeof(struct sleep);
 }
 
 SEC("tp_btf/sys_exit")
@@ -258,9 +209,14 @@ int cordon_return(u64 *context)
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct thread *thread = known_thread(task);
 
-	/* No call is open in a clone's child, after attaching mid-call, or when seccomp denied it. */
-	if (!thread || !thread->fill.open_bytes)
+	if (!thread)
 		return 0;
+	/* No call is open in a clone's child, after attaching mid-call, or when seccomp denied it. */
+	if (!thread->fill.open_bytes) {
+		if (thread->in_earlier_call)
+			report_earlier_call(thread, (void *)context[0], context[1]);
+		return 0;
+	}
 
 	union fill fill = thread->fill;
 	struct call *call = call_at(thread, fill.bytes);
@@ -269,19 +225,13 @@ int cordon_return(u64 *context)
 		return 0;
 	call->end_ns = bpf_ktime_get_ns();
 	call->result = context[1];
-	if (thread->sleeps != (u32)task->nvcsw)
-		call->marks = CALL_SLEPT;
-	else if (thread->preemptions != (u32)task->nivcsw)
-		call->marks = CALL_PREEMPTED;
-	if (thread->pair && !call->result)
-		bpf_probe_read_user(&call->fd, 2 * sizeof(call->fd), (void *)thread->pair);
+	if (thread->copies_at_return)
+		fill.open_bytes = keep_late_pointees(thread, call, fill.bytes);
+	if (scheduler_has_run(thread, task))
+		fill.open_bytes = keep_sleep(thread, fill.bytes, (void *)context[0]);
 	/* mmap's signature puts its protection in fd2. */
 	if (call->syscall == mmap_id && call->fd2 & PROT_EXEC && call->fd >= 0 && call->result > 0)
 		report_mapping(call->result, false);
-	if (thread->path_unread) {
-		fill.open_bytes = read_paths(thread, fill.bytes);
-		thread->path_unread = false;
-	}
 	set_fill(thread, thread->role == ROLE_ARMED ? (union fill){} : with_open_call_closed(fill));
 	if (thread->unswept)
 		flush(thread, 0);
@@ -298,16 +248,18 @@ int cordon_exec(u64 *context)
 	if (!thread)
 		return 0;
 	thread->role = ROLE_TRACED;
+	thread->last_exec_ns = bpf_ktime_get_ns();
+	identify(thread, task);
 	__builtin_memset(thread->sites, 0, sizeof(thread->sites));
 	report_program(task);
-	if (!thread->path_unread)
+	if (!thread->copies_at_return)
 		return 0;
 
 	/* The memory that held the path is gone, but the kernel has a copy. */
 	union fill fill = thread->fill;
 	u64 offset = fill.bytes;
 
-	thread->path_unread = false;
+	thread->copies_at_return = false;
 	barrier_var(offset);
 	if (offset > BATCH_BYTES - sizeof(struct call) - PATH_BYTES)
 		return 0;
@@ -315,8 +267,8 @@ int cordon_exec(u64 *context)
 	struct call *call = (void *)thread->calls + offset;
 	long length = bpf_probe_read_kernel_str(call + 1, PATH_BYTES, program->filename);
 
-	call->path_size[0] = length > 0 && length < PATH_BYTES ? length : 0;
-	fill.open_bytes = call->size = padded(sizeof(*call) + call->path_size[0]);
+	call->pointee_size[0] = length > 0 && length < PATH_BYTES ? length : 0;
+	fill.open_bytes = call->size = padded(sizeof(*call) + call->pointee_size[0]);
 	set_fill(thread, fill);
 	return 0;
 }
@@ -374,7 +326,6 @@ static __always_inline int sweep(struct bpf_iter__task *context, bool take_open_
 	copy.header.skip = taken;
 	copy.header.delivered += taken;
 	copy.header.in_flight = fill.open_bytes ? fill.open_syscall : SYSCALL_NONE;
-	copy.header.flags = 0;
 
 	u64 new_claim = bytes ? claim - taken + fill.calls : claim;
 

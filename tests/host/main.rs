@@ -22,6 +22,7 @@ mod pacing;
 mod packaging;
 mod policy_files;
 mod real_programs;
+mod recorded_waits;
 mod reloading;
 mod reports;
 mod runner;

@@ -1,16 +1,25 @@
 //! Decodes the batches that `calls.bpf.c` writes.
 //!
-//! A batch is a header and then one thread's calls, each followed by its paths. A thread keeps its
-//! calls until it flushes them, so a batch may begin with some that a sweep has already delivered.
-//! The header's `skip` says how many.
+//! A batch is a header and then one thread's calls, each followed by what its pointers pointed to
+//! and by how long it slept. A thread keeps its calls until it flushes them, so a batch may begin
+//! with some that a sweep has already delivered. The header's `skip` says how many.
 
-use cordon_model::{Args, Call, OffCpu, PathBytes, Sample, Syscall, ThreadId};
+use cordon_model::{Args, Call, OffCpu, Sample, Syscall, ThreadId};
 
+use super::arguments::{Pointee, decode_pointees};
+use super::timeouts::{ClockOffsets, EntryTime};
 use crate::core::abi;
 use crate::core::clock::RunClock;
 
 /// As a call's `end_ns`.
-const NEVER_RETURNED: u64 = 0;
+pub const NEVER_RETURNED: u64 = 0;
+const NS_PER_US: u64 = 1000;
+
+/// What turns the kernel's times into those of a run.
+pub struct Clocks {
+    pub run: RunClock,
+    pub offsets: ClockOffsets,
+}
 
 /// One thread's consecutive calls, left in the kernel's compact form until they are due.
 pub struct CallBatch {
@@ -52,48 +61,59 @@ impl CallBatch {
         }
     }
 
+    /// When the next call began, if it is one that never returned.
+    pub fn next_open_since_ns(&self) -> Option<u64> {
+        let record = self.peek()?;
+        (record.end_ns == NEVER_RETURNED).then_some(record.start_ns)
+    }
+
     /// `sample` finds the stack sample that has a number.
     pub fn next_call(
         &mut self,
         thread: ThreadId,
-        clock: &RunClock,
+        clocks: &Clocks,
         sample: impl FnOnce(u16) -> Option<Sample>,
     ) -> Option<Call> {
         let record = self.peek()?;
-        let mut paths = &self.records[self.position + size_of::<abi::call>()..];
-        let [path, path2] = record.path_size.map(|size| {
-            let (_nul, path) = paths.split_off(..usize::from(size))?.split_last()?;
-            Some(PathBytes::from(path))
-        });
+        let start = self.position;
         self.position += usize::from(record.size);
+        let rest = self
+            .records
+            .get(start + size_of::<abi::call>()..self.position);
+        let rest = rest.unwrap_or_default();
+
         let returned = record.end_ns != NEVER_RETURNED;
-        Some(Call {
+        let mut call = Call {
             thread,
             syscall: Syscall(record.syscall),
-            start_ns: clock.since_start(record.start_ns),
+            start_ns: clocks.run.since_start(record.start_ns),
             duration_ns: returned.then(|| record.end_ns.saturating_sub(record.start_ns)),
             result: returned.then_some(record.result),
-            args: Args {
-                fd: record.fd,
-                fd2: record.fd2,
-                len: record.len,
-                offset: record.offset,
-                flags: record.flags.into(),
-            },
-            path,
-            path2,
-            packed_timeout: Default::default(),
-            off_cpu: match record.marks.into() {
-                abi::CALL_SLEPT => Some(OffCpu::Slept),
-                abi::CALL_PREEMPTED => Some(OffCpu::Preempted),
-                _ => None,
-            },
-            blocked_ns: None,
+            args: args_of(&record),
             sample: match record.sample {
                 0 => None,
                 number => sample(number),
             },
-        })
+            ..Call::default()
+        };
+        if record.marks == 0 && rest.is_empty() {
+            return Some(call);
+        }
+
+        let entry = EntryTime {
+            monotonic_ns: record.start_ns,
+            offsets: clocks.offsets,
+            is_shifted: self.has(abi::BATCH_SHIFTED_CLOCKS),
+        };
+        decode_pointees(&mut call, pointees(&record, rest), &entry);
+        if is_marked(&record, abi::CALL_SLEPT) {
+            if let Some(sleep) = rest.last_chunk::<{ size_of::<abi::sleep>() }>() {
+                add_sleep(&mut call, &bytemuck::pod_read_unaligned(sleep));
+            }
+        } else if is_marked(&record, abi::CALL_PREEMPTED) {
+            call.off_cpu = Some(OffCpu::Preempted);
+        }
+        Some(call)
     }
 
     fn peek(&self) -> Option<abi::call> {
@@ -102,4 +122,38 @@ impl CallBatch {
             .get(self.position..self.position + size_of::<abi::call>())?;
         Some(bytemuck::pod_read_unaligned::<abi::call>(bytes)).filter(|record| record.size > 0)
     }
+}
+
+pub fn args_of(record: &abi::call) -> Args {
+    Args {
+        fd: record.fd,
+        fd2: record.fd2,
+        len: record.len,
+        offset: record.offset,
+        flags: record.flags.into(),
+    }
+}
+
+/// Gives a call its blocked time, and its sample the time that that stands for.
+pub fn add_sleep(call: &mut Call, sleep: &abi::sleep) {
+    call.off_cpu = Some(OffCpu::Slept);
+    call.blocked_ns = Some(sleep.blocked_ns);
+    if let Some(sample) = &mut call.sample {
+        sample.blocked_us = u32::try_from(sleep.sampled_ns / NS_PER_US).unwrap_or(u32::MAX);
+    }
+}
+
+fn is_marked(record: &abi::call, mark: abi::call_mark) -> bool {
+    u32::from(record.marks) & mark != 0
+}
+
+/// `bytes` are those that follow the record.
+fn pointees<'a>(record: &abi::call, mut bytes: &'a [u8]) -> [Pointee<'a>; 2] {
+    std::array::from_fn(|index| {
+        if is_marked(record, abi::CALL_NULL_POINTER << index) {
+            return Pointee::Null;
+        }
+        let size = usize::from(record.pointee_size[index]);
+        Pointee::Bytes(bytes.split_off(..size).unwrap_or_default())
+    })
 }

@@ -1,6 +1,6 @@
 //! Collects every call from `calls.bpf.c`, without losing the tail.
 //!
-//! A write to the ring buffer for each call would be dear. So a thread gathers up to 58 calls in
+//! A write to the ring buffer for each call would be dear. So a thread gathers up to 51 calls in
 //! its own storage, and writes them out when the batch is full or the thread exits. That alone
 //! would let a sleeping thread hold its last calls back for ever, so in each round a task iterator
 //! *sweeps* what has gathered. The opening comment of `calls.bpf.c` explains how the two avoid
@@ -10,11 +10,14 @@
 //! since a wake-up costs the traced thread more than a dozen calls do.
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
 
 use aya::maps::{MapData, RingBuf};
-use cordon_model::{Arg, Event, Syscall};
+use cordon_model::{Event, Syscall};
 
-use super::Options;
+use super::arguments::signature;
+use super::{Options, sleepers};
+
 use super::batch::CallBatch;
 use super::descriptors::Descriptors;
 use super::merge::Merger;
@@ -31,14 +34,15 @@ const HELD_BYTES: usize = 4 << 20;
 const WAKES_PER_RING: u32 = 16;
 /// Stacks are copied only while less than this fraction of the ring buffer is full.
 const SAMPLES_PER_RING: u32 = 4;
-/// The second and third only catch what raced with the first.
-const LAST_SWEEPS: usize = 3;
+/// These only catch what raced with the last sweep.
+const EXTRA_SWEEPS: usize = 2;
 
 /// The probe that delivers every call.
 pub struct CallProbe {
     object: BpfObject,
     ring: RingBuf<MapData>,
     ring_bytes: usize,
+    has_call_sites: bool,
     merger: Merger,
     stacks: Stacks,
     descriptors: Descriptors,
@@ -66,6 +70,13 @@ impl CallProbe {
         let mut object = Self::load(programs, &btf, context, options)?;
         object.load_iterator("cordon_sweep", &btf)?;
         object.load_iterator("cordon_last", &btf)?;
+        object.load_iterator("cordon_sleepers", &btf)?;
+        // A command has no threads yet, and nothing open.
+        let is_running = context.target.config.kind != abi::TARGET_COMMAND;
+        if is_running {
+            object.load_iterator("cordon_begin", &btf)?;
+            object.load_file_iterator("cordon_sockets", &btf)?;
+        }
         object.attach_tracepoint("cordon_exit", "sched_process_exit", &btf)?;
         object.attach_tracepoint("cordon_exec", "sched_process_exec", &btf)?;
         // Entries last, so that none is recorded without its return.
@@ -73,13 +84,22 @@ impl CallProbe {
         object.attach_tracepoint("cordon_enter", "sys_enter", &btf)?;
         object.watch_for_skips("cordon_enter");
         let ring = object.take_map("cordon_batches")?;
+        let stacks = Stacks::new(context.target.pid().filter(|_| options.call_sites));
+        let mut descriptors = Descriptors::new(context.target.pid());
+        if is_running {
+            object.iterate("cordon_begin")?;
+            descriptors.learn_sockets(&object.iterate("cordon_sockets")?);
+            // The first pass took on a cgroup's threads. This starts their times as the run starts.
+            object.iterate("cordon_begin")?;
+        }
         Ok(Self {
             object,
             ring,
             ring_bytes: options.ring_bytes as usize,
+            has_call_sites: options.call_sites,
             merger: Merger::new(context.clock.clone()),
-            stacks: Stacks::new(context.target.pid().filter(|_| options.call_sites)),
-            descriptors: Descriptors::new(context.target.pid()),
+            stacks,
+            descriptors,
             shortfall: shortfall.filter(|_| options.call_sites),
         })
     }
@@ -101,12 +121,16 @@ impl CallProbe {
             0
         };
         let Syscall(mmap_id) = Syscall::named("mmap").unwrap_or_default();
+        let cgroup = context.target.cgroup.as_ref();
+        let cgroup_id = cgroup.and_then(|folder| folder.metadata().ok());
+        let cgroup_id = cgroup_id.map_or(0, |folder| folder.ino());
         let settings = LoadSettings {
             constants: &[
                 ("signatures", bytemuck::cast_slice(&signatures)),
                 ("wake_bytes", &wake_bytes.to_ne_bytes()),
                 ("sample_backlog_bytes", &sample_bytes.to_ne_bytes()),
                 ("mmap_id", &mmap_id.to_ne_bytes()),
+                ("target_cgroup_id", &cgroup_id.to_ne_bytes()),
             ],
             map_sizes: &[("cordon_batches", ring_bytes)],
         };
@@ -127,6 +151,10 @@ impl CallProbe {
                     if let Some(sample) = self.stacks.unwind(&header, pages) {
                         self.merger.accept_sample(&header, sample);
                     }
+                }
+                Some(abi::RECORD_EARLIER_CALL) => {
+                    let record = bytemuck::pod_read_unaligned(&item);
+                    self.merger.accept_loose_call(record, None);
                 }
                 Some(abi::RECORD_MAPPING) => self.stacks.map(&bytemuck::pod_read_unaligned(&item)),
                 Some(abi::RECORD_MAPPINGS_CHANGED) => {
@@ -158,6 +186,18 @@ impl CallProbe {
         Ok(())
     }
 
+    /// Takes in the output of `cordon_sleepers`.
+    fn accept_sleepers(&mut self, output: &[u8]) {
+        for (rank, sleeper) in sleepers::parse(output).iter().enumerate() {
+            let sample = if self.has_call_sites && rank < sleepers::MOST_STACKS {
+                sleepers::sample(sleeper, &mut self.stacks)
+            } else {
+                None
+            };
+            self.merger.accept_loose_call(sleeper.wait, sample);
+        }
+    }
+
     fn release(&mut self, horizon_ns: u64, sink: Sink) {
         if let Some(shortfall) = self.shortfall.take() {
             sink(Event::Warning(shortfall));
@@ -186,15 +226,22 @@ impl Probe for CallProbe {
         self.collect("cordon_sweep")?;
         self.object.report_losses(sink)?;
         self.release(horizon_ns, sink);
+        self.merger.report_some_times(sink);
         self.stacks.round(sink);
         Ok(())
     }
 
     fn finish(&mut self, sink: Sink) -> Result<()> {
         self.object.report_losses(sink)?;
+        let sleepers = self.object.iterate("cordon_sleepers")?;
         self.object.detach_tracepoint("cordon_enter")?;
         self.object.detach_tracepoint("cordon_return")?;
-        for _ in 0..LAST_SWEEPS {
+        self.collect("cordon_last")?;
+        self.accept_sleepers(&sleepers);
+        self.release(u64::MAX, sink);
+        // The next sweeps come too late for the times of threads that go on running.
+        self.merger.report_all_times(sink);
+        for _ in 0..EXTRA_SWEEPS {
             self.collect("cordon_last")?;
             self.release(u64::MAX, sink);
         }
@@ -208,20 +255,5 @@ impl Probe for CallProbe {
 
     fn in_flight(&self) -> Vec<Event> {
         self.merger.in_flight()
-    }
-}
-
-/// Where the BPF programs find each of a call's arguments, counted from 1, or 0 for none.
-fn signature(syscall: Syscall) -> abi::signature {
-    let signature = syscall.signature();
-    let place = |arg| signature.position(arg).map_or(0, |index| index as u8 + 1);
-    abi::signature {
-        fd: place(Arg::Fd),
-        fd2: place(Arg::Fd2),
-        len: place(Arg::Len),
-        offset: place(Arg::Offset),
-        flags: place(Arg::Flags),
-        path: [place(Arg::Path), place(Arg::Path2)],
-        pair: place(Arg::Pair),
     }
 }

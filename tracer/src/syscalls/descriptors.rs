@@ -10,6 +10,7 @@ use cordon_model::linux::AT_FDCWD;
 use cordon_model::{DescriptorInfo, Event, FileKind, ProcessId};
 use rustc_hash::FxHashMap;
 
+use super::sockets::OpenSockets;
 use crate::core::abi;
 use crate::core::clock::monotonic_ns;
 use crate::core::files::{entries_of, number_of};
@@ -34,6 +35,7 @@ pub struct Descriptors {
     /// Only processes that are older than the trace, so it cannot grow for ever. A table is emptied
     /// once sent.
     tables: FxHashMap<ProcessId, Vec<OpenDescriptor>>,
+    sockets: OpenSockets,
 }
 
 impl Descriptors {
@@ -43,7 +45,13 @@ impl Descriptors {
             target_table: target_pid.map(read_table).unwrap_or_default(),
             attached_ns: monotonic_ns(),
             tables: FxHashMap::default(),
+            sockets: OpenSockets::default(),
         }
+    }
+
+    /// Takes in the output of `cordon_sockets`.
+    pub fn learn_sockets(&mut self, output: &[u8]) {
+        self.sockets = OpenSockets::parse(output);
     }
 
     /// Reads the table of the batch's process, if that is new and older than the trace.
@@ -73,14 +81,15 @@ impl Descriptors {
 
         let table = self.tables.get_mut(&process).map(mem::take);
         for OpenDescriptor { fd, name } in table.unwrap_or_default() {
-            let kind = FileKind::of_link(&name);
-            sink(Event::Descriptor(DescriptorInfo {
+            let mut descriptor = DescriptorInfo {
                 process,
                 fd,
-                kind,
+                kind: FileKind::of_link(&name),
                 name,
                 socket: None,
-            }));
+            };
+            self.sockets.describe(&mut descriptor);
+            sink(Event::Descriptor(descriptor));
         }
     }
 }

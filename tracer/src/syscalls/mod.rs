@@ -1,13 +1,20 @@
 //! The syscall job's two probes: `calls` delivers every call, and `counts` only the graph of which
 //! call follows which.
 
+mod addresses;
+mod arguments;
 mod batch;
 mod calls;
 mod counts;
 mod descriptors;
 mod doctor;
 mod merge;
+mod sleepers;
+mod sockets;
 mod stacks;
+mod thread_queue;
+mod thread_times;
+mod timeouts;
 
 use cordon_model::{Event, ProbeState, ProbeStatus, SyscallMode, Target};
 
@@ -75,6 +82,7 @@ impl FeatureOptions for Options {
             Ok(probe) => {
                 startup.probes.push(probe);
                 startup.run.syscalls = Some(self.mode);
+                startup.run.has_waits = self.mode == SyscallMode::Calls;
                 ProbeStatus::new(FEATURE.name, ProbeState::Active, "BTF tracepoints")
             }
             Err(error) if self.is_optional => {

@@ -1,6 +1,8 @@
 //! What is written comes back, and damage costs no more than it must.
 
-use cordon_model::{Args, Call, Event, OffCpu, PathBytes, Sample, StackId, Syscall, ThreadId};
+use cordon_model::{
+    Args, Call, Event, OffCpu, PackedTimeout, PathBytes, Sample, StackId, Syscall, ThreadId,
+};
 use cordon_store::{Condition, ReadError, Writer, read_recording};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -24,6 +26,10 @@ fn read(bytes: &[u8]) -> Result<(Vec<Event>, Condition), ReadError> {
     Ok((events, condition))
 }
 
+fn or_zero<T: Arbitrary + Default + Clone + 'static>() -> impl Strategy<Value = T> {
+    prop_oneof![Just(T::default()), any::<T>()]
+}
+
 fn any_path() -> impl Strategy<Value = Option<PathBytes>> {
     any::<Option<Vec<u8>>>().prop_map(|path| path.map(Into::into))
 }
@@ -35,8 +41,8 @@ prop_compose! {
 }
 
 prop_compose! {
-    fn any_sample()(stack: u32, weight: u16) -> Sample {
-        Sample { stack: StackId(stack), weight, blocked_us: 0 }
+    fn any_sample()(stack in any::<u32>(), weight in or_zero::<u16>(), blocked_us in or_zero::<u32>()) -> Sample {
+        Sample { stack: StackId(stack), weight, blocked_us }
     }
 }
 
@@ -52,10 +58,13 @@ prop_compose! {
         path2 in any_path(),
         off_cpu in prop::sample::select(&[None, Some(OffCpu::Slept), Some(OffCpu::Preempted)][..]),
         sample in prop::option::of(any_sample()),
+        (timeout, blocked_ns) in (or_zero::<u64>(), any::<Option<u64>>()),
     ) -> Call {
         Call {
             thread, syscall, start_ns, duration_ns, result, args, path, path2, off_cpu, sample,
-            blocked_ns: None, packed_timeout: Default::default(),
+            packed_timeout: PackedTimeout(timeout),
+            // Beside a duration it is rounded.
+            blocked_ns: blocked_ns.filter(|_| duration_ns.is_none()),
         }
     }
 }
@@ -91,6 +100,24 @@ proptest! {
         let (found, condition) = read(&write(&events, None)).unwrap();
         prop_assert_eq!(found, events);
         prop_assert!(!condition.cut && condition.damaged_blocks == 0);
+    }
+
+    #[test]
+    fn blocked_time_comes_back_within_a_sixteenth_of_the_smaller_part(
+        times in prop::collection::vec((any::<u64>(), 1..64u32, any::<u64>(), 1..64u32), 100),
+    ) {
+        for (blocked, blocked_shift, awake, awake_shift) in times {
+            let (blocked_ns, awake_ns) = (blocked >> blocked_shift, awake >> awake_shift);
+            let call = Call {
+                duration_ns: Some(blocked_ns + awake_ns),
+                blocked_ns: Some(blocked_ns),
+                ..Call::default()
+            };
+            let (found, _) = read(&write(&[Event::Call(call)], None)).unwrap();
+            let [Event::Call(found)] = &found[..] else { panic!("{found:?}") };
+            let error_ns = found.blocked_ns.unwrap().abs_diff(blocked_ns);
+            prop_assert!(error_ns <= (blocked_ns.min(awake_ns) / 16).max(128));
+        }
     }
 
     #[test]

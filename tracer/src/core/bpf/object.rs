@@ -150,6 +150,13 @@ impl BpfObject {
         self.with_program(name, |program: &mut Iter| program.load("task", &btf.types))
     }
 
+    /// Loads an iterator over every descriptor of every task.
+    pub fn load_file_iterator(&mut self, name: &str, btf: &KernelBtf) -> Result<()> {
+        self.with_program(name, |program: &mut Iter| {
+            program.load("task_file", &btf.types)
+        })
+    }
+
     /// Runs an iterator over every task, and returns what it wrote.
     pub fn iterate(&mut self, name: &str) -> Result<Vec<u8>> {
         let link = self.with_program(name, |program: &mut Iter| {

@@ -47,7 +47,7 @@ impl TracedFile {
     /// Names a socket after the address that all sockets of its origin share, if that is known.
     pub(super) fn name_by_address(&mut self, comm: &str) {
         let (words, address) = match (&self.local, &self.peer) {
-            (Some(local), Some(_)) if self.kind == FileKind::Connection => (ACCEPTED_ON, local),
+            (Some(local), _) if self.kind == FileKind::Connection => (ACCEPTED_ON, local),
             (_, Some(peer)) => ("connections to", peer),
             (Some(local), None) => ("socket on", local),
             (None, None) => return,

@@ -30,9 +30,14 @@ pub enum ColumnId {
     PathLength,
     PathText,
     Sample,
+    Blocked,
+    Timeout,
+    SleepSample,
 }
 
-const COLUMNS: usize = ColumnId::Sample as usize + 1;
+const COLUMNS: usize = ColumnId::SleepSample as usize + 1;
+/// Every payload has these. The others were added later, and are empty where it ends before them.
+const REQUIRED_COLUMNS: usize = ColumnId::Sample as usize + 1;
 /// That of a 64-bit number, at seven bits a byte.
 const MAX_VARINT_BYTES: usize = 10;
 
@@ -96,7 +101,10 @@ impl ColumnWriter {
 pub fn unpack(mut payload: &[u8], decompressor: &mut Decompressor) -> Option<Columns> {
     let mut columns = Columns::default();
     let mut room = MAX_BLOCK_BYTES;
-    for column in &mut columns {
+    for (index, column) in columns.iter_mut().enumerate() {
+        if payload.is_empty() && index >= REQUIRED_COLUMNS {
+            break;
+        }
         let size: usize = payload.read_varint().ok()?;
         let packed_size: usize = payload.read_varint().ok()?;
         let packed = payload.split_off(..packed_size)?;

@@ -9,6 +9,7 @@ use cordon_model::{Args, Call, OffCpu, PathBytes, Sample, StackId, Syscall, Thre
 use integer_encoding::VarInt;
 use rustc_hash::FxHashMap;
 
+use super::blocked_time;
 use crate::core::columns::{ColumnId, ColumnReader, ColumnWriter};
 
 /// Bits of the kind column. A reader ignores any others, so a new field takes a new bit and a new
@@ -28,6 +29,9 @@ mod has {
     pub const SLEPT: u64 = 1 << 11;
     pub const PREEMPTED: u64 = 1 << 12;
     pub const SAMPLE: u64 = 1 << 13;
+    pub const BLOCKED: u64 = 1 << 14;
+    pub const TIMEOUT: u64 = 1 << 15;
+    pub const SLEEP_SAMPLE: u64 = 1 << 16;
 }
 
 /// Writes or reads the calls of one block.
@@ -70,9 +74,13 @@ impl CallCodec {
         fields.path(has::PATH, &call.path);
         fields.path(has::PATH2, &call.path2);
 
+        fields.argument(has::TIMEOUT, ColumnId::Timeout, call.packed_timeout.0);
+        if let Some(blocked_ns) = call.blocked_ns {
+            let code = blocked_time::encode(blocked_ns, call.duration_ns);
+            fields.number(has::BLOCKED, ColumnId::Blocked, code);
+        }
         if let Some(sample) = call.sample {
-            fields.number(has::SAMPLE, ColumnId::Sample, sample.stack.0);
-            fields.number(has::SAMPLE, ColumnId::Sample, sample.weight);
+            fields.sample(sample);
         }
         match call.off_cpu {
             Some(OffCpu::Slept) => fields.kind |= has::SLEPT,
@@ -117,12 +125,13 @@ impl CallCodec {
         if fields.has(has::PATH2) {
             call.path2 = Some(fields.path()?);
         }
-        if fields.has(has::SAMPLE) {
-            call.sample = Some(Sample {
-                stack: StackId(fields.columns.number(ColumnId::Sample)?),
-                weight: fields.columns.number(ColumnId::Sample)?,
-                blocked_us: 0,
-            });
+        call.packed_timeout.0 = fields.argument(has::TIMEOUT, ColumnId::Timeout)?;
+        if fields.has(has::BLOCKED) {
+            let code = fields.columns.number(ColumnId::Blocked)?;
+            call.blocked_ns = Some(blocked_time::decode(code, call.duration_ns));
+        }
+        if fields.has(has::SAMPLE | has::SLEEP_SAMPLE) {
+            call.sample = Some(fields.sample()?);
         }
         if fields.has(has::SLEPT) {
             call.off_cpu = Some(OffCpu::Slept);
@@ -171,6 +180,18 @@ impl FieldWriter<'_> {
         }
     }
 
+    /// A sample that stands for no calls is kept from the readers that know only those that do.
+    fn sample(&mut self, sample: Sample) {
+        if sample.weight > 0 || sample.blocked_us == 0 {
+            self.number(has::SAMPLE, ColumnId::Sample, sample.stack.0);
+            self.number(has::SAMPLE, ColumnId::Sample, sample.weight);
+        }
+        if sample.blocked_us > 0 {
+            self.number(has::SLEEP_SAMPLE, ColumnId::SleepSample, sample.stack.0);
+            self.number(has::SLEEP_SAMPLE, ColumnId::SleepSample, sample.blocked_us);
+        }
+    }
+
     fn time(&mut self, low: ColumnId, high: ColumnId, nanoseconds: u64) {
         self.columns.raw(low, &[nanoseconds as u8]);
         self.columns.number(high, nanoseconds as i64 >> u8::BITS);
@@ -199,6 +220,19 @@ impl FieldReader<'_, '_> {
     fn path(&mut self) -> Option<PathBytes> {
         let size = self.columns.number(ColumnId::PathLength)?;
         Some(self.columns.raw(ColumnId::PathText, size)?.into())
+    }
+
+    fn sample(&mut self) -> Option<Sample> {
+        let mut sample = Sample {
+            stack: StackId(self.argument(has::SAMPLE, ColumnId::Sample)?),
+            weight: self.argument(has::SAMPLE, ColumnId::Sample)?,
+            blocked_us: 0,
+        };
+        if self.has(has::SLEEP_SAMPLE) {
+            sample.stack = StackId(self.columns.number(ColumnId::SleepSample)?);
+            sample.blocked_us = self.columns.number(ColumnId::SleepSample)?;
+        }
+        Some(sample)
     }
 
     fn time(&mut self, low: ColumnId, high: ColumnId) -> Option<u64> {

@@ -1,4 +1,5 @@
 //! What is particular to system calls: their compact form in a recording, and strace's logs.
 
+mod blocked_time;
 pub mod call_columns;
 pub mod strace;

@@ -1,0 +1,58 @@
+//! Takes the stacks of the threads that are asleep in a call as tracing ends.
+//!
+//! The BPF programs copy a stack only in its own thread, and these threads do not run. So an
+//! iterator gives their registers, and their stacks are read from here. That neither stops nor wakes
+//! them.
+
+use std::cmp::Reverse;
+use std::io::IoSliceMut;
+
+use cordon_model::Sample;
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::Pid;
+
+use super::stacks::Stacks;
+use crate::core::abi;
+
+/// Each takes some tens of microseconds. The shortest sleeps beyond these go without a stack.
+pub const MOST_STACKS: usize = 4096;
+
+/// Decodes the output of `cordon_sleepers`, and puts the longest sleep first.
+pub fn parse(output: &[u8]) -> Vec<abi::sleeper> {
+    let records = output.chunks_exact(size_of::<abi::sleeper>());
+    let mut sleepers: Vec<abi::sleeper> = records.map(bytemuck::pod_read_unaligned).collect();
+    for sleeper in &mut sleepers {
+        sleeper.wait.sleep.sampled_ns = sleeper.wait.sleep.blocked_ns;
+    }
+    sleepers.sort_by_key(|sleeper| Reverse(sleeper.wait.sleep.blocked_ns));
+    sleepers
+}
+
+/// `None` if cordon may not read the thread's memory, or the thread has moved on.
+pub fn sample(sleeper: &abi::sleeper, stacks: &mut Stacks) -> Option<Sample> {
+    let tid = abi::visible(sleeper.wait.tid)?;
+    let page_bytes = abi::STACK_PAGE_BYTES as usize;
+    let mut header = sleeper.registers;
+    let first_page = header.sp as usize / page_bytes * page_bytes;
+    // A page at a time, so that the read stops at the top of the stack rather than fails.
+    let remote: [_; abi::STACK_PAGES as usize] = std::array::from_fn(|page| RemoteIoVec {
+        base: first_page.wrapping_add(page * page_bytes),
+        len: page_bytes,
+    });
+    let mut pages = vec![0; remote.len() * page_bytes];
+    let local = &mut [IoSliceMut::new(&mut pages)];
+    let size = process_vm_readv(Pid::from_raw(tid as i32), local, &remote).ok()?;
+    header.pages = (size / page_bytes) as u32;
+
+    if !is_still_at(tid, &header) {
+        return None;
+    }
+    stacks.unwind(&header, &pages)
+}
+
+/// The file ends with the stack and instruction pointers of a thread that is asleep.
+fn is_still_at(tid: u32, registers: &abi::sample) -> bool {
+    let expected = format!(" {:#x} {:#x}\n", registers.sp, registers.ip);
+    std::fs::read_to_string(format!("/proc/{tid}/syscall"))
+        .is_ok_and(|now| now.ends_with(&expected))
+}

@@ -1,0 +1,239 @@
+//! One thread's batches, in order, and the events that come of them.
+
+use std::collections::VecDeque;
+
+use cordon_model::{Call, EarlierCall, Event, ProcessId, Sample, Syscall, ThreadId, ThreadInfo};
+
+use super::batch::{CallBatch, Clocks, NEVER_RETURNED, add_sleep, args_of};
+use super::thread_times::TimesLog;
+use crate::core::abi;
+use crate::core::probe::Sink;
+
+/// A thread that this many sweeps in a row have missed has exited, and its last batch was lost.
+pub const MISSES_WHEN_GONE: u64 = 2;
+
+/// What has arrived of one thread, and is not yet due.
+pub struct ThreadQueue {
+    pub id: ThreadId,
+    pub batches: VecDeque<CallBatch>,
+    /// The header that its latest `Event::Thread` came from.
+    announced: Option<abi::batch>,
+    /// For calls that have yet to be emitted.
+    samples: VecDeque<NumberedSample>,
+    /// The call that it was asleep in as tracing began, and the one that it was as tracing ended.
+    earlier_call: Option<LooseCall>,
+    last_sleep: Option<LooseCall>,
+    pub times: TimesLog,
+    /// The CPU time that it has used, and how much of that has been reported.
+    pub cpu_ns: u64,
+    pub reported_cpu_ns: u64,
+    /// How many of its calls have been emitted, and how many the kernel has said that it lost.
+    delivered: u64,
+    lost: u64,
+    pub in_flight: Option<Syscall>,
+    pub last_sweep: u64,
+    /// The sweep during which it began to wait for a batch that should have come first.
+    waiting_since: Option<u64>,
+    /// Sweeps do not reach a thread outside cordon's PID namespace.
+    pub is_swept: bool,
+    pub exited: bool,
+}
+
+struct NumberedSample {
+    number: u16,
+    sample: Sample,
+}
+
+/// A call that came apart from the batches, as `sleepers.h` explains.
+pub struct LooseCall {
+    pub record: abi::loose_call,
+    pub sample: Option<Sample>,
+}
+
+impl ThreadQueue {
+    pub fn new(id: ThreadId, is_swept: bool) -> Self {
+        Self {
+            id,
+            batches: VecDeque::new(),
+            announced: None,
+            samples: VecDeque::new(),
+            earlier_call: None,
+            last_sleep: None,
+            times: TimesLog::default(),
+            cpu_ns: 0,
+            reported_cpu_ns: 0,
+            delivered: 0,
+            lost: 0,
+            in_flight: None,
+            last_sweep: 0,
+            waiting_since: None,
+            is_swept,
+            exited: false,
+        }
+    }
+
+    pub fn accept_sample(&mut self, number: u16, sample: Sample) {
+        self.samples.push_back(NumberedSample { number, sample });
+    }
+
+    pub fn accept_loose_call(&mut self, mut call: LooseCall) {
+        if call.record.call.sample != 0 {
+            call.sample = take_sample(&mut self.samples, call.record.call.sample);
+        }
+        if call.record.is_earlier == 0 {
+            self.last_sleep = Some(call);
+        } else if self.earlier_call.is_none() {
+            // A call that returned just as tracing ended comes twice, first with its result.
+            self.earlier_call = Some(call);
+        }
+    }
+
+    /// The time of its next event, unless it has none or must wait for an earlier batch.
+    pub fn next_time(&mut self, sweep: u64) -> Option<u64> {
+        let batch = self.batches.front()?;
+        if batch.header.delivered > self.delivered {
+            // Another CPU's unfinished write can hide a batch in the ring buffer for an instant.
+            if sweep - *self.waiting_since.get_or_insert(sweep) < MISSES_WHEN_GONE {
+                return None;
+            }
+            self.delivered = batch.header.delivered;
+        }
+        self.waiting_since = None;
+
+        if self.announced.is_none() {
+            return Some(batch.header.born_ns);
+        }
+        if let Some(earlier) = &self.earlier_call {
+            return Some(earlier.record.time_ns);
+        }
+        if let Some(end_ns) = batch.next_end_ns() {
+            return Some(end_ns);
+        }
+        // A batch with nothing left in it only reports on the thread, and need not wait unless that
+        // is its end.
+        if batch.has(abi::BATCH_EXITED) {
+            Some(batch.header.time_ns)
+        } else {
+            Some(0)
+        }
+    }
+
+    pub fn emit_until(&mut self, until_ns: u64, clocks: &Clocks, sweep: u64, sink: Sink) {
+        while self.next_time(sweep).is_some_and(|time| time <= until_ns) {
+            self.announce(sink);
+            if let Some(earlier) = &self.earlier_call {
+                if earlier.record.time_ns > until_ns {
+                    return;
+                }
+                sink(Event::EarlierCall(
+                    earlier.as_earlier(self.id, clocks).into(),
+                ));
+                self.earlier_call = None;
+            }
+            self.emit_calls(until_ns, clocks, sink);
+
+            let batch = &self.batches[0];
+            let exits = batch.has(abi::BATCH_EXITED);
+            if batch.next_end_ns().is_some() || (exits && batch.header.time_ns > until_ns) {
+                return;
+            }
+            self.in_flight = abi::syscall(batch.header.in_flight);
+            self.times.update(self.id, &batch.header, &clocks.run);
+            self.batches.pop_front();
+            if exits {
+                self.exited = true;
+                self.report_times(sink);
+                sink(Event::ThreadExit(self.id));
+            }
+        }
+    }
+
+    /// Those of the front batch.
+    fn emit_calls(&mut self, until_ns: u64, clocks: &Clocks, sink: Sink) {
+        let batch = &mut self.batches[0];
+        while batch.next_end_ns().is_some_and(|time| time <= until_ns) {
+            let is_next = |last: &mut LooseCall| {
+                batch.next_open_since_ns() == Some(last.record.call.start_ns)
+            };
+            let last_sleep = self.last_sleep.take_if(is_next);
+            let sample = |number| take_sample(&mut self.samples, number);
+            let Some(mut call) = batch.next_call(self.id, clocks, sample) else {
+                break;
+            };
+            if let Some(last_sleep) = last_sleep {
+                last_sleep.complete(&mut call);
+            }
+            self.delivered += 1;
+            self.in_flight = None;
+            sink(Event::Call(call));
+        }
+    }
+
+    pub fn report_times(&mut self, sink: Sink) {
+        if let Some(times) = self.times.report() {
+            sink(Event::ThreadTimes(times));
+        }
+    }
+
+    /// Emits what the front batch's header says that is new.
+    fn announce(&mut self, sink: Sink) {
+        let header = self.batches[0].header;
+        let identity =
+            |header: abi::batch| (header.pid, header.tid, header.comm, header.thread_name);
+        let has_changed = self.announced.map(identity) != Some(identity(header));
+        self.announced = Some(header);
+        if has_changed {
+            let comm = abi::text(&header.comm);
+            let name = abi::text(&header.thread_name);
+            sink(Event::Thread(ThreadInfo {
+                id: self.id,
+                process: ProcessId(header.process),
+                parent: ProcessId(header.parent),
+                pid: abi::visible(header.pid),
+                tid: abi::visible(header.tid),
+                name: (name != comm).then_some(name),
+                comm,
+            }));
+        }
+        if header.lost > self.lost {
+            self.lost = header.lost;
+            sink(Event::Gap(self.id));
+        }
+    }
+}
+
+impl LooseCall {
+    /// Adds what is known of its sleep. A sample that was taken as the call began keeps its weight.
+    fn complete(&self, call: &mut Call) {
+        call.sample = call.sample.or(self.sample);
+        add_sleep(call, &self.record.sleep);
+    }
+
+    fn as_earlier(&self, thread: ThreadId, clocks: &Clocks) -> EarlierCall {
+        let record = &self.record.call;
+        let from_ns = clocks.run.since_start(record.start_ns);
+        let until_ns = clocks.run.since_start(self.record.time_ns);
+        let mut slept = Call::default();
+        self.complete(&mut slept);
+        EarlierCall {
+            thread,
+            syscall: Syscall(record.syscall),
+            args: args_of(record),
+            from_ns,
+            until_ns,
+            result: (record.end_ns != NEVER_RETURNED).then_some(record.result),
+            blocked_ns: self
+                .record
+                .sleep
+                .blocked_ns
+                .min(until_ns.saturating_sub(from_ns)),
+            sample: slept.sample,
+        }
+    }
+}
+
+/// Samples before the wanted one belong to calls that were lost, and are dropped.
+fn take_sample(samples: &mut VecDeque<NumberedSample>, number: u16) -> Option<Sample> {
+    let position = samples.iter().position(|sample| sample.number == number)?;
+    Some(samples.drain(..=position).next_back()?.sample)
+}
