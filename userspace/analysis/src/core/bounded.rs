@@ -12,6 +12,7 @@ pub fn hash_of(value: impl Hash) -> u64 {
 }
 
 /// Remembers the last `N` keys at least, and twice as many at most.
+#[derive(Clone)]
 pub struct Recent<V, const N: usize> {
     newer: FxHashMap<u64, V>,
     older: FxHashMap<u64, V>,
@@ -51,6 +52,7 @@ impl<V: Copy, const N: usize> Recent<V, N> {
 #[derive(Clone)]
 pub struct Heaviest<V, const N: usize> {
     entries: FxHashMap<u64, Weighted<V>>,
+    dropped: u64,
 }
 
 #[derive(Clone)]
@@ -63,6 +65,7 @@ impl<V, const N: usize> Default for Heaviest<V, N> {
     fn default() -> Self {
         Self {
             entries: FxHashMap::default(),
+            dropped: 0,
         }
     }
 }
@@ -81,7 +84,25 @@ impl<V, const N: usize> Heaviest<V, N> {
         &mut entry.value
     }
 
+    /// Takes in another table's keys. `merge` is given the two values of a key that both have.
+    pub fn absorb(&mut self, other: Self, merge: impl Fn(&mut V, V)) {
+        for (key, entry) in other.entries {
+            if let Some(known) = self.entries.get_mut(&key) {
+                known.weight = known.weight.saturating_add(entry.weight);
+                merge(&mut known.value, entry.value);
+            } else {
+                self.add(key, entry.weight, || entry.value);
+            }
+        }
+    }
+
+    /// How many keys it has been given. One that was dropped and came again counts twice.
+    pub fn keys_seen(&self) -> u64 {
+        self.dropped + self.entries.len() as u64
+    }
+
     fn drop_lighter_half(&mut self) {
+        self.dropped += (self.entries.len() - N) as u64;
         // The key breaks ties, so that exactly `N` stay.
         let mut ranks: Vec<_> = self
             .entries

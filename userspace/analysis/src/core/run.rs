@@ -6,6 +6,8 @@ use cordon_model::{Event, ProbeStatus, Snapshot};
 
 /// How long a live view keeps the rows of a process that has exited.
 const LINGER_NS: u64 = 60_000_000_000;
+/// More than a screen holds.
+const LIVE_ROWS: usize = 50;
 
 /// How far back a snapshot looks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,6 +16,17 @@ pub enum Horizon {
     Live,
     /// Rates are averages over the run, and nothing leaves by age.
     Whole,
+}
+
+impl Horizon {
+    /// How many rows a list that can grow long may have. A live snapshot is made and sent several
+    /// times a second, so it must stay small.
+    pub fn most_rows(self) -> usize {
+        match self {
+            Self::Live => LIVE_ROWS,
+            Self::Whole => usize::MAX,
+        }
+    }
 }
 
 /// The state that every account shares.

@@ -6,9 +6,9 @@
 //! into the totals and the graph.
 
 use cordon_model::syscalls::calibration::Calibration;
-use cordon_model::syscalls::{Candidate, Summary};
+use cordon_model::syscalls::{Candidate, Omitted, Summary};
 use cordon_model::{
-    Call, CallTotal, EdgeCount, Event, Op, RunInfo, RunSource, Snapshot, Syscall, SyscallMode,
+    Call, CallTotal, EarlierCall, EdgeCount, Event, Op, RunInfo, RunSource, Snapshot, SyscallMode,
 };
 
 use super::calls::CallTable;
@@ -22,6 +22,7 @@ use super::requests::RequestTracker;
 use super::runtimes::Runtimes;
 use super::sites::Sites;
 use super::timeline::Buckets;
+use super::wall::{TimedCall, WallTracker};
 use crate::core::account::Account;
 use crate::core::run::{Horizon, RunState};
 
@@ -57,6 +58,7 @@ struct CallSpan {
 
 impl<O: CallObserver> SyscallAccount<O> {
     pub fn new(calibration: Calibration, filter: Filter, rules: O) -> Self {
+        let wall = WallTracker::new(&calibration, &filter);
         Self {
             filter,
             source: RunSource::Cordon,
@@ -74,6 +76,7 @@ impl<O: CallObserver> SyscallAccount<O> {
             runtimes: Runtimes::default(),
             observers: Observers {
                 requests: RequestTracker::default(),
+                wall,
                 rules,
             },
         }
@@ -86,10 +89,19 @@ impl<O: CallObserver> SyscallAccount<O> {
             thread,
             process,
             registry,
-        } = self.processes.of_thread(raw.thread, &self.filter);
+        } = self
+            .processes
+            .of_thread(raw.thread, &self.filter, &mut self.observers.wall);
         let comm = &process.totals.owner.comm;
         let operands = process.files.follow(raw, comm, registry);
         let previous = thread.previous.replace(raw.syscall);
+        let mut timed = TimedCall {
+            raw,
+            operands: &operands,
+            work_ns: 0.0,
+            sample: raw.sample.map(|sample| self.sites.renumber(sample)),
+            is_counted: false,
+        };
         let is_runtimes_own = self.runtimes.follow(
             raw,
             operands.op,
@@ -128,11 +140,13 @@ impl<O: CallObserver> SyscallAccount<O> {
                 blocked_ns: blocked_ns(raw, work_ns, is_timed),
                 is_timed,
                 is_runtimes_own,
-                sample: raw.sample.map(|sample| self.sites.renumber(sample)),
+                sample: timed.sample,
             };
+            timed.work_ns = work_ns;
             self.observers.call(&call);
 
             if self.filter.has_call(raw.syscall) {
+                timed.is_counted = true;
                 self.hotspots.add(&call, start_ns);
                 self.calls.add_call(raw);
                 process.totals.add(raw);
@@ -149,6 +163,7 @@ impl<O: CallObserver> SyscallAccount<O> {
         } else {
             self.cost.add_unselected();
         }
+        self.observers.wall.add_call(&timed);
 
         for file in registry.closed.drain(..) {
             self.observers.file_done(file);
@@ -156,6 +171,25 @@ impl<O: CallObserver> SyscallAccount<O> {
         if operands.op == Op::Exec && raw.result == Some(0) {
             self.observers.process_done(thread.process);
         }
+    }
+
+    /// It is a wait, and may return a descriptor, but it does not count as a call.
+    fn add_earlier_call(&mut self, earlier: &EarlierCall) {
+        let raw = &earlier.as_call();
+        let wall = &mut self.observers.wall;
+        let ThreadContext {
+            process, registry, ..
+        } = self.processes.of_thread(raw.thread, &self.filter, wall);
+        let operands = process
+            .files
+            .follow(raw, &process.totals.owner.comm, registry);
+        wall.add_call(&TimedCall {
+            raw,
+            operands: &operands,
+            work_ns: 0.0,
+            sample: raw.sample.map(|sample| self.sites.renumber(sample)),
+            is_counted: false,
+        });
     }
 
     fn add_edge(&mut self, edge: &EdgeCount) {
@@ -181,6 +215,7 @@ impl<O: CallObserver> SyscallAccount<O> {
         self.source = info.source;
         self.has_imports |= info.source != RunSource::Cordon;
         self.processes.end_all(run.now_ns(), &mut self.observers);
+        self.observers.wall.start_run(info.source, run.now_ns());
         self.sites.start_run();
         if info.syscalls == Some(SyscallMode::Counts) {
             run.warn("--counts keeps no errors, times or arguments, so it gives no candidates");
@@ -199,8 +234,7 @@ impl<O: CallObserver> SyscallAccount<O> {
     }
 
     fn selects(&self, candidate: &Candidate) -> bool {
-        let is_selected =
-            |name: &String| Syscall::named(name).is_some_and(|call| self.filter.has_call(call));
+        let is_selected = |name: &String| self.filter.has_call_named(name);
         self.filter.calls.is_empty() || candidate.sequence.iter().any(is_selected)
     }
 }
@@ -221,8 +255,16 @@ impl<O: CallObserver> Account for SyscallAccount<O> {
                     }
                 }
             }
-            Event::Thread(info) => self.processes.describe_thread(info, &self.filter),
-            Event::Descriptor(descriptor) => self.processes.describe_file(descriptor),
+            Event::Thread(info) => {
+                self.processes
+                    .describe_thread(info, &self.filter, &mut self.observers.wall);
+            }
+            Event::Descriptor(descriptor) => {
+                self.processes.describe_file(descriptor);
+                self.observers.wall.describe_file(descriptor);
+            }
+            Event::ThreadTimes(times) => self.observers.wall.add_times(times),
+            Event::EarlierCall(earlier) => self.add_earlier_call(earlier),
             Event::Stack { id, frames } => self.sites.name(*id, frames),
             Event::Cpu { time_ns } => self.cost.add_cpu(*time_ns),
             Event::Gap(thread) => self.processes.gap(*thread, &mut self.observers),
@@ -237,7 +279,8 @@ impl<O: CallObserver> Account for SyscallAccount<O> {
 
     fn tick(&mut self, time_ns: u64, run: &RunState) {
         if let Some(forget_before_ns) = run.forget_before_ns() {
-            self.processes.tick(time_ns, forget_before_ns);
+            self.processes
+                .tick(time_ns, forget_before_ns, &mut self.observers.wall);
         }
     }
 
@@ -261,17 +304,25 @@ impl<O: CallObserver> Account for SyscallAccount<O> {
         snapshot.cost = self.cost.summary(run_ns, is_whole_target);
 
         let edges = graph.edges();
+        let wall = self.observers.wall.report(run, in_flight);
+        let files = self.hotspots.files(run.horizon().most_rows());
         snapshot.syscalls = Summary {
             calls: self.calls.rows(&unreturned),
             paths: heaviest_paths(&edges, PATH_ROWS),
             edges,
-            processes: self.processes.rows(run.whole_run_ns()),
+            processes: self.processes.rows(run.whole_run_ns(), &wall),
             slowest: self.hotspots.slowest(),
-            files: self.hotspots.files(),
+            omitted: Omitted {
+                files: self.hotspots.files_seen() - files.len() as u64,
+                processes: self.processes.dropped(),
+                ..Omitted::default()
+            },
+            files,
             requests: self.observers.requests.summary(),
             timeline: self.timeline.timeline(),
             ..Summary::default()
         };
+        wall.fill(snapshot, run, &self.sites);
 
         let mut candidates = self.observers.rules.candidates(RunFacts {
             sites: &self.sites,
@@ -280,5 +331,10 @@ impl<O: CallObserver> Account for SyscallAccount<O> {
         });
         candidates.retain(|candidate| self.selects(candidate));
         snapshot.syscalls.candidates = candidates;
+        // The rules have needed every wait, whichever calls the tables are narrowed to.
+        snapshot
+            .syscalls
+            .waits
+            .retain(|wait| self.filter.has_call_named(&wait.call));
     }
 }

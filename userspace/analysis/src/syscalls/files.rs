@@ -24,6 +24,7 @@ const MAX_INHERITED: usize = 256;
 const MAX_FD: i32 = 1 << 20;
 
 /// What a call acts on.
+#[derive(Default)]
 pub struct CallOperands {
     pub op: Op,
     pub file: Option<Arc<TracedFile>>,
@@ -122,8 +123,7 @@ impl FileTable {
                 Some(self.install_unnamed(call, op, new_fd, comm, registry))
             }
             (Op::Pipe | Op::SocketPair, Some(0)) => {
-                self.install_unnamed(call, op, call.args.fd, comm, registry);
-                self.install_unnamed(call, op, call.args.fd2, comm, registry);
+                self.install_pair(call, op, comm, registry);
                 None
             }
             (Op::Open | Op::CloseRange, _) => None,
@@ -228,6 +228,16 @@ impl FileTable {
         };
         let slot = registry.describe(kind, &description);
         self.install(fd, slot, registry)
+    }
+
+    fn install_pair(&mut self, call: &Call, op: Op, comm: &str, registry: &mut FileRegistry) {
+        let mut pair = None;
+        for fd in [call.args.fd, call.args.fd2] {
+            let id = self.install_unnamed(call, op, fd, comm, registry).id;
+            if let Some(slot) = self.by_fd.get_mut(&fd) {
+                slot.edit().pair = Some(*pair.get_or_insert(id));
+            }
+        }
     }
 
     fn install_accepted(

@@ -27,11 +27,11 @@ impl Filter {
 
     /// By name, so that it covers every ABI.
     pub fn has_call(&self, syscall: Syscall) -> bool {
-        self.calls.is_empty()
-            || self
-                .calls
-                .iter()
-                .any(|wanted| wanted.name() == syscall.name())
+        self.calls.is_empty() || self.has_call_named(&syscall.name())
+    }
+
+    pub fn has_call_named(&self, name: &str) -> bool {
+        self.calls.is_empty() || self.calls.iter().any(|wanted| wanted.name() == name)
     }
 
     pub fn has_time(&self, time_ns: u64) -> bool {

@@ -1,5 +1,7 @@
 //! The slowest calls, and the busiest files and sockets.
 
+use std::sync::Arc;
+
 use cordon_model::Op;
 use cordon_model::syscalls::{FileRow, SlowCall};
 
@@ -9,15 +11,24 @@ use super::paths::path_text;
 use crate::core::bounded::Heaviest;
 
 const SLOWEST: usize = 20;
-const FILES_KEPT: usize = 1024;
-const FILE_ROWS: usize = 50;
+/// Every file is kept up to twice this many. Beyond that the lighter half goes, so that memory stays
+/// flat over a whole file system.
+const FILES_KEPT: usize = 10_000;
 
 /// The two lists, each of bounded length.
 #[derive(Default)]
 pub struct Hotspots {
     /// The slowest first.
     slowest: Vec<SlowCall>,
-    files: Heaviest<FileRow, FILES_KEPT>,
+    files: Heaviest<FileTotals, FILES_KEPT>,
+}
+
+/// Its weight in the table is its number of calls.
+struct FileTotals {
+    name: Arc<[u8]>,
+    bytes_read: u64,
+    bytes_written: u64,
+    time_ns: Option<u64>,
 }
 
 impl Hotspots {
@@ -35,11 +46,12 @@ impl Hotspots {
     }
 
     fn add_to_file(&mut self, call: &ResolvedCall, file: &TracedFile) {
-        let row = self.files.add(file.name_hash, 1, || FileRow {
-            name: path_text(&file.name),
-            ..FileRow::default()
+        let row = self.files.add(file.name_hash, 1, || FileTotals {
+            name: file.name.clone(),
+            bytes_read: 0,
+            bytes_written: 0,
+            time_ns: None,
         });
-        row.calls += 1;
         let moved = match call.op {
             Op::Read | Op::ReadAt => &mut row.bytes_read,
             _ => &mut row.bytes_written,
@@ -78,11 +90,18 @@ impl Hotspots {
     }
 
     /// The most calls first.
-    pub fn files(&self) -> Vec<FileRow> {
-        self.files
-            .sorted()
-            .take(FILE_ROWS)
-            .map(|(_, row)| row.clone())
-            .collect()
+    pub fn files(&self, most_rows: usize) -> Vec<FileRow> {
+        let row = |(calls, file): (u64, &FileTotals)| FileRow {
+            name: path_text(&file.name),
+            calls,
+            bytes_read: file.bytes_read,
+            bytes_written: file.bytes_written,
+            time_ns: file.time_ns,
+        };
+        self.files.sorted().take(most_rows).map(row).collect()
+    }
+
+    pub fn files_seen(&self) -> u64 {
+        self.files.keys_seen()
     }
 }

@@ -18,3 +18,4 @@ mod runtimes;
 pub mod sites;
 mod timeline;
 mod traced_file;
+mod wall;

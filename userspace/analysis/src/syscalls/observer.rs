@@ -9,6 +9,7 @@ use cordon_model::{Call, Op, ProcessId, Sample, ThreadId};
 use super::files::{FileId, TracedFile};
 use super::requests::RequestTracker;
 use super::sites::Sites;
+use super::wall::WallTracker;
 
 /// A process, as people know it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -124,9 +125,11 @@ pub trait CallObserver: Send {
     fn candidates(&self, run: RunFacts) -> Vec<Candidate>;
 }
 
-/// All that follows resolved calls: the account's own count of requests, and the caller's observer.
+/// All that follows calls and their files: the account's own count of requests and of time, and the
+/// caller's observer.
 pub struct Observers<O> {
     pub requests: RequestTracker,
+    pub wall: WallTracker,
     pub rules: O,
 }
 
@@ -138,6 +141,7 @@ impl<O: CallObserver> Observers<O> {
 
     pub fn file_done(&mut self, file: FileId) {
         self.requests.file_done(file);
+        self.wall.file_done(file);
         self.rules.file_done(file);
     }
 

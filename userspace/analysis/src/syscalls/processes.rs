@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use cordon_model::syscalls::{PathRow, ProcessRow, Wall};
+use cordon_model::syscalls::{PathRow, ProcessRow};
 use cordon_model::{Call, DescriptorInfo, ProcessId, Syscall, ThreadId, ThreadInfo};
 use rustc_hash::FxHashMap;
 
@@ -13,11 +13,14 @@ use super::filter::Filter;
 use super::graph::CallGraph;
 use super::observer::{CallObserver, Observers, ProcessLabel};
 use super::runtimes::{ProcessSigns, ThreadSigns};
+use super::wall::{WallReport, WallTracker};
 use crate::core::meter::Meter;
 
 /// Of the processes that have exited, only this many of the busiest keep a row. Totals still
 /// include the rest.
 const MAX_EXITED: usize = 1000;
+/// What a call counts for beside the time worked, which a strace log does not show.
+const CALL_WEIGHT_NS: u64 = 1000;
 
 /// The running threads and processes, and the totals of some that have exited.
 #[derive(Default)]
@@ -27,6 +30,8 @@ pub struct Processes {
     exited: Vec<ExitedProcess>,
     registry: FileRegistry,
     first_tick_ns: Option<u64>,
+    last_serial: u64,
+    dropped: u64,
 }
 
 /// A thread that has not exited.
@@ -53,6 +58,8 @@ pub struct RunningProcess {
 /// What is kept of a process even after it exits.
 #[derive(Default)]
 pub struct ProcessCallTotals {
+    /// Unlike its id, this is unique across runs. It counts from 1.
+    pub serial: u64,
     pub owner: Arc<ProcessLabel>,
     pub is_selected: bool,
     calls: Meter,
@@ -86,7 +93,7 @@ impl ProcessCallTotals {
         self.is_selected || self.calls.total() > 0
     }
 
-    fn row(&self, whole_run_ns: Option<u64>) -> ProcessRow {
+    fn row(&self, whole_run_ns: Option<u64>, wall: &WallReport) -> ProcessRow {
         ProcessRow {
             pid: self.owner.pid,
             comm: self.owner.comm.clone(),
@@ -96,13 +103,13 @@ impl ProcessCallTotals {
             calls_per_second: self.calls.rate(whole_run_ns),
             exited: false,
             heaviest_sequence: None,
-            wall: Wall::default(),
+            wall: wall.of_process(self.serial),
         }
     }
 }
 
 impl Processes {
-    pub fn describe_thread(&mut self, info: &ThreadInfo, filter: &Filter) {
+    pub fn describe_thread(&mut self, info: &ThreadInfo, filter: &Filter, wall: &mut WallTracker) {
         let is_new = !self.threads.contains_key(&info.id);
         let thread = self.threads.entry(info.id).or_insert(RunningThread {
             process: info.process,
@@ -125,6 +132,10 @@ impl Processes {
         });
 
         thread.signs.describe(info, &mut process.signs);
+        if process.totals.serial == 0 {
+            self.last_serial += 1;
+            process.totals.serial = self.last_serial;
+        }
         if is_new {
             process.threads += 1;
         }
@@ -133,6 +144,7 @@ impl Processes {
             comm: info.comm.clone(),
         });
         process.totals.is_selected = filter.has_process(&process.totals.owner);
+        wall.describe_thread(info, &process.totals);
     }
 
     pub fn describe_file(&mut self, descriptor: &DescriptorInfo) {
@@ -142,7 +154,12 @@ impl Processes {
         }
     }
 
-    pub fn of_thread(&mut self, id: ThreadId, filter: &Filter) -> ThreadContext<'_> {
+    pub fn of_thread(
+        &mut self,
+        id: ThreadId,
+        filter: &Filter,
+        wall: &mut WallTracker,
+    ) -> ThreadContext<'_> {
         if !self.threads.contains_key(&id) {
             // Its description was in a damaged block, so it counts as a process of its own.
             let info = ThreadInfo {
@@ -150,7 +167,7 @@ impl Processes {
                 process: ProcessId(id.0),
                 ..ThreadInfo::default()
             };
-            self.describe_thread(&info, filter);
+            self.describe_thread(&info, filter, wall);
         }
         let thread = self.threads.get_mut(&id).expect("it has been described");
         ThreadContext {
@@ -174,6 +191,7 @@ impl Processes {
             return;
         };
         thread.previous = None;
+        observers.wall.gap(id);
         let process = self.running.entry(thread.process).or_default();
         process.forget_files(&mut self.registry, observers);
         observers.process_done(thread.process);
@@ -195,6 +213,7 @@ impl Processes {
         let Some(thread) = self.threads.remove(&id) else {
             return;
         };
+        observers.wall.end_thread(id, now_ns);
         let Entry::Occupied(mut entry) = self.running.entry(thread.process) else {
             return;
         };
@@ -203,12 +222,12 @@ impl Processes {
             let mut process = entry.remove();
             process.forget_files(&mut self.registry, observers);
             observers.process_done(thread.process);
-            self.keep_exited(process, now_ns);
+            self.keep_exited(process, now_ns, &mut observers.wall);
         }
         observers.thread_done(id);
     }
 
-    fn keep_exited(&mut self, process: RunningProcess, exit_ns: u64) {
+    fn keep_exited(&mut self, process: RunningProcess, exit_ns: u64, wall: &mut WallTracker) {
         self.exited.push(ExitedProcess {
             heaviest_path: process.graph.heaviest_path(),
             totals: process.totals,
@@ -217,8 +236,14 @@ impl Processes {
         // Waiting for twice as many keeps the sorting cheap for each exit.
         if self.exited.len() >= 2 * MAX_EXITED {
             self.exited
-                .sort_by_key(|process| Reverse(process.totals.calls.total()));
-            self.exited.truncate(MAX_EXITED);
+                .sort_by_cached_key(|ExitedProcess { totals, .. }| {
+                    let calls_ns = totals.calls.total().saturating_mul(CALL_WEIGHT_NS);
+                    Reverse(calls_ns.saturating_add(wall.working_ns(totals.serial)))
+                });
+            for ExitedProcess { totals, .. } in self.exited.drain(MAX_EXITED..) {
+                wall.forget_process(totals.serial);
+                self.dropped += u64::from(totals.is_listed());
+            }
         }
     }
 
@@ -228,9 +253,12 @@ impl Processes {
         }
     }
 
-    pub fn tick(&mut self, now_ns: u64, forget_before_ns: u64) {
-        self.exited
-            .retain(|process| process.exit_ns >= forget_before_ns);
+    pub fn tick(&mut self, now_ns: u64, forget_before_ns: u64, wall: &mut WallTracker) {
+        let is_old = |process: &mut ExitedProcess| process.exit_ns < forget_before_ns;
+        for process in self.exited.extract_if(.., is_old) {
+            wall.forget_process(process.totals.serial);
+        }
+        wall.forget_threads_before(forget_before_ns);
 
         let running = self.running.values_mut().map(|process| &mut process.totals);
         let exited = self.exited.iter_mut().map(|process| &mut process.totals);
@@ -243,14 +271,19 @@ impl Processes {
         self.first_tick_ns.get_or_insert(now_ns);
     }
 
+    /// How many rows have gone for lack of room.
+    pub fn dropped(&self) -> u64 {
+        self.dropped
+    }
+
     /// The busiest first.
-    pub fn rows(&self, whole_run_ns: Option<u64>) -> Vec<ProcessRow> {
+    pub fn rows(&self, whole_run_ns: Option<u64>, wall: &WallReport) -> Vec<ProcessRow> {
         let mut rows = Vec::new();
         for process in self.running.values() {
             if process.totals.is_listed() {
                 rows.push(ProcessRow {
                     heaviest_sequence: process.graph.heaviest_path(),
-                    ..process.totals.row(whole_run_ns)
+                    ..process.totals.row(whole_run_ns, wall)
                 });
             }
         }
@@ -259,7 +292,7 @@ impl Processes {
                 rows.push(ProcessRow {
                     exited: true,
                     heaviest_sequence: process.heaviest_path.clone(),
-                    ..process.totals.row(whole_run_ns)
+                    ..process.totals.row(whole_run_ns, wall)
                 });
             }
         }

@@ -1,7 +1,10 @@
 //! From a sampled stack to the place in the program's own code that made the call.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use cordon_model::syscalls::CallSite;
 use cordon_model::{Frame, Sample, StackId, Syscall};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -91,7 +94,38 @@ pub struct Sites {
     next_id: u32,
 }
 
+/// The samples at one line of source.
+struct SampledLine<'a> {
+    weight: u64,
+    /// Of the heaviest stack there.
+    frames: &'a [Frame],
+}
+
 impl Sites {
+    /// Adds up the weights of sites by their line of source. The heaviest must come first.
+    pub fn heaviest_lines<'a>(
+        sites: impl IntoIterator<Item = (u64, &'a [Frame])>,
+        most: usize,
+    ) -> Vec<CallSite> {
+        let mut by_line = BTreeMap::new();
+        for (weight, frames) in sites {
+            let site = &frames[0];
+            let line = by_line.entry((&site.function, &site.file, site.line, &site.module));
+            let line = line.or_insert(SampledLine { weight: 0, frames });
+            line.weight = line.weight.saturating_add(weight);
+        }
+
+        let mut lines: Vec<_> = by_line.into_values().collect();
+        lines.sort_by_key(|line| Reverse(line.weight));
+        let all_weight: f64 = lines.iter().map(|line| line.weight as f64).sum();
+        let call_site = |line: &SampledLine| CallSite {
+            frame: line.frames[0].clone(),
+            share: line.weight as f64 / all_weight.max(1.0),
+            callers: line.frames[1..].into(),
+        };
+        lines.iter().take(most).map(call_site).collect()
+    }
+
     pub fn get(&self, stack: StackId) -> Option<&[Frame]> {
         self.by_stack.get(&stack).map(AsRef::as_ref)
     }

@@ -23,6 +23,9 @@ pub struct TracedFile {
     pub flags: u64,
     /// Whether it had `TCP_NODELAY` when tracing began. Known only for a socket that was open then.
     pub had_no_delay: Option<bool>,
+    /// For a pipe or a pair of sockets that the trace saw made: the same for both ends, in every
+    /// process that inherits them.
+    pub pair: Option<FileId>,
     has_path: bool,
     pub(super) local: Option<Arc<[u8]>>,
     pub(super) peer: Option<Arc<[u8]>>,
@@ -92,6 +95,7 @@ impl FileRegistry {
             name_hash: hash_of(name),
             flags,
             had_no_delay: None,
+            pair: None,
             has_path,
             local: None,
             peer: None,

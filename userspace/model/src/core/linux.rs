@@ -11,6 +11,7 @@ pub const EBADF: i32 = 9;
 pub const EAGAIN: i32 = 11;
 pub const ENOTDIR: i32 = 20;
 pub const EISCONN: i32 = 106;
+pub const ETIMEDOUT: i32 = 110;
 
 pub const CLONE_THREAD: u64 = 0x10000;
 
