@@ -37,6 +37,14 @@ impl HeldCall {
             sample: call.sample,
         }
     }
+
+    /// For a call that is part of a pattern, but whose site is not the one to show.
+    pub fn without_site(self) -> Self {
+        Self {
+            sample: None,
+            ..self
+        }
+    }
 }
 
 /// One occurrence of a rule's pattern.

@@ -24,6 +24,7 @@ pub mod rules;
 mod runs;
 mod savings;
 mod settings;
+mod timing;
 mod totals;
 mod verdict;
 mod visits;

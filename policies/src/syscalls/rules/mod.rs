@@ -19,6 +19,12 @@ cordon_model::register! {
         readdir_stat::RULE,
         repeated_stat::RULE,
         redundant_call::RULE,
+        sync_per_write::RULE,
+        spawn_per_item::RULE,
+        lock_contention::RULE,
+        sleep_poll::RULE,
+        memory_churn::RULE,
+        no_vdso::RULE,
         frequent_sequence::RULE,
     ];
 }

@@ -135,6 +135,11 @@ impl Sites {
         self.of_runtimes.contains(&stack)
     }
 
+    /// No stack has a site, as in a log, or a recording made without them.
+    pub fn is_empty(&self) -> bool {
+        self.by_stack.is_empty()
+    }
+
     pub(crate) fn start_run(&mut self) {
         self.first_id = self.next_id;
     }

@@ -9,11 +9,16 @@ pub const AT_SYMLINK_NOFOLLOW: u64 = 0x100;
 pub const ENOENT: i32 = 2;
 pub const EBADF: i32 = 9;
 pub const EAGAIN: i32 = 11;
+pub const EACCES: i32 = 13;
+pub const EEXIST: i32 = 17;
 pub const ENOTDIR: i32 = 20;
 pub const EISCONN: i32 = 106;
 pub const ETIMEDOUT: i32 = 110;
+pub const ECONNREFUSED: i32 = 111;
+pub const EINPROGRESS: i32 = 115;
 
 pub const CLONE_THREAD: u64 = 0x10000;
+pub const WNOHANG: u64 = 1;
 
 pub const O_WRONLY: u64 = 0o1;
 pub const O_RDWR: u64 = 0o2;
@@ -24,6 +29,9 @@ pub const O_DSYNC: u64 = 0o10000;
 pub const O_DIRECT: u64 = 0o40000;
 pub const O_SYNC: u64 = 0o4010000;
 
+pub const MS_SYNC: u64 = 4;
+pub const SYNC_FILE_RANGE_WAIT_AFTER: u64 = 4;
+
 pub const SEEK_SET: u64 = 0;
 pub const SEEK_CUR: u64 = 1;
 pub const SEEK_END: u64 = 2;
@@ -33,6 +41,10 @@ pub const F_GETFD: u64 = 1;
 pub const F_SETFD: u64 = 2;
 pub const F_GETFL: u64 = 3;
 pub const F_SETFL: u64 = 4;
+pub const F_SETLK: u64 = 6;
+pub const F_SETLKW: u64 = 7;
+pub const F_OFD_SETLK: u64 = 37;
+pub const F_OFD_SETLKW: u64 = 38;
 pub const F_DUPFD_CLOEXEC: u64 = 1030;
 pub const CLOSE_RANGE_CLOEXEC: u64 = 4;
 pub const TCGETS: u64 = 0x5401;
@@ -49,3 +61,23 @@ pub const STATX_TYPE: u64 = 0x1;
 pub const STATX_MODE: u64 = 0x2;
 pub const STATX_INO: u64 = 0x100;
 pub const STATX_BASIC_STATS: u64 = 0x7ff;
+
+pub const PROT_WRITE: u64 = 2;
+pub const MAP_FIXED: u64 = 0x10;
+pub const MAP_ANONYMOUS: u64 = 0x20;
+pub const MAP_STACK: u64 = 0x2_0000;
+pub const MADV_DONTNEED: u64 = 4;
+
+pub const FUTEX_WAIT: u64 = 0;
+pub const FUTEX_WAKE: u64 = 1;
+pub const FUTEX_LOCK_PI: u64 = 6;
+pub const FUTEX_UNLOCK_PI: u64 = 7;
+pub const FUTEX_WAIT_BITSET: u64 = 9;
+pub const FUTEX_LOCK_PI2: u64 = 13;
+pub const FUTEX_CMD_MASK: u64 = 0x7f;
+
+pub const CLOCK_PROCESS_CPUTIME_ID: i32 = 2;
+pub const CLOCK_THREAD_CPUTIME_ID: i32 = 3;
+pub const CLOCK_REALTIME_COARSE: i32 = 5;
+pub const CLOCK_MONOTONIC_COARSE: i32 = 6;
+pub const TIMER_ABSTIME: u64 = 1;

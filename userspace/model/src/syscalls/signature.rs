@@ -138,6 +138,9 @@ fn describe(syscall: Syscall) -> Signature {
     let (op, args): (Op, &[Arg]) = match name {
         // i386 passes these arguments in memory, or split across registers.
         "mmap" | "fallocate" if syscall.is_32_bit() => (Op::Other, &[]),
+        "sync_file_range" if syscall.is_32_bit() => {
+            (Op::Sync, &[Fd, Skip, Skip, Skip, Skip, Flags])
+        }
         "select" if syscall.is_32_bit() => (Op::Wait, &[]),
         "open" => (Op::Open, &[Path, Flags]),
         "creat" => (Op::Open, &[Path]),
@@ -165,7 +168,9 @@ fn describe(syscall: Syscall) -> Signature {
         "pwritev" | "pwritev2" => (Op::WriteAt, &[Fd, Skip, Skip, Offset]),
         "lseek" => (Op::Seek, &[Fd, Offset, Flags]),
         "_llseek" => (Op::Seek, &[Fd, Skip, Offset, Skip, Flags]),
-        "fsync" | "fdatasync" | "sync_file_range" | "syncfs" => (Op::Sync, &[Fd]),
+        "fsync" | "fdatasync" | "syncfs" => (Op::Sync, &[Fd]),
+        "sync_file_range" => (Op::Sync, &[Fd, Skip, Skip, Flags]),
+        "msync" => (Op::Sync, &[Skip, Len, Flags]),
         "getdents" | "getdents64" => (Op::ReadDir, &[Fd, Skip, Len]),
         "stat" | "lstat" | "stat64" | "lstat64" => (Op::Stat, &[Path]),
         "newfstatat" | "fstatat64" => (Op::Stat, &[Fd, Path, Skip, Flags]),
