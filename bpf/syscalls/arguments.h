@@ -88,9 +88,11 @@ static __noinline long copy_pointee(struct thread *thread, const struct pointee 
 		/* The kernel gives the whole size even of an address that it had to cut. */
 		size = written <= size ? written : 0;
 	}
+	if (!size)
+		return 0;
 	barrier_var(offset);
 	barrier_var(size);
-	if (!size || offset > BATCH_BYTES - POINTEE_BYTES || size > POINTEE_BYTES)
+	if (offset > BATCH_BYTES - POINTEE_BYTES || size > POINTEE_BYTES)
 		return 0;
 	return bpf_probe_read_user(thread->calls + offset, size, from) ?: size;
 }

@@ -36,7 +36,7 @@ plan_ci_6_1() {
         compound:: counters:: gate:: limits:: module:: mpi:: rdma:: stacks:: status:: \
         sources::the_gate sources::the_selftest sources::uprobes sources::with_gate
     tests_of host | only exactness::threads exactness::a_brief loss::a_tiny \
-        targets::a_cgroup targets::a_process
+        targets::a_cgroup targets::a_process recorded_waits::waits_that
     tests_of invariants | only running::a_process rules::marked
 }
 
@@ -50,7 +50,8 @@ plan_ci_6_12() {
 # On 6.1 and on 6.12.
 plan_whole() {
     tests_of guest | without "$ONLY_ON_5_10"
-    tests_of host | only exactness:: loss:: targets:: older_systems::without_callbacks
+    tests_of host | only exactness:: loss:: targets:: older_systems::without_callbacks \
+        recorded_waits::sockets recorded_waits::the_sleeping recorded_waits::waits_that
     tests_of invariants | only running:: rules:: preload::a_static
 }
 
