@@ -15,6 +15,9 @@ from typing import Any
 
 PROJECT = Path(__file__).resolve().parents[2]
 
+# Servers are stopped by SIGINT, which they would ignore if a shell had put this in the background.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 @contextlib.contextmanager
 def scratch_folder(parent: str | None = None) -> Iterator[None]:
