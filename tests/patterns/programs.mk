@@ -7,8 +7,8 @@ define build-example
 	$(CC) $(CFLAGS) -DVERSION=$(1) -o $@ $< >&2
 endef
 
-$(PROGRAMS)/%-slow: examples/patterns/%.c examples/patterns/example.h
+$(PROGRAMS)/%-slow: examples/patterns/%.c $(wildcard examples/patterns/*.h)
 	$(call build-example,slow)
 
-$(PROGRAMS)/%-fixed: examples/patterns/%.c examples/patterns/example.h
+$(PROGRAMS)/%-fixed: examples/patterns/%.c $(wildcard examples/patterns/*.h)
 	$(call build-example,fixed)

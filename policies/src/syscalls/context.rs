@@ -45,6 +45,10 @@ impl HeldCall {
             ..self
         }
     }
+
+    pub fn precedes(&self, other: &Self) -> bool {
+        self.serial < other.serial
+    }
 }
 
 /// One occurrence of a rule's pattern.
@@ -115,6 +119,15 @@ impl RuleContext<'_> {
         if claimant != Claimant::SILENCED {
             self.totals.add(&occurrence);
             self.totals.add_delay(delay);
+        }
+    }
+
+    /// Adds the server's calls to a cause that its client's end has counted, or will.
+    pub fn report_other_end(&mut self, occurrence: Occurrence) {
+        let claimant = self.claimant_of(&occurrence);
+        self.claims.take_over(occurrence.calls, claimant);
+        if claimant != Claimant::SILENCED {
+            self.totals.add_calls(&occurrence);
         }
     }
 

@@ -11,16 +11,18 @@ use cordon_model::{Op, Syscall};
 pub struct WantedCalls {
     pub ops: &'static [Op],
     pub names: &'static [&'static str],
+    pub exchanges: bool,
 }
 
 impl WantedCalls {
     pub const ALL: Self = Self {
         ops: &[],
         names: &[],
+        exchanges: false,
     };
 
     fn has(&self, op: Op, name: &str) -> bool {
-        let wants_all = self.ops.is_empty() && self.names.is_empty();
+        let wants_all = self.ops.is_empty() && self.names.is_empty() && !self.exchanges;
         // A stat of an empty path counts as an fstat.
         let may_be_wanted_fstat = op == Op::Stat && self.ops.contains(&Op::Fstat);
         wants_all || may_be_wanted_fstat || self.ops.contains(&op) || self.names.contains(&name)
@@ -75,6 +77,7 @@ pub struct Dispatch {
     for_unknown_calls: RuleMask,
     for_every_call: RuleMask,
     for_closed_files: RuleMask,
+    for_exchanges: RuleMask,
 }
 
 impl Dispatch {
@@ -98,8 +101,10 @@ impl Dispatch {
             for_unknown_calls,
             for_every_call: RuleMask::default(),
             for_closed_files: RuleMask::default(),
+            for_exchanges: RuleMask::default(),
         };
-        for place in 0..wanted.len() {
+        for (place, calls) in wanted.iter().enumerate() {
+            dispatch.for_exchanges.set(place, calls.exchanges);
             dispatch.set_interest(place, Interest::default());
         }
         dispatch
@@ -113,6 +118,10 @@ impl Dispatch {
 
     pub fn for_closed_file(&self) -> RuleMask {
         self.for_closed_files
+    }
+
+    pub fn for_exchanges(&self) -> RuleMask {
+        self.for_exchanges
     }
 
     pub fn set_interest(&mut self, place: usize, interest: Interest) {
@@ -131,6 +140,7 @@ mod tests {
         let some = WantedCalls {
             ops: &[Op::Fstat],
             names: &["getppid"],
+            exchanges: false,
         };
         let mut dispatch = Dispatch::new(&[some, WantedCalls::ALL]);
         let rules_for = |dispatch: &Dispatch, name| -> Vec<usize> {

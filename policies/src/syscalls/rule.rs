@@ -7,6 +7,7 @@ use cordon_model::{Op, ProcessId, ThreadId};
 use super::compound::CompoundAdvice;
 use super::context::RuleContext;
 use super::dispatch::WantedCalls;
+use super::exchanges::Traffic;
 use super::totals::PatternTotals;
 
 /// Any program has a few occurrences of most patterns while it starts.
@@ -15,7 +16,10 @@ pub const MIN_OCCURRENCES: u64 = 10;
 /// Finds one pattern in the calls. The `_done` methods are for dropping what it keeps; they are
 /// also called after lost calls.
 pub trait ConsolidationRule: Send {
-    fn call(&mut self, call: &ResolvedCall, context: &mut RuleContext);
+    fn call(&mut self, _call: &ResolvedCall, _context: &mut RuleContext) {}
+
+    /// Is given in place of calls to a rule that is defined [`RuleDefinition::for_exchanges`].
+    fn traffic(&mut self, _traffic: &Traffic, _context: &mut RuleContext) {}
 
     /// A rule that leaves this out keeps nothing by file, and is not told again.
     fn file_done(&mut self, _file: FileId, context: &mut RuleContext) {
@@ -68,6 +72,12 @@ impl RuleDefinition {
             wants: WantedCalls::ALL,
             new: || Box::<R>::default(),
         }
+    }
+
+    /// Gives the rule no calls, but what the tracker of exchanges makes of them.
+    pub(super) const fn for_exchanges(mut self) -> Self {
+        self.wants.exchanges = true;
+        self
     }
 
     /// Spares the rule all calls but those of these families, and those of [`Self::for_calls`].

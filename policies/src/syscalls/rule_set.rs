@@ -13,6 +13,7 @@ use super::compound::CompoundAdvice;
 use super::context::RuleContext;
 use super::custom;
 use super::dispatch::{Dispatch, Interest, RuleMask};
+use super::exchanges::{ExchangeTracker, Reporter, Traffic};
 use super::forms;
 use super::ranking::{self, Finding};
 use super::rule::{ConsolidationRule, MIN_OCCURRENCES};
@@ -28,6 +29,7 @@ pub struct RuleSet {
     /// How many of them are the user's, which are given every call.
     own_rules: usize,
     dispatch: Dispatch,
+    exchanges: ExchangeTracker,
     claims: CallClaims,
     costs: Calibration,
 }
@@ -40,6 +42,29 @@ struct ActiveRule {
     matcher: Box<dyn ConsolidationRule>,
     totals: PatternTotals,
     interest: Interest,
+}
+
+impl ActiveRule {
+    /// Lets the rule act, with its context. `index` is its place among the rules.
+    #[inline]
+    fn run(
+        &mut self,
+        index: usize,
+        costs: &Calibration,
+        claims: &mut CallClaims,
+        act: impl Fn(&mut dyn ConsolidationRule, &mut RuleContext),
+    ) {
+        let mut context = RuleContext {
+            rule: &self.name,
+            tuning: &self.tuning,
+            costs,
+            claimant: Claimant::of_rule(index),
+            claims,
+            totals: &mut self.totals,
+            interest: &mut self.interest,
+        };
+        act(self.matcher.as_mut(), &mut context);
+    }
 }
 
 impl RuleSet {
@@ -67,6 +92,7 @@ impl RuleSet {
             rules: own.chain(built_in).collect(),
             own_rules: settings.sequences().len(),
             dispatch: Dispatch::new(&wanted),
+            exchanges: ExchangeTracker::default(),
             claims: CallClaims::default(),
             costs,
         }
@@ -76,21 +102,26 @@ impl RuleSet {
     fn notify(&mut self, index: usize, act: impl Fn(&mut dyn ConsolidationRule, &mut RuleContext)) {
         let rule = &mut self.rules[index];
         let interest_before = rule.interest;
-        let mut context = RuleContext {
-            rule: &rule.name,
-            tuning: &rule.tuning,
-            costs: &self.costs,
-            claimant: Claimant::of_rule(index),
-            claims: &mut self.claims,
-            totals: &mut rule.totals,
-            interest: &mut rule.interest,
-        };
-        act(rule.matcher.as_mut(), &mut context);
+        rule.run(index, &self.costs, &mut self.claims, act);
         if rule.interest != interest_before
             && let Some(place) = index.checked_sub(self.own_rules)
         {
             self.dispatch.set_interest(place, rule.interest);
         }
+    }
+
+    /// Gives the tracker of exchanges a call or a closed file, and passes on what it reports.
+    #[inline]
+    fn track(&mut self, act: impl Fn(&mut ExchangeTracker, &Calibration, Reporter)) {
+        let mut report = |traffic: Traffic| {
+            for place in self.dispatch.for_exchanges() {
+                let index = self.own_rules + place;
+                self.rules[index].run(index, &self.costs, &mut self.claims, |rule, context| {
+                    rule.traffic(&traffic, context);
+                });
+            }
+        };
+        act(&mut self.exchanges, &self.costs, &mut report);
     }
 
     /// The share of these patterns' calls that no other rule has taken over.
@@ -133,9 +164,11 @@ impl CallObserver for RuleSet {
         for place in self.dispatch.for_call(call.raw.syscall) {
             self.notify(self.own_rules + place, give_call);
         }
+        self.track(|exchanges, costs, report| exchanges.call(call, costs, report));
     }
 
     fn file_done(&mut self, file: FileId) {
+        self.track(|exchanges, costs, report| exchanges.file_done(file, costs, report));
         for place in self.dispatch.for_closed_file() {
             let index = self.own_rules + place;
             self.notify(index, |rule, context| rule.file_done(file, context));
@@ -149,6 +182,7 @@ impl CallObserver for RuleSet {
     }
 
     fn process_done(&mut self, process: ProcessId) {
+        self.exchanges.process_done(process);
         for rule in &mut self.rules {
             rule.matcher.process_done(process);
         }

@@ -56,8 +56,15 @@ pub struct Saving {
 
 impl PatternTotals {
     pub fn add(&mut self, occurrence: &Occurrence) {
-        let calls = occurrence.calls.len() as u64;
         self.occurrences += 1;
+        let sequence = occurrence.sequence;
+        self.sequences.add(hash_of(sequence), 1, || sequence.into());
+        self.add_calls(occurrence);
+    }
+
+    /// Adds its calls and savings, without counting it.
+    pub fn add_calls(&mut self, occurrence: &Occurrence) {
+        let calls = occurrence.calls.len() as u64;
         self.calls += calls;
         for call in occurrence.calls {
             self.bytes = self.bytes.saturating_add(call.bytes);
@@ -71,10 +78,7 @@ impl PatternTotals {
         }
         self.add_saving(occurrence);
 
-        let Occurrence {
-            sequence, owner, ..
-        } = *occurrence;
-        self.sequences.add(hash_of(sequence), 1, || sequence.into());
+        let owner = occurrence.owner;
         self.processes.add(hash_of(owner), calls, || owner.clone());
         if let Some(file) = occurrence.file {
             self.files.add(hash_of(file), calls, || path_text(file));

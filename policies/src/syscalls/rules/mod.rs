@@ -5,6 +5,11 @@ use super::rule::RuleDefinition;
 cordon_model::register! {
     /// Where two rules become sure of a call at the same moment, the one listed first claims it.
     pub const RULES: &[RuleDefinition] = &[
+        nagle_stall::RULE,
+        connect_per_request::RULE,
+        round_trips::RULE,
+        fruitless_retry::RULE,
+        epoll_churn::RULE,
         busy_poll::RULE,
         open_read_close::RULE,
         open_write_close::RULE,

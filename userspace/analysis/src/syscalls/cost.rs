@@ -15,6 +15,9 @@ use rustc_hash::FxHashMap;
 /// However far off the calibration is, the tracer is not taken to be more than this share of a run.
 const MOST_OVERHEAD: f64 = 0.9;
 
+/// SYN, SYN-ACK and ACK.
+const HANDSHAKE_PACKETS: u64 = 3;
+
 /// strace's own stops can make any call look this long.
 const STRACE_NOISE_NS: u64 = 200_000;
 
@@ -118,6 +121,9 @@ impl CostModel {
             (Op::Write, _) if kind.is_some_and(FileKind::is_socket) => costs.send.time_ns(1, bytes),
             (Op::Write | Op::WriteAt | Op::Copy, _) => costs.write.time_ns(1, bytes),
             (Op::Sleep, _) => costs.wake_ns,
+            (Op::Socket | Op::Accept, _) => costs.open_ns,
+            // On loopback it carries all of the handshake.
+            (Op::Connect, _) => costs.send.time_ns(HANDSHAKE_PACKETS, 0),
             _ => costs.crossing_ns,
         }
     }

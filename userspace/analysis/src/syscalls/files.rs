@@ -131,10 +131,10 @@ impl FileTable {
             _ => fd.and_then(|fd| self.file_at(fd, comm, registry)),
         };
 
-        let polled_fd = if op == Op::Wait {
-            call.polled_fd()
-        } else {
-            None
+        let polled_fd = match op {
+            Op::Wait => call.polled_fd(),
+            Op::Other if signature.takes(Arg::EpollEvent) && call.errno() != Some(EBADF) => fd2,
+            _ => None,
         };
         let operands = CallOperands {
             op,

@@ -34,7 +34,8 @@ pub struct ResolvedCall<'a> {
     pub owner: &'a Arc<ProcessLabel>,
     /// The file that the call acted on, or opened.
     pub file: Option<&'a Arc<TracedFile>>,
-    /// The file of a `poll` or `ppoll` that watched only one.
+    /// The file of a `poll` or `ppoll` that watched only one, or the one that an `epoll_ctl` is
+    /// about.
     pub polled_file: Option<&'a Arc<TracedFile>>,
     /// The call's paths, each joined to the directory that it starts from.
     pub path: Option<&'a [u8]>,
