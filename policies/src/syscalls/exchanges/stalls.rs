@@ -30,6 +30,8 @@ const OTHER_PAUSES_NS: RangeInclusive<u64> = 195 * MS..=230 * MS;
 const PEER_WORK_NS: u64 = 55 * MS;
 /// A peer that keeps a pace of 25 a second is this exact, and the kernel's timer is later.
 const PACED_PAUSES_NS: RangeInclusive<u64> = 38 * MS..=40 * MS + 700_000;
+/// Against a write that was held, a sleep must leave no more of the pause than this.
+const WAKING_NS: u64 = 8 * MS;
 
 /// A write that was held takes under this share of the first one's time, and one that was sent
 /// takes over that share.
@@ -127,7 +129,7 @@ impl StallJudge {
         let is_explained = evidence == LastWrite::Sent
             || (signs.has_durations && !signs.was_awaited)
             || (is_paced && channel.endpoint.is_timed)
-            || (evidence != LastWrite::Held && self.is_slept_through(&during));
+            || self.is_slept_through(&during, evidence);
         let group = channel.endpoint.file.name_hash;
         let is_sure = evidence == LastWrite::Held || self.score(group) >= SURE_SCORE;
         let stalled_ns = stall_in(pause_ns, is_sure, channel).filter(|_| !is_explained);
@@ -156,7 +158,7 @@ impl StallJudge {
         }
         let during = exchange.answered_ns.saturating_sub(signs.pause_ns)..exchange.answered_ns;
         let is_explained = signs.pauses > 1
-            || self.is_slept_through(&during)
+            || self.is_slept_through(&during, LastWrite::Unclear)
             || (PACED_PAUSES_NS.contains(&signs.pause_ns) && channel.endpoint.is_timed);
         // Its writes have a score of their own.
         let group = !channel.endpoint.file.name_hash;
@@ -169,13 +171,17 @@ impl StallJudge {
         })
     }
 
-    fn is_slept_through(&self, pause: &Range<u64>) -> bool {
+    fn is_slept_through(&self, pause: &Range<u64>, evidence: LastWrite) -> bool {
+        let most_left_ns = match evidence {
+            LastWrite::Held => WAKING_NS,
+            _ => LEAST_PAUSE_NS,
+        };
         let sleep = &self.long_sleep;
         // The peer may be woken, and go to sleep, before the write that woke it is stamped.
         !sleep.is_empty()
             && sleep.start.saturating_add(MS) >= pause.start
             && sleep.end <= pause.end
-            && pause.end.saturating_sub(pause.start) < sleep.end - sleep.start + LEAST_PAUSE_NS
+            && pause.end.saturating_sub(pause.start) < sleep.end - sleep.start + most_left_ns
     }
 
     fn score(&self, group: u64) -> i8 {

@@ -110,19 +110,22 @@ impl ConsolidationRule for RoundTrips {
             endpoint, exchange, ..
         } = trip;
         let bytes = exchange.bytes_sent.saturating_add(exchange.bytes_received);
-        if bytes > MOST_BYTES || exchange.is_paced {
-            return;
-        }
-        if endpoint.service.is_data_store() {
+        let may_be_batched = bytes <= MOST_BYTES && !exchange.is_paced;
+        if may_be_batched && endpoint.service.is_data_store() {
             self.of_data_stores += 1;
             self.report(trip, trip.calls, context);
-        } else if self.takes_turns(trip) {
+        } else if self.takes_turns(trip) && may_be_batched {
             // The protocol may have no batches, so a rule with a surer fix keeps its calls.
             let mut calls = std::mem::take(&mut self.free_calls);
             calls.clear();
             calls.extend(trip.calls.iter().filter(|call| context.is_free(call)));
             self.report(trip, &calls, context);
             self.free_calls = calls;
+        } else if exchange.writes == 1 {
+            // Asking and answering is no pattern, and must not be mined as a frequent sequence.
+            for call in trip.calls.iter().filter(|call| call.bytes > 0) {
+                context.claim(&[*call]);
+            }
         }
     }
 

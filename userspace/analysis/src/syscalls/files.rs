@@ -20,6 +20,8 @@ pub use super::traced_file::{FileId, FileRegistry, TracedFile};
 const STANDARD: RangeInclusive<i32> = 0..=2;
 /// A child inherits no larger table, since a server may fork for each of its many connections.
 const MAX_INHERITED: usize = 256;
+/// After a fork, a parent closes the few descriptors that it made for the child.
+const MAX_CLOSED_SINCE_FORK: usize = 8;
 /// As for Linux's default `nr_open`.
 const MAX_FD: i32 = 1 << 20;
 
@@ -38,6 +40,10 @@ pub struct FileTable {
     by_fd: FxHashMap<i32, FileSlot>,
     /// Empty for the first one, whose path is not known. `None` after a change to an unknown place.
     working_directory: Option<Vec<u8>>,
+    /// Its forks, less the children that have been seen. A child is seen at its first call, and by
+    /// then the parent may have closed files that the child still has.
+    unseen_children: i64,
+    closed_since_fork: FxHashMap<i32, Arc<TracedFile>>,
 }
 
 impl Default for FileTable {
@@ -45,13 +51,15 @@ impl Default for FileTable {
         Self {
             by_fd: FxHashMap::default(),
             working_directory: Some(Vec::new()),
+            unseen_children: 0,
+            closed_since_fork: FxHashMap::default(),
         }
     }
 }
 
 impl FileTable {
     /// The child's files are its own, so that no rule joins calls of two processes.
-    pub fn forked(&self, registry: &mut FileRegistry) -> Self {
+    pub fn forked(&mut self, registry: &mut FileRegistry) -> Self {
         let mut by_fd = FxHashMap::default();
         if self.by_fd.len() <= MAX_INHERITED {
             by_fd.reserve(self.by_fd.len());
@@ -59,9 +67,14 @@ impl FileTable {
                 by_fd.insert(fd, registry.copy(&slot.file));
             }
         }
+        for (fd, file) in self.closed_since_fork.drain() {
+            by_fd.insert(fd, registry.copy(&file));
+        }
+        self.unseen_children -= 1;
         Self {
             by_fd,
             working_directory: self.working_directory.clone(),
+            ..Self::default()
         }
     }
 
@@ -163,8 +176,13 @@ impl FileTable {
             }
             (Op::Close, _) => {
                 if let Some(slot) = self.by_fd.remove(&args.fd) {
+                    self.keep_for_child(args.fd, &slot);
                     registry.release(slot);
                 }
+            }
+            (Op::Spawn, Some(1..)) if call.spawns_thread() == Some(false) => {
+                self.unseen_children = self.unseen_children.max(-1) + 1;
+                self.closed_since_fork.clear();
             }
             (Op::CloseRange, Some(_)) if args.flags & CLOSE_RANGE_CLOEXEC == 0 => {
                 let range = args.fd as u32..=args.fd2 as u32;
@@ -176,6 +194,13 @@ impl FileTable {
             }
             (Op::Exec, Some(_)) => self.exec(registry),
             _ => {}
+        }
+    }
+
+    fn keep_for_child(&mut self, fd: i32, slot: &FileSlot) {
+        if self.unseen_children > 0 && self.closed_since_fork.len() < MAX_CLOSED_SINCE_FORK {
+            let entry = self.closed_since_fork.entry(fd);
+            entry.or_insert_with(|| slot.file.clone());
         }
     }
 

@@ -117,10 +117,9 @@ impl Processes {
             signs: ThreadSigns::default(),
         });
 
-        let inherited = match self.running.get(&info.parent) {
-            Some(parent) if !self.running.contains_key(&thread.process) => {
-                parent.files.forked(&mut self.registry)
-            }
+        let is_new_process = !self.running.contains_key(&thread.process);
+        let inherited = match self.running.get_mut(&info.parent) {
+            Some(parent) if is_new_process => parent.files.forked(&mut self.registry),
             _ => FileTable::default(),
         };
         let parent = Some(info.parent).filter(|parent| self.running.contains_key(parent));
