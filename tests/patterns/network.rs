@@ -196,6 +196,14 @@ else:
 }
 
 #[test]
+fn a_slow_peer_hides_no_nagle_stall() {
+    let first = format!("{TWO_WRITES}; {}", answered_after("15"));
+    let found = stalls(&first, &format!("{TWO_WRITES}; {}", answered_after("59"))).unwrap();
+    assert_eq!(found.occurrences, 20);
+    assert!((20 * 40 * MS..20 * 45 * MS).contains(&found.wall_saved_ns.unwrap()));
+}
+
+#[test]
 fn reconnecting_takes_in_its_lookups_and_counts_once() {
     let sandbox = Sandbox::new();
     let first = record_example(&sandbox, RECONNECT, 500);

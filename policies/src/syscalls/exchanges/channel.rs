@@ -77,6 +77,9 @@ pub struct Channel {
     pub finished_exchanges: u64,
     pub exchange: Exchange,
     pub signs: StallSigns,
+    /// How long its first exchange took, if it was opened during the trace. That one cannot stall.
+    pub first_exchange_ns: Option<u64>,
+    pub last_answered_ns: u64,
     /// What it read before it first wrote.
     pub bytes_unasked: u64,
     pub bytes: u64,
@@ -110,6 +113,8 @@ impl Channel {
             finished_exchanges: 0,
             exchange: Exchange::default(),
             signs: StallSigns::default(),
+            first_exchange_ns: None,
+            last_answered_ns: 0,
             bytes_unasked: 0,
             bytes: 0,
             last_call_ns: call.start_ns,
@@ -159,6 +164,11 @@ impl Channel {
         let peer = self.endpoint.file.peer().map(Address);
         let bound = self.listener().filter(|local| local.0.starts_with(b"127."));
         peer.or(bound).map(Address::is_on_this_host)
+    }
+
+    /// Linux acknowledges at once until it has seen a connection carry answers.
+    pub fn is_at_first_exchange(&self) -> bool {
+        self.opening.is_some() && self.finished_exchanges == 0
     }
 
     pub fn set_option(&mut self, call: &ResolvedCall) {

@@ -124,8 +124,11 @@ pub fn settle_wall_times(candidate: &mut Candidate, run: RunFacts) {
         && let Some(cpu_saved_ns) = candidate.time_saved_ns
         && let Some(run_ns) = run.cost.run_ns
     {
-        let busy_cpus = run.cost.cpu_ns.unwrap_or(0) as f64 / run_ns.max(1) as f64;
-        let gained_ns = (cpu_saved_ns as f64 / busy_cpus.max(1.0)) as u64;
+        // Time that is not spent on a CPU is not spent waiting for one either.
+        let cpu_ns = run.cost.cpu_ns.unwrap_or(0).max(cpu_saved_ns).max(1);
+        let active_ns = cpu_ns.saturating_add(run.summary.wall.runnable_ns.unwrap_or(0));
+        let saved_share = cpu_saved_ns as f64 / cpu_ns as f64;
+        let gained_ns = (saved_share * active_ns.min(run_ns) as f64) as u64;
         let most_ns = candidate.wall_spent_ns.unwrap_or(0).min(run_ns);
         candidate.wall_saved_ns = Some(saved_ns.max(gained_ns).min(most_ns));
     }

@@ -156,6 +156,7 @@ impl Channel {
         let setup_ns = (opening.time_ns)
             .saturating_add(opening.lookups.time_ns)
             .saturating_add(handshake_ns.saturating_sub(stalled_ns))
+            .saturating_add(self.unseen_setup_ns(opening.time_ns, handshake_ns, ready_ns))
             .saturating_add(closing_ns as u64);
         let started_ns = opening.started_ns.saturating_sub(opening.lookups.time_ns);
         report(Traffic::Reconnection(Reconnection {
@@ -167,6 +168,22 @@ impl Channel {
             has_handshake: first_request.is_some(),
             worker: opening.worker,
         }));
+    }
+
+    /// The set-up that lies within its first requests, taken to be half of their time at most.
+    fn unseen_setup_ns(&self, opening_ns: u64, handshake_ns: u64, ready_ns: u64) -> u64 {
+        if handshake_ns > 0 && self.endpoint.service == Service::Postgres {
+            // A new backend has yet to read the catalogues that its statements need.
+            return handshake_ns.min(self.last_call_ns.saturating_sub(ready_ns)) / 2;
+        }
+        match self.held_exchanges.first() {
+            // The server has yet to wake and accept, which costs about what connecting did.
+            Some(first) if handshake_ns == 0 && self.endpoint.role == Role::Client => {
+                let accepting_ns = opening_ns.saturating_add(first.runnable_ns);
+                accepting_ns.min(first.answered_ns.saturating_sub(first.started_ns) / 2)
+            }
+            _ => 0,
+        }
     }
 
     /// Each request so far with its reply, whichever end this is.

@@ -3,9 +3,12 @@
 //! TCP holds a small write back while an earlier one is unacknowledged. A peer that has half a
 //! message has nothing to send, so it acknowledges only when its timer fires: after 40 ms on Linux,
 //! and 200 ms on some others. A pause of that length after two writes is the sign. But a peer may
-//! simply pause that long, so three more things are weighed:
+//! simply pause that long, so more things are weighed:
 //!
 //! - A write that is held only copies its data, and costs a fraction of one that sends a packet.
+//!   It does not prove a stall, since the peer may acknowledge as soon as it reads.
+//! - A connection's first exchange cannot stall, so it shows how long the peer itself takes.
+//! - A timer fires on a tick of the kernel's clock.
 //! - A traced sleep that fills the pause explains it.
 //! - A timer gives the same pause every time, where a peer's own pauses vary. So each group of
 //!   connections has a score, which pauses of other lengths bring down.
@@ -23,15 +26,21 @@ const MS: u64 = 1_000_000;
 /// Linux's timer is rounded up to a tick, of up to 4 ms on most kernels.
 const LINUX_STALL_NS: u64 = 44 * MS;
 const OTHER_STALL_NS: u64 = 200 * MS;
+/// The timer may fire a tick early.
+const LEAST_STALL_NS: u64 = 38 * MS;
 /// These stop short of 50 ms, which is a common pace for a client.
-const LINUX_PAUSES_NS: RangeInclusive<u64> = 38 * MS..=49 * MS;
+const LINUX_PAUSES_NS: RangeInclusive<u64> = LEAST_STALL_NS..=49 * MS;
 const OTHER_PAUSES_NS: RangeInclusive<u64> = 195 * MS..=230 * MS;
 /// With other evidence, the peer may take this much longer, to work or to be scheduled.
 const PEER_WORK_NS: u64 = 55 * MS;
 /// A peer that keeps a pace of 25 a second is this exact, and the kernel's timer is later.
-const PACED_PAUSES_NS: RangeInclusive<u64> = 38 * MS..=40 * MS + 700_000;
+const PACED_PAUSES_NS: RangeInclusive<u64> = LEAST_STALL_NS..=40 * MS + 700_000;
 /// Against a write that was held, a sleep must leave no more of the pause than this.
 const WAKING_NS: u64 = 8 * MS;
+const TICK_JITTER_NS: u64 = 80_000;
+const ROUND_MS: u64 = 5;
+/// Two pauses that differ by less than this have one cause.
+const SAME_PAUSE_NS: u64 = 2 * MS;
 
 /// A write that was held takes under this share of the first one's time, and one that was sent
 /// takes over that share.
@@ -125,13 +134,20 @@ impl StallJudge {
         }
 
         let evidence = judge_last_write(channel, costs);
-        let is_paced = PACED_PAUSES_NS.contains(&pause_ns) && evidence != LastWrite::Held;
+        let is_held = evidence == LastWrite::Held;
+        let first_ns = channel.first_exchange_ns;
+        let has_slowed = first_ns.is_some_and(|ns| pause_ns.saturating_sub(ns) >= LEAST_STALL_NS);
+        let is_as_ever = first_ns.is_some_and(|ns| pause_ns.abs_diff(ns) < SAME_PAUSE_NS);
+        let shows_timer = has_slowed || (is_held && is_on_a_tick(channel));
+
+        let is_paced = PACED_PAUSES_NS.contains(&pause_ns) && !shows_timer;
         let is_explained = evidence == LastWrite::Sent
-            || (signs.has_durations && !signs.was_awaited)
+            || (is_as_ever && !shows_timer && channel.endpoint.is_timed)
             || (is_paced && channel.endpoint.is_timed)
+            || (signs.has_durations && !signs.was_awaited)
             || self.is_slept_through(&during, evidence);
         let group = channel.endpoint.file.name_hash;
-        let is_sure = evidence == LastWrite::Held || self.score(group) >= SURE_SCORE;
+        let is_sure = shows_timer || self.score(group) >= SURE_SCORE;
         let stalled_ns = stall_in(pause_ns, is_sure, channel).filter(|_| !is_explained);
 
         let cause = if last_write.syscall.signature().op == Op::Copy {
@@ -203,7 +219,7 @@ fn stall_in(pause_ns: u64, is_sure: bool, channel: &Channel) -> Option<u64> {
     let fits = |pauses: RangeInclusive<u64>| {
         (*pauses.start()..=pauses.end() + slack_ns).contains(&pause_ns)
     };
-    if fits(LINUX_PAUSES_NS) && !is_first_exchange(channel) {
+    if fits(LINUX_PAUSES_NS) && !channel.is_at_first_exchange() {
         Some(pause_ns.min(LINUX_STALL_NS))
     } else if fits(OTHER_PAUSES_NS) && channel.is_local() != Some(true) {
         Some(pause_ns.min(OTHER_STALL_NS))
@@ -212,9 +228,12 @@ fn stall_in(pause_ns: u64, is_sure: bool, channel: &Channel) -> Option<u64> {
     }
 }
 
-/// Linux acknowledges at once until it has seen the connection carry answers.
-fn is_first_exchange(channel: &Channel) -> bool {
-    channel.opening.is_some() && channel.finished_exchanges == 0
+/// Whether the time from one answer to the next is a whole number of ticks, as it is when a timer
+/// sets the pace. A round number is more likely the peer's own choice.
+fn is_on_a_tick(channel: &Channel) -> bool {
+    let cycle_ns = (channel.exchange.answered_ns).saturating_sub(channel.last_answered_ns);
+    let ticks = cycle_ns.saturating_add(MS / 2) / MS;
+    cycle_ns.abs_diff(ticks * MS) <= TICK_JITTER_NS && !ticks.is_multiple_of(ROUND_MS)
 }
 
 fn judge_last_write(channel: &Channel, costs: &Calibration) -> LastWrite {
@@ -239,7 +258,7 @@ fn untimed_stall(channel: &Channel) -> Option<StallFinding> {
     let is_shown = channel.is_tcp == Some(true)
         && channel.no_delay == Some(false)
         && channel.exchange.bytes_sent <= LARGEST_UNTIMED_BYTES
-        && !is_first_exchange(channel);
+        && !channel.is_at_first_exchange();
     is_shown.then_some(StallFinding {
         cause: StallCause::WritesOrPause,
         during: 0..0,

@@ -265,7 +265,12 @@ fn report_stall(
 /// Holds the exchange while its connection may yet turn out brief, and else reports it with all
 /// that were held.
 fn finish_exchange(channel: &mut Channel, report: Reporter) {
-    channel.held_exchanges.push(channel.exchange);
+    let exchange = channel.exchange;
+    if channel.is_at_first_exchange() && channel.signs.has_durations {
+        channel.first_exchange_ns = Some(exchange.answered_ns.saturating_sub(exchange.started_ns));
+    }
+    channel.last_answered_ns = exchange.answered_ns;
+    channel.held_exchanges.push(exchange);
     channel.exchange = Exchange::default();
     channel.signs = StallSigns::default();
     channel.finished_exchanges += 1;

@@ -8,9 +8,7 @@ use cordon_model::syscalls::Candidate;
 use cordon_model::{Op, Syscall};
 
 use crate::syscalls::context::{Delay, Occurrence, RuleContext};
-use crate::syscalls::exchanges::{
-    Reconnection, Role, Service, Traffic, Worker, is_web_program, settle_wall_times,
-};
+use crate::syscalls::exchanges::{Reconnection, Role, Service, Traffic, Worker, settle_wall_times};
 use crate::syscalls::fix::Fix;
 use crate::syscalls::rule::{ConsolidationRule, RuleDefinition};
 
@@ -22,17 +20,14 @@ pub const RULE: RuleDefinition = RuleDefinition::of::<ConnectPerRequest>(
 
 const KEEP_OPEN: Fix = Fix::new(
     "keep-connection",
-    "Connect once and use that connection again, or keep a pool. For HTTP that is keep-alive.",
+    "Connect once and use that connection again, or keep a pool. For HTTP that is keep-alive: \
+     share one client or agent, send no `Connection: close`, and read each reply to its end. In \
+     Go, leave DisableKeepAlives off and raise MaxIdleConnsPerHost.",
 );
 const KEEP_OPEN_IN_PYTHON: Fix = Fix::new(
     "keep-connection",
     "Connect once and use that connection again. For HTTP, keep one requests.Session, httpx.Client \
      or http.client.HTTPConnection: urlopen and requests.get connect each time.",
-);
-const KEEP_ALIVE: Fix = Fix::new(
-    "keep-connection",
-    "Use HTTP keep-alive: share one client or agent, send no `Connection: close`, and read each \
-     reply to its end. In Go, leave DisableKeepAlives off and raise MaxIdleConnsPerHost.",
 );
 const UPSTREAM: Fix = Fix::new(
     "upstream-keepalive",
@@ -151,7 +146,7 @@ impl ConnectPerRequest {
     fn extras(&self) -> String {
         let counted = [
             (self.lookups, "a name lookup"),
-            (self.handshakes, "a TLS handshake or a log-in"),
+            (self.handshakes, "a handshake (TLS or a log-in)"),
             (self.threads, "a new thread"),
             (self.processes, "a new process"),
         ];
@@ -159,10 +154,11 @@ impl ConnectPerRequest {
             .iter()
             .filter(|(count, _)| 2 * count > self.connections);
         let words: Vec<_> = usual.map(|&(_, words)| words).collect();
-        if words.is_empty() {
-            return String::new();
+        match &words[..] {
+            [] => String::new(),
+            [only] => format!(", each time with {only}"),
+            [most @ .., last] => format!(", each time with {} and {last}", most.join(", ")),
         }
-        format!(", each time with {}", words.join(" and "))
     }
 }
 
@@ -173,7 +169,6 @@ fn client_fix(connection: &Reconnection) -> &'static Fix {
         service if service.is_data_store() => &POOL,
         _ if comm == "nginx" => &UPSTREAM,
         _ if comm.starts_with("python") => &KEEP_OPEN_IN_PYTHON,
-        Service::Web if !is_web_program(comm) => &KEEP_ALIVE,
         _ => &KEEP_OPEN,
     }
 }

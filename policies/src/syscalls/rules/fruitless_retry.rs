@@ -66,7 +66,8 @@ struct Spin {
     calls: Vec<HeldCall>,
     rounds: Vec<Round>,
     last_end_ns: u64,
-    /// The time between calls, since the latest retry.
+    /// When the latest retry ended, and the time between calls since then.
+    round_start_ns: u64,
     between_ns: f64,
 }
 
@@ -98,6 +99,10 @@ impl ConsolidationRule for FruitlessRetry {
             self.end(ended);
         }
         match (step, index) {
+            // Handling an error may well involve a wait, or reading a file to its end.
+            (Step::Attempt(attempt), Some(index)) if self.spins[index].outweighs(&attempt) => {
+                self.spins[index].add(call, context);
+            }
             (Step::Attempt(attempt), _) => {
                 let index = index.unwrap_or_else(|| self.begin(call));
                 let spin = &mut self.spins[index];
@@ -138,6 +143,7 @@ impl FruitlessRetry {
         spin.connecting = None;
         spin.retries = 0;
         spin.last_end_ns = call.start_ns;
+        spin.round_start_ns = call.end_ns();
         spin.between_ns = 0.0;
         spin.tried.clear();
         spin.calls.clear();
@@ -174,6 +180,10 @@ impl Spin {
         }
     }
 
+    fn outweighs(&self, attempt: &Attempt) -> bool {
+        self.failure >= Failure::Error && attempt.failure < Failure::Error
+    }
+
     fn add(&mut self, call: &ResolvedCall, context: &RuleContext) {
         if call.is_timed {
             let tracer = context.costs.tracer;
@@ -207,7 +217,7 @@ impl Spin {
         let between_ns = std::mem::take(&mut self.between_ns);
         self.rounds.push(Round {
             calls_end: self.calls.len(),
-            start_ns: call.start_ns.saturating_sub(between_ns as u64),
+            start_ns: std::mem::replace(&mut self.round_start_ns, call.end_ns()),
             end_ns: call.end_ns(),
             between_ns,
         });
