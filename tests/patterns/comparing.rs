@@ -55,8 +55,13 @@ fn a_calibration_is_found_by_report_and_scales_its_predictions() {
     sandbox.run("strace -o log redundant-call-slow 1001");
     let as_nobody =
         format!("{AS_NOBODY} env -u CORDON_CALIBRATION XDG_CACHE_HOME=$PWD/cache ./cordon");
-    let outcome = sandbox.attempt(&format!("{as_nobody} calibrate --format json"));
-    outcome.assert_refused(0, &["defaults for the tracer's own cost"]);
+    let outcome = sandbox.attempt(&format!("{as_nobody} calibrate --force --format json"));
+    assert_eq!(outcome.status, Some(0));
+    assert!(
+        outcome
+            .stderr
+            .contains("defaults for the tracer's own cost")
+    );
     let costs: serde_json::Value = serde_json::from_str(&outcome.stdout).unwrap();
     let report = sandbox.json(&format!("{as_nobody} report --format json log"));
     assert_eq!(
@@ -75,11 +80,27 @@ fn a_calibration_is_found_by_report_and_scales_its_predictions() {
 #[test]
 fn root_measures_everything() {
     let sandbox = Sandbox::new();
-    let outcome = sandbox.attempt("cordon calibrate -o costs.json");
-    assert_eq!((outcome.status, &*outcome.stderr), (Some(0), ""));
+    let outcome = sandbox.attempt("cordon calibrate --force -o costs.json");
+    // Other tests run beside this one, so it may well find the host noisy.
+    let mut notes = outcome.stderr.lines();
+    assert!(notes.all(|line| line.contains("noisy")), "{outcome:?}");
+    assert_eq!(outcome.status, Some(0));
     let costs: Calibration = serde_json::from_str(&sandbox.read("costs.json")).unwrap();
     assert!(
         costs.tracer.recorded_ns > 0.0 && costs.open_ns > costs.crossing_ns,
         "{costs:?}"
     );
+}
+
+#[test]
+fn a_noisy_host_is_refused_and_the_old_file_stays() {
+    let sandbox = Sandbox::new();
+    sandbox.write("costs.json", "old");
+    let affinity = sandbox.run("taskset -cp $$");
+    let cpu = affinity.trim().rsplit([' ', ',', '-']).next().unwrap();
+    let _rival = sandbox.spawn(&format!("taskset -c {cpu} sha256sum /dev/zero"));
+    sandbox
+        .attempt(&format!("taskset -c {cpu} cordon calibrate -o costs.json"))
+        .assert_refused(1, &["noisy", "waiting for a CPU", "--force"]);
+    assert_eq!(sandbox.run("ls -A; cat costs.json"), "costs.json\nold");
 }

@@ -5,8 +5,10 @@ mod common;
 
 mod browser;
 mod call_sites;
+mod call_storm;
 mod comparing;
 mod examples;
+mod harmless_advice;
 mod html;
 mod layout;
 mod network;
@@ -18,6 +20,7 @@ mod spins;
 mod strace_births;
 mod strace_logs;
 mod tables;
+mod verdicts;
 mod written;
 
 use common::{PROJECT, Report, Sandbox};

@@ -25,6 +25,7 @@ const LEAST_SHARE: f64 = 0.01;
 const MENTIONED_SHARE: f64 = 0.1;
 
 /// What is needed to judge one rule's totals.
+#[derive(Clone, Copy)]
 pub struct CandidateMaker<'a> {
     pub rule: &'a str,
     pub problem: &'a str,

@@ -106,8 +106,8 @@ impl RuleContext<'_> {
     /// Counts an occurrence, unless another rule has any of its calls.
     pub fn report(&mut self, occurrence: Occurrence) {
         let claimant = self.claimant_of(&occurrence);
-        if self.claims.claim(occurrence.calls, claimant) && claimant != Claimant::SILENCED {
-            self.totals.add(&occurrence);
+        if self.claims.claim(occurrence.calls, claimant) {
+            self.count(&occurrence, claimant);
         }
     }
 
@@ -116,8 +116,8 @@ impl RuleContext<'_> {
     pub fn report_cause(&mut self, occurrence: Occurrence, delay: Delay) {
         let claimant = self.claimant_of(&occurrence);
         self.claims.take_over(occurrence.calls, claimant);
+        self.count(&occurrence, claimant);
         if claimant != Claimant::SILENCED {
-            self.totals.add(&occurrence);
             self.totals.add_delay(delay);
         }
     }
@@ -128,6 +128,17 @@ impl RuleContext<'_> {
         self.claims.take_over(occurrence.calls, claimant);
         if claimant != Claimant::SILENCED {
             self.totals.add_calls(&occurrence);
+        }
+    }
+
+    /// Of a silenced occurrence, only the calls are kept, so that they make no storm.
+    fn count(&mut self, occurrence: &Occurrence, claimant: Claimant) {
+        if claimant != Claimant::SILENCED {
+            self.totals.add(occurrence);
+            return;
+        }
+        for call in occurrence.calls {
+            self.totals.calls_by_name.add(call.syscall, 1);
         }
     }
 

@@ -7,9 +7,8 @@
 //!
 //! To add a rule, write a file in `rules/`, and name it in the list in `rules/mod.rs`.
 
-#![allow(dead_code)]
-
 mod candidate;
+mod channels;
 mod claims;
 mod compound;
 mod context;

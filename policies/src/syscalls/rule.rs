@@ -4,10 +4,12 @@ use cordon_analysis::{FileId, ResolvedCall, RunFacts};
 use cordon_model::syscalls::Candidate;
 use cordon_model::{Op, ProcessId, ThreadId};
 
+use super::candidate::CandidateMaker;
 use super::compound::CompoundAdvice;
 use super::context::RuleContext;
 use super::dispatch::WantedCalls;
 use super::exchanges::Traffic;
+use super::ranking::Unexplained;
 use super::totals::PatternTotals;
 
 /// Any program has a few occurrences of most patterns while it starts.
@@ -44,6 +46,11 @@ pub trait ConsolidationRule: Send {
     /// are worked out afterwards.
     fn review(&self, candidate: Candidate, _run: RunFacts) -> Option<Candidate> {
         Some(candidate)
+    }
+
+    /// For a rule that can make its candidates only once all the others have been judged.
+    fn catch_rest(&self, _maker: &CandidateMaker, _rest: &Unexplained) -> Vec<Candidate> {
+        Vec::new()
     }
 }
 

@@ -15,11 +15,11 @@ use super::custom;
 use super::dispatch::{Dispatch, Interest, RuleMask};
 use super::exchanges::{ExchangeTracker, Reporter, Traffic};
 use super::forms;
-use super::ranking::{self, Finding};
+use super::ranking::{self, Finding, Unexplained};
 use super::rule::{ConsolidationRule, MIN_OCCURRENCES};
 use super::rules::RULES;
 use super::settings::{Settings, Tuning};
-use super::totals::PatternTotals;
+use super::totals::{CallCounts, PatternTotals};
 
 const _: () = assert!(RULES.len() <= RuleMask::CAPACITY);
 
@@ -124,6 +124,51 @@ impl RuleSet {
         act(&mut self.exchanges, &self.costs, &mut report);
     }
 
+    fn maker<'a>(&'a self, rule: &'a ActiveRule, run: RunFacts<'a>) -> CandidateMaker<'a> {
+        CandidateMaker {
+            rule: &rule.name,
+            problem: &rule.problem,
+            compound: rule.compound,
+            tuning: &rule.tuning,
+            costs: &self.costs,
+            sites: run.sites,
+            kept_share: 1.0,
+        }
+    }
+
+    /// One rule's candidates, not yet judged.
+    fn findings<'a>(
+        &self,
+        rule: &'a ActiveRule,
+        claimant: Claimant,
+        run: RunFacts,
+    ) -> Vec<Finding<'a>> {
+        let mut patterns = rule.matcher.own_totals(self.claims.calls_so_far());
+        patterns.push(&rule.totals);
+        let maker = CandidateMaker {
+            kept_share: self.kept_share(claimant, &patterns),
+            ..self.maker(rule, run)
+        };
+
+        let mut found = Vec::new();
+        for totals in patterns {
+            let Some(mut candidate) = maker.candidate(totals) else {
+                continue;
+            };
+            candidate.parts = self.parts(claimant);
+            let Some(mut candidate) = rule.matcher.review(candidate, run) else {
+                continue;
+            };
+            forms::count_apart(&mut candidate, totals, run.summary);
+            found.push(Finding {
+                candidate,
+                calls: &totals.calls_by_name,
+                saving_is_progress: totals.delays.is_none() && rule.matcher.saving_is_progress(),
+            });
+        }
+        found
+    }
+
     /// The share of these patterns' calls that no other rule has taken over.
     fn kept_share(&self, claimant: Claimant, patterns: &[&PatternTotals]) -> f64 {
         let takeovers = self.claims.takeovers().iter();
@@ -190,36 +235,20 @@ impl CallObserver for RuleSet {
 
     fn candidates(&self, run: RunFacts) -> Vec<Candidate> {
         let mut found = Vec::new();
+        let mut silenced = CallCounts::default();
         for (index, rule) in self.rules.iter().enumerate() {
-            let claimant = Claimant::of_rule(index);
-            let mut patterns = rule.matcher.own_totals(self.claims.calls_so_far());
-            patterns.push(&rule.totals);
-            let maker = CandidateMaker {
-                rule: &rule.name,
-                problem: &rule.problem,
-                compound: rule.compound,
-                tuning: &rule.tuning,
-                costs: &self.costs,
-                sites: run.sites,
-                kept_share: self.kept_share(claimant, &patterns),
-            };
-            for totals in patterns {
-                let Some(mut candidate) = maker.candidate(totals) else {
-                    continue;
-                };
-                candidate.parts = self.parts(claimant);
-                let Some(mut candidate) = rule.matcher.review(candidate, run) else {
-                    continue;
-                };
-                forms::count_apart(&mut candidate, totals, run.summary);
-                found.push(Finding {
-                    candidate,
-                    saving_is_progress: totals.delays.is_none()
-                        && rule.matcher.saving_is_progress(),
-                });
+            found.extend(self.findings(rule, Claimant::of_rule(index), run));
+            if rule.tuning.has_silences() {
+                silenced.add_all(&rule.totals.calls_by_name);
             }
         }
         ranking::judge(&mut found, run);
-        ranking::in_order(found)
+
+        let rest = Unexplained::after(&found, silenced, self.claims.calls_so_far(), run);
+        let mut storms = Vec::new();
+        for rule in &self.rules {
+            storms.extend(rule.matcher.catch_rest(&self.maker(rule, run), &rest));
+        }
+        ranking::in_order(found, storms, &rest)
     }
 }

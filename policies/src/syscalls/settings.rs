@@ -254,6 +254,10 @@ impl Silence {
 }
 
 impl Tuning {
+    pub fn has_silences(&self) -> bool {
+        !self.silences.is_empty()
+    }
+
     /// By the process or the file.
     pub fn silences(&self, owner: &ProcessLabel, file: Option<&[u8]>) -> bool {
         self.silences

@@ -2,7 +2,7 @@
 
 use cordon_analysis::bounded::{Heaviest, hash_of};
 use cordon_analysis::{Coverage, ProcessLabel, path_text};
-use cordon_model::{StackId, Syscall};
+use cordon_model::{Sample, StackId, Syscall};
 
 use super::context::{Delay, Occurrence};
 use super::fix::Fix;
@@ -12,6 +12,7 @@ use super::fix::Fix;
 pub struct PatternTotals {
     pub occurrences: u64,
     pub calls: u64,
+    pub calls_by_name: CallCounts,
     pub bytes: u64,
     pub work_ns: f64,
     pub savings: Vec<Saving>,
@@ -21,6 +22,32 @@ pub struct PatternTotals {
     pub stacks: Heaviest<StackId, 256>,
     pub processes: Heaviest<ProcessLabel, 64>,
     pub files: Heaviest<String, 32>,
+}
+
+/// How many there were of each system call, where there are only a few different ones.
+#[derive(Clone, Default)]
+pub struct CallCounts {
+    counts: Vec<(Syscall, u64)>,
+}
+
+impl CallCounts {
+    pub fn add(&mut self, syscall: Syscall, calls: u64) {
+        match self.counts.iter_mut().find(|(known, _)| *known == syscall) {
+            Some((_, count)) => *count = count.saturating_add(calls),
+            None => self.counts.push((syscall, calls)),
+        }
+    }
+
+    pub fn add_all(&mut self, other: &Self) {
+        for &(syscall, calls) in &other.counts {
+            self.add(syscall, calls);
+        }
+    }
+
+    pub fn of(&self, syscall: Syscall) -> u64 {
+        let found = self.counts.iter().find(|(known, _)| *known == syscall);
+        found.map_or(0, |&(_, count)| count)
+    }
 }
 
 /// The sums over a pattern's delays.
@@ -55,6 +82,18 @@ pub struct Saving {
 }
 
 impl PatternTotals {
+    /// Empty totals of one call, with a fix that promises nothing.
+    pub fn of_call(syscall: Syscall, fix: &'static Fix) -> Self {
+        let mut totals = Self::default();
+        totals.sequences.add(0, 1, || vec![syscall]);
+        totals.savings.push(Saving {
+            fix,
+            calls: 0,
+            time_ns: None,
+        });
+        totals
+    }
+
     pub fn add(&mut self, occurrence: &Occurrence) {
         self.occurrences += 1;
         let sequence = occurrence.sequence;
@@ -69,18 +108,26 @@ impl PatternTotals {
         for call in occurrence.calls {
             self.bytes = self.bytes.saturating_add(call.bytes);
             self.work_ns += call.work_ns;
+            self.calls_by_name.add(call.syscall, 1);
             if let Some(sample) = call.sample {
-                let StackId(id) = sample.stack;
-                // A stack that was taken for its wait stands for its own call at least.
-                let weight = sample.weight.max(1);
-                self.stacks.add(id.into(), weight.into(), || sample.stack);
+                self.add_sample(sample);
             }
         }
         self.add_saving(occurrence);
 
-        let owner = occurrence.owner;
+        self.add_place(occurrence.owner, occurrence.file, calls);
+    }
+
+    pub fn add_sample(&mut self, sample: Sample) {
+        let StackId(id) = sample.stack;
+        // A stack that was taken for its wait stands for its own call at least.
+        let weight = sample.weight.max(1);
+        self.stacks.add(id.into(), weight.into(), || sample.stack);
+    }
+
+    pub fn add_place(&mut self, owner: &ProcessLabel, file: Option<&[u8]>, calls: u64) {
         self.processes.add(hash_of(owner), calls, || owner.clone());
-        if let Some(file) = occurrence.file {
+        if let Some(file) = file {
             self.files.add(hash_of(file), calls, || path_text(file));
         }
     }

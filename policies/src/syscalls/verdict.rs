@@ -2,7 +2,7 @@
 //!
 //! What is at stake must pass three tests. It must be a real share of the time in which the program
 //! was busy or held up, so that a few calls do not look large in a program that mostly waits for
-//! its disk. It must be noticeable in the whole run, or an idle server's timer would pass. And it
+//! its disk. It must be noticeable beside the idle time, or an idle server's timer would pass. And it
 //! must be long enough for anyone to notice, or every short command would.
 //!
 //! A promised saving that passes `pays`. Time that passes, with no promise to save it, is
@@ -14,9 +14,13 @@ use cordon_model::snapshot::Cost;
 use cordon_model::syscalls::{Candidate, Verdict};
 
 /// Of the busy time. A smaller gain is lost in the noise between two runs.
-pub const LEAST_SHARE: f64 = 0.05;
-/// Of the whole run. An idle server's housekeeping takes a tenth of this.
-const LEAST_SHARE_OF_RUN: f64 = 0.005;
+const LEAST_SHARE: f64 = 0.05;
+/// A smaller gain than that still pays where the pattern takes [`DOMINANT_SHARE`] of the time, as
+/// no change elsewhere can do much.
+const LEAST_SHARE_IF_DOMINANT: f64 = 0.01;
+const DOMINANT_SHARE: f64 = 0.5;
+/// Of the time that the program was idle. An idle server's housekeeping takes a tenth of this.
+const LEAST_SHARE_OF_IDLE: f64 = 0.005;
 /// About what it takes to start a process.
 const LEAST_NS: f64 = 5e6;
 /// Every program pays for starting, and little of that is in its author's hands. So such a pattern
@@ -32,8 +36,8 @@ const START_UP_PATHS: &[&str] = &["/lib/python", "/lib/ruby", "/lib/jvm", "/lib/
 
 /// The times that a candidate is measured against.
 pub struct Yardstick {
-    /// The length of the run, if the trace has times.
-    run_ns: Option<f64>,
+    /// The part of the run in which nothing was going on.
+    idle_ns: f64,
     /// What a saving of wall time is a share of.
     busy_ns: f64,
     /// What a saving of CPU time is a share of.
@@ -56,11 +60,13 @@ impl Yardstick {
 
         let blocked_ns = wall.blocked_ns.unwrap_or(0);
         let held_up_ns = blocked_ns.saturating_sub(wall.idle_ns.unwrap_or(0)) as f64;
-        let busy_ns = (cpu_ns + held_up_ns).min(run_ns.unwrap_or(f64::MAX));
+        // Waits for a CPU are left out, since they are the host's doing.
+        let traced_busy_ns = as_float(run.summary.busy_ns);
+        let busy_ns = (cpu_ns + held_up_ns).min(traced_busy_ns.or(run_ns).unwrap_or(f64::MAX));
         let is_cpu_busy = cpu_ns >= BUSY_CPU_SHARE * busy_ns;
         let has_start = calls.iter().any(|row| row.name == "execve");
         Self {
-            run_ns,
+            idle_ns: run_ns.unwrap_or_else(|| span_ns(run)) - traced_busy_ns.unwrap_or(busy_ns),
             busy_ns,
             work_ns: if is_cpu_busy { cpu_ns } else { busy_ns },
             knows_cpu: run.cost.cpu_ns.is_some(),
@@ -78,7 +84,7 @@ impl Yardstick {
 
     fn share(&self, part_ns: f64, whole_ns: f64) -> f64 {
         let is_noticeable = (self.is_excerpt || part_ns >= LEAST_NS)
-            && part_ns >= LEAST_SHARE_OF_RUN * self.run_ns.unwrap_or(0.0);
+            && part_ns >= LEAST_SHARE_OF_IDLE * self.idle_ns;
         if is_noticeable {
             part_ns / whole_ns.max(1.0)
         } else {
@@ -99,9 +105,16 @@ impl Yardstick {
         } else {
             1.0
         };
+        let is_dominant = candidate.condition.is_none()
+            && self.weight(Some(time_spent_ns), None) >= DOMINANT_SHARE;
+        let least_share = if is_dominant {
+            LEAST_SHARE_IF_DOMINANT
+        } else {
+            LEAST_SHARE
+        };
         let matters = |cpu_ns: Option<u64>, wall_ns: Option<u64>| {
             let discounted = |time_ns: u64| (time_ns as f64 / factor) as u64;
-            self.weight(cpu_ns.map(discounted), wall_ns.map(discounted)) >= LEAST_SHARE
+            self.weight(cpu_ns.map(discounted), wall_ns.map(discounted)) >= least_share
         };
 
         let most_cpu_ns = time_saved_ns.unwrap_or(time_spent_ns);
@@ -115,6 +128,16 @@ impl Yardstick {
             Verdict::Negligible
         }
     }
+}
+
+/// The time from the first call to the last, which is 0 for a log with no timestamps.
+fn span_ns(run: RunFacts) -> f64 {
+    let timeline = &run.summary.timeline;
+    let buckets = timeline
+        .series
+        .first()
+        .map_or(0, |series| series.counts.len());
+    buckets.saturating_sub(1) as f64 * timeline.bucket_ns.unwrap_or(0) as f64
 }
 
 /// Whether the pattern is one of loading libraries, locales or an interpreter's own modules.

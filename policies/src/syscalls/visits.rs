@@ -5,6 +5,7 @@ use cordon_analysis::{FileId, ResolvedCall, TracedFile};
 use cordon_model::{Op, ProcessId};
 use rustc_hash::FxHashMap;
 
+use super::channels::is_control;
 use super::context::{HeldCall, MIN_RUN, Occurrence, RuleContext};
 use super::fix::{COMPOUND, Fix};
 
@@ -82,6 +83,8 @@ impl Visits {
         visit.calls.push(held);
         let goes_on = match call.op {
             Op::Open | Op::Fstat | Op::Seek | Op::Ioctl | Op::Fcntl | Op::Hint => true,
+            // A control may act only when it is closed, or take only one write for each open.
+            Op::Write | Op::WriteAt if is_control(file) => false,
             op if transfer_ops.contains(&op) && call.raw.errno().is_none() => {
                 visit.first_transfer.get_or_insert(held);
                 visit.transfers += 1;

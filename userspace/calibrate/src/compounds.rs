@@ -80,22 +80,31 @@ pub fn measure(costs: &mut Calibration, scratch: &Path) -> Result<()> {
         };
         for comparison in COMPARISONS {
             let occurrences = comparison.occurrences as f64;
-            let [plain_ns, compound_ns] = medians(|| {
+            let mut ratios = Vec::new();
+            let [plain_ns] = medians(|| {
                 let plain_ns = time_with_workers(|| (comparison.plain)(&files))?;
                 let compound_ns = time_with_workers(|| (comparison.compound)(&files, &mut runner))?;
-                Ok([plain_ns / occurrences, compound_ns / occurrences])
+                ratios.push(compound_ns / plain_ns);
+                Ok([plain_ns / occurrences])
             })?;
             costs.compounds.push(CompoundCost {
                 rule: comparison.rule.into(),
                 function: comparison.function.into(),
                 backend: backend.to_string(),
                 plain_ns,
-                compound_ns,
+                compound_ns: (plain_ns * usual_ratio(ratios)).round(),
             });
         }
     }
     costs.compounds.sort_by(|a, b| a.rule.cmp(&b.rule));
     Ok(())
+}
+
+/// The compound's time as a multiple of the plain calls', in the second worst of the rounds. So it
+/// is credited only with a gain that it had nearly every time, and noise cannot make it win.
+fn usual_ratio(mut ratios: Vec<f64>) -> f64 {
+    ratios.sort_by(f64::total_cmp);
+    ratios[ratios.len() - 2]
 }
 
 fn read_plainly(path: &Path, buffer: &mut [u8]) -> io::Result<()> {

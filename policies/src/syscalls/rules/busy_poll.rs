@@ -2,7 +2,7 @@
 
 use cordon_analysis::ResolvedCall;
 use cordon_model::linux::EAGAIN;
-use cordon_model::{Call, OffCpu, Op, Syscall, ThreadId, Timeout};
+use cordon_model::{Op, Syscall, ThreadId, Timeout};
 use rustc_hash::FxHashMap;
 
 use crate::syscalls::context::{HeldCall, RuleContext};
@@ -20,10 +20,11 @@ const BLOCK: Fix = Fix::new(
 );
 
 /// A longer timeout or sleep is an idle timer.
-const LONGEST_POLL_MS: i64 = 10;
+const LONGEST_POLL_NS: u64 = 10_000_000;
+/// How much longer than its timeout a call may sleep.
+const TIMER_SLACK_NS: u64 = 2_000_000;
 /// With no more than this between two polls, the thread does nothing but spin.
 const SPIN_GAP_NS: u64 = 1000;
-const NS_PER_MS: u64 = 1_000_000;
 const MAX_TRIED: usize = 64;
 
 #[derive(Default)]
@@ -100,25 +101,24 @@ fn is_fruitless(call: &ResolvedCall) -> bool {
         Op::Yield => true,
         // `waitid` returns 0 whatever it finds.
         Op::Wait | Op::Sleep => {
-            raw.result == Some(0) && raw.syscall.known_name() != Some("waitid") && is_brief(raw)
+            raw.result == Some(0) && raw.syscall.known_name() != Some("waitid") && is_brief(call)
         }
         _ => false,
     }
 }
 
-/// Where the timeout is not known, only the time asleep shows it.
-fn is_brief(wait: &Call) -> bool {
-    let timeout_ms = match wait.timeout() {
-        Some(Timeout::After(timeout_ns)) => (timeout_ns / NS_PER_MS) as i64,
-        Some(Timeout::Never) => return false,
-        None if wait.duration_ns.is_none() && wait.syscall.signature().op == Op::Sleep => {
-            return false;
-        }
-        None => 0,
+/// Where the timeout is not known, only the time asleep shows it. A call with neither may have
+/// waited for any time, unless it is one that says by its result that it did not wait.
+fn is_brief(call: &ResolvedCall) -> bool {
+    let is_known_to_be_brief = match call.raw.timeout() {
+        Some(Timeout::After(timeout_ns)) => timeout_ns <= LONGEST_POLL_NS,
+        Some(Timeout::Never) => false,
+        None => call.raw.duration_ns.is_some() || asks_for_a_child(call.raw.syscall),
     };
-    let asleep_ms = match wait.off_cpu {
-        Some(OffCpu::Slept) => wait.duration_ns.unwrap_or(0) / NS_PER_MS,
-        _ => 0,
-    };
-    (0..=LONGEST_POLL_MS).contains(&timeout_ms) && asleep_ms <= LONGEST_POLL_MS as u64 + 1
+    is_known_to_be_brief && call.blocked_ns <= LONGEST_POLL_NS + TIMER_SLACK_NS
+}
+
+/// These return 0 only with `WNOHANG`.
+fn asks_for_a_child(syscall: Syscall) -> bool {
+    matches!(syscall.known_name(), Some("wait4" | "waitpid"))
 }

@@ -83,7 +83,11 @@ impl ConsolidationRule for FrequentSequence {
             thread.owner = call.owner.clone();
         }
         let Syscall(symbol) = call.raw.syscall;
-        thread.loops.push(symbol, HeldCall::of(call), |piece| {
+        let mut held = HeldCall::of(call);
+        if is_real_work(call.op) {
+            held.work_ns = 0.0;
+        }
+        thread.loops.push(symbol, held, |piece| {
             self.patterns
                 .add(piece, &mut thread.stretch, &thread.owner, context);
         });
@@ -100,7 +104,8 @@ impl ConsolidationRule for FrequentSequence {
 
     fn own_totals(&self, all_calls: u64) -> Vec<&PatternTotals> {
         let matters = |totals: &PatternTotals| {
-            totals.calls * RAREST >= all_calls && !is_event_loop(totals.sequence())
+            let mut ops = totals.sequence().iter().map(|call| call.signature().op);
+            totals.calls * RAREST >= all_calls && !ops.all(is_real_work)
         };
 
         let mut loops = Vec::new();
@@ -242,13 +247,13 @@ fn is_variant(pattern: &PatternTotals, loops: &[&PatternTotals]) -> bool {
     })
 }
 
-/// Reading a request and answering it, with a wait before or a look into a file between, is the
-/// least that a server can do.
-fn is_event_loop(sequence: &[Syscall]) -> bool {
-    let ops = || sequence.iter().map(|call| call.signature().op);
-    let has = |wanted| ops().any(|op| op == wanted);
-    let is_bare = ops().all(|op| matches!(op, Op::Wait | Op::Read | Op::ReadAt | Op::Write));
-    is_bare && has(Op::Read) && has(Op::Write) && (has(Op::Wait) || has(Op::ReadAt))
+/// Moving data and waiting for it are what a program is there for. Their time is not at stake in a
+/// sequence, and a sequence with nothing else is the least that a server or a filter can do.
+fn is_real_work(op: Op) -> bool {
+    matches!(
+        op,
+        Op::Wait | Op::Read | Op::ReadAt | Op::Write | Op::WriteAt | Op::Copy
+    )
 }
 
 fn occurrence<'a>(

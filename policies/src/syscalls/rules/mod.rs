@@ -31,5 +31,6 @@ cordon_model::register! {
         memory_churn::RULE,
         no_vdso::RULE,
         frequent_sequence::RULE,
+        call_storm::RULE,
     ];
 }

@@ -2,8 +2,8 @@
 
 use cordon_analysis::bounded::{Recent, hash_of};
 use cordon_analysis::{ResolvedCall, parent_of};
-use cordon_model::Op;
-use cordon_model::linux::{STATX_BASIC_STATS, STATX_INO, STATX_MODE, STATX_TYPE};
+use cordon_model::linux::{O_DIRECTORY, STATX_BASIC_STATS, STATX_INO, STATX_MODE, STATX_TYPE};
+use cordon_model::{Op, ProcessId};
 
 use crate::syscalls::compound::compound_rule;
 use crate::syscalls::context::{HeldCall, Occurrence, RuleContext};
@@ -16,7 +16,8 @@ pub const RULE: RuleDefinition = compound_rule!(
     "Names from a directory listing then get a stat each.",
     // A trace seldom shows whether the program needs more than the type.
     alternative_to: &[D_TYPE],
-);
+)
+.for_ops(&[Op::ReadDir, Op::Stat, Op::Open]);
 
 const D_TYPE: Fix = Fix::new(
     "d_type",
@@ -25,12 +26,23 @@ const D_TYPE: Fix = Fix::new(
 )
 .only_if("only the type or inode number is used");
 
+/// Programs whose very work is the sizes, times or modes of files.
+const NEED_ATTRIBUTES: &[&str] = &["cp", "cpio", "du", "git", "make", "rsync", "tar", "zip"];
+/// A program that opens a file after its stat is copying or reading it, and wants its size. It is
+/// taken to go on so for this many stats, since it will not open every name.
+const STATS_AFTER_AN_OPEN: u8 = 4;
+
 #[derive(Default)]
 struct ReaddirStat {
     /// By process and directory: the serial number of its latest listing.
     listed: Recent<u64, 16384>,
     /// By process and path: the serial number of the listing after which it was last given a stat.
     statted: Recent<u64, 32768>,
+    /// The key in that table of the latest such stat.
+    latest_stat: u64,
+    /// The process that last opened a file after its stat, and for how many more stats that counts.
+    opener: ProcessId,
+    opener_stats_left: u8,
 }
 
 impl ConsolidationRule for ReaddirStat {
@@ -40,6 +52,13 @@ impl ConsolidationRule for ReaddirStat {
             // A name that does not exist cannot have come from the listing.
             (Op::Stat, Some(0), Some(path)) if parent_of(path) != path => {
                 self.add_stat(call, path, context);
+            }
+            (Op::Open, Some(0..), Some(path))
+                if call.raw.args.flags & O_DIRECTORY == 0
+                    && hash_of((call.process, path)) == self.latest_stat =>
+            {
+                self.opener = call.process;
+                self.opener_stats_left = STATS_AFTER_AN_OPEN;
             }
             _ => {}
         }
@@ -66,7 +85,13 @@ impl ReaddirStat {
             return;
         }
 
-        let (fix, saved_ns) = if needs_attributes(call.raw.args.len) {
+        self.latest_stat = key;
+        let opens_them = self.opener == call.process && self.opener_stats_left > 0;
+        self.opener_stats_left -= u8::from(opens_them);
+        let must_stay = opens_them
+            || needs_attributes(call.raw.args.len)
+            || NEED_ATTRIBUTES.contains(&call.owner.comm.as_str());
+        let (fix, saved_ns) = if must_stay {
             (&COMPOUND, context.compound_gain_ns())
         } else {
             (&D_TYPE, call.work_ns)

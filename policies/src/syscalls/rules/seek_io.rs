@@ -18,11 +18,22 @@ pub const RULE: RuleDefinition =
 
 const PREAD: Fix = Fix::new("pread", "Pass the offset to pread instead.");
 const PWRITE: Fix = Fix::new("pwrite", "Pass the offset to pwrite instead.");
+const KEEP_READ_AHEAD: Fix = Fix::new(
+    "keep-read-ahead",
+    "The program reads ahead and then seeks back, as a shell's `read` does for each line. Keep \
+     what was read; in a shell, use mapfile, or give the whole loop to awk.",
+);
 
 #[derive(Default)]
 struct SeekIo {
     /// The last seek on each file, until a transfer follows it.
-    seeks: FxHashMap<FileId, HeldCall>,
+    seeks: FxHashMap<FileId, Seek>,
+}
+
+struct Seek {
+    call: HeldCall,
+    /// It goes back from the present position in standard input.
+    returns_input: bool,
 }
 
 impl ConsolidationRule for SeekIo {
@@ -34,7 +45,11 @@ impl ConsolidationRule for SeekIo {
             args.flags == SEEK_SET || (args.flags == SEEK_CUR && args.offset != 0);
         match call.op {
             Op::Seek if moves_to_known_place && call.raw.errno().is_none() => {
-                self.seeks.insert(file.id, HeldCall::of(call));
+                let seek = Seek {
+                    call: HeldCall::of(call),
+                    returns_input: args.fd == 0 && args.flags == SEEK_CUR && args.offset < 0,
+                };
+                self.seeks.insert(file.id, seek);
             }
             Op::Seek => {
                 self.seeks.remove(&file.id);
@@ -43,8 +58,14 @@ impl ConsolidationRule for SeekIo {
                 let Some(seek) = self.seeks.remove(&file.id) else {
                     return;
                 };
+                let fix = match call.op {
+                    Op::Read if seek.returns_input => &KEEP_READ_AHEAD,
+                    Op::Read => &PREAD,
+                    _ => &PWRITE,
+                };
+                let seek = seek.call;
                 context.report(Occurrence {
-                    fix: if call.op == Op::Read { &PREAD } else { &PWRITE },
+                    fix,
                     sequence: &[seek.syscall, call.raw.syscall],
                     calls: &[seek],
                     owner: call.owner,

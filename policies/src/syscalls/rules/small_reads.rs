@@ -6,7 +6,8 @@ use cordon_model::linux::{MSG_PEEK, O_DIRECT};
 use cordon_model::{OffCpu, Op, ProcessId};
 use rustc_hash::FxHashMap;
 
-use crate::syscalls::context::{MIN_RUN, RuleContext};
+use crate::syscalls::channels::is_terminal;
+use crate::syscalls::context::{HeldCall, MIN_RUN, RuleContext};
 use crate::syscalls::fix::Fix;
 use crate::syscalls::rule::{ConsolidationRule, RuleDefinition};
 use crate::syscalls::runs::{BUFFER_BYTES, Merge, TransferRuns};
@@ -19,7 +20,7 @@ pub const RULE: RuleDefinition = RuleDefinition::of::<SmallReads>(
 const BUFFER: Merge = Merge {
     fix: &Fix::new(
         "buffer",
-        "Read through a 64 KiB buffer (fread, BufReader), or read the file whole.",
+        "Read through a 64 KiB buffer (fread, BufReader, dd bs=64K), or read the file whole.",
     ),
     min_run: MIN_RUN,
     batch_calls: u64::MAX,
@@ -28,6 +29,19 @@ const BUFFER: Merge = Merge {
         held.work_ns - context.costs.read.time_ns(0, held.bytes) - context.costs.buffer_ns
     },
 };
+
+/// A shell may not read past the line, since the next command may want the rest.
+const SHELL_READ: Merge = Merge {
+    fix: &Fix::new(
+        "read-whole",
+        "A shell's `read` takes one byte at a time from a pipe. Give the whole loop to awk or sed, \
+         or in bash, read a file with mapfile. Any other program should read through a buffer \
+         (fread, BufReader).",
+    ),
+    ..BUFFER
+};
+
+const STANDARD_INPUT: i32 = 0;
 
 #[derive(Default)]
 struct SmallReads {
@@ -41,7 +55,7 @@ impl ConsolidationRule for SmallReads {
         self.runs.end_at_wait(call);
         let Some(file) = call.file else { return };
         let is_byte_stream = !matches!(file.kind, FileKind::Notifier | FileKind::Datagram);
-        if !is_byte_stream || file.flags & O_DIRECT != 0 {
+        if !is_byte_stream || is_terminal(file) || file.flags & O_DIRECT != 0 {
             return;
         }
         match call.op {
@@ -52,7 +66,25 @@ impl ConsolidationRule for SmallReads {
                 if jumps || waited {
                     self.runs.end(file.id);
                 }
-                self.runs.extend(call, &BUFFER, context);
+                let is_like_a_shell = call.raw.args.fd == STANDARD_INPUT
+                    && call.bytes() == 1
+                    && file.may_have_peer()
+                    && !file.name.starts_with(b"/")
+                    && call.owner.comm != "dd";
+                let merge = if is_like_a_shell {
+                    &SHELL_READ
+                } else {
+                    &BUFFER
+                };
+                self.runs.extend(call, merge, context);
+            }
+            // Before each line, bash asks in vain whether it has a terminal or could seek. That
+            // goes with the reads, and is nothing that its user could change by itself.
+            Op::Seek | Op::Ioctl if call.raw.errno().is_some() => {
+                let reads_bytewise = self.runs.latest_bytes(file.id) == Some(1);
+                if reads_bytewise {
+                    context.claim(&[HeldCall::of(call)]);
+                }
             }
             Op::Read | Op::ReadAt | Op::Write | Op::WriteAt | Op::Seek => self.runs.end(file.id),
             Op::Close => self.runs.close(file.id, call.process),

@@ -2,11 +2,12 @@
 //! out.
 
 use cordon_analysis::{FileId, ResolvedCall};
-use cordon_model::FileKind;
-use cordon_model::linux::{O_DIRECT, O_DSYNC};
+use cordon_model::linux::{O_DIRECT, O_DSYNC, TCGETS, TCGETS2};
 use cordon_model::{Op, ProcessId};
+use rustc_hash::FxHashSet;
 
 use super::send_burst::sends_datagram;
+use crate::syscalls::channels::{Carries, carries};
 use crate::syscalls::context::{MIN_RUN, RuleContext};
 use crate::syscalls::fix::Fix;
 use crate::syscalls::rule::{ConsolidationRule, RuleDefinition};
@@ -17,18 +18,25 @@ pub const RULE: RuleDefinition = RuleDefinition::of::<SmallWrites>(
     "These writes carry {bytes} B each on average.",
 );
 
+const USE_A_BUFFER: Fix = Fix::new(
+    "buffer",
+    "Write through a 64 KiB buffer (fwrite, BufWriter, dd bs=64K), and flush only where a reader \
+     needs the data.",
+);
+
 const BUFFER: Merge = Merge {
-    fix: &Fix::new(
-        "buffer",
-        "Write through a 64 KiB buffer (fwrite, BufWriter), and flush only where a reader needs \
-         the data.",
-    ),
+    fix: &USE_A_BUFFER,
     min_run: MIN_RUN,
     batch_calls: u64::MAX,
     batch_bytes: BUFFER_BYTES,
     saved_ns: |held, context| {
         held.work_ns - context.costs.write.time_ns(0, held.bytes) - context.costs.buffer_ns
     },
+};
+
+const BUFFER_IF_DATA: Merge = Merge {
+    fix: &USE_A_BUFFER.only_if("the descriptor is a file or a stream, and no write is a message"),
+    ..BUFFER
 };
 
 /// The most pieces that one `writev` takes.
@@ -53,6 +61,8 @@ const GATHER: Merge = Merge {
 #[derive(Default)]
 struct SmallWrites {
     runs: TransferRuns,
+    /// The files that have answered as terminals do, whatever their names.
+    terminals: FxHashSet<FileId>,
 }
 
 impl SmallWrites {
@@ -73,16 +83,17 @@ impl ConsolidationRule for SmallWrites {
         }
         let Some(file) = call.file else { return };
         // A file that is opened for synchronous writes is asking for each to go out.
-        if file.kind == FileKind::Notifier || file.flags & (O_DSYNC | O_DIRECT) != 0 {
+        if file.flags & (O_DSYNC | O_DIRECT) != 0 || self.terminals.contains(&file.id) {
             return;
         }
         let is_small = (1..=context.tuning.small_bytes).contains(&call.bytes());
         match call.op {
             Op::Write if is_small && !sends_datagram(call) => {
-                let merge = if file.kind.is_socket() {
-                    &GATHER
-                } else {
-                    &BUFFER
+                let merge = match carries(file, call.raw.args.fd, call.bytes()) {
+                    Carries::Messages => return,
+                    Carries::Unknown => &BUFFER_IF_DATA,
+                    Carries::Data if file.kind.is_socket() => &GATHER,
+                    Carries::Data => &BUFFER,
                 };
                 self.runs.extend(call, merge, context);
             }
@@ -92,6 +103,12 @@ impl ConsolidationRule for SmallWrites {
             Op::Write | Op::Read | Op::ReadAt | Op::Seek | Op::Sync | Op::Copy => {
                 self.runs.end(file.id)
             }
+            Op::Ioctl
+                if matches!(call.raw.args.flags, TCGETS | TCGETS2)
+                    && call.raw.result == Some(0) =>
+            {
+                self.terminals.insert(file.id);
+            }
             Op::Close => self.runs.close(file.id, call.process),
             _ => {}
         }
@@ -99,6 +116,7 @@ impl ConsolidationRule for SmallWrites {
 
     fn file_done(&mut self, file: FileId, _: &mut RuleContext) {
         self.runs.end(file);
+        self.terminals.remove(&file);
     }
 
     fn process_done(&mut self, process: ProcessId) {

@@ -218,7 +218,7 @@ impl<O: CallObserver> SyscallAccount<O> {
         self.observers.wall.start_run(info.source, run.now_ns());
         self.sites.start_run();
         if info.syscalls == Some(SyscallMode::Counts) {
-            run.warn("--counts keeps no errors, times or arguments, so it gives no candidates");
+            run.warn("--counts keeps no errors, times or arguments, so its only candidates are call storms");
         }
     }
 

@@ -3,8 +3,9 @@
 use std::env;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
+use cordon_calibrate::Measurement;
 use cordon_dashboards::syscalls::calibration::calibration_text;
 
 use super::TextOrJson;
@@ -21,6 +22,9 @@ pub struct CalibrateArgs {
     dir: Option<PathBuf>,
     #[arg(long, default_value = "text", ignore_case = true)]
     format: TextOrJson,
+    /// Save the costs even if the host was too busy to measure them well
+    #[arg(long)]
+    force: bool,
     /// Act as the program whose tracing is measured
     #[arg(long = "subject", hide = true)]
     is_traced: bool,
@@ -41,7 +45,15 @@ impl CalibrateArgs {
         };
 
         let folder = self.dir.unwrap_or_else(env::temp_dir);
-        let costs = cordon_calibrate::measure(&folder, notify)?;
+        let Measurement { costs, noise } = cordon_calibrate::measure(&folder, notify)?;
+        if !noise.is_empty() {
+            let why = format!("this host is too noisy to calibrate: {}", noise.join("; "));
+            ensure!(
+                self.force,
+                "{why}. Nothing was saved; try again when it is quiet, or use --force"
+            );
+            notify(&format!("{why}. Saving the costs all the same"));
+        }
         let json = cordon_calibrate::to_json(&costs)?;
         Output::File(file).deliver(&json)?;
 

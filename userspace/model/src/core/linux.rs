@@ -30,6 +30,7 @@ pub const O_TRUNC: u64 = 0o1000;
 pub const O_APPEND: u64 = 0o2000;
 pub const O_DSYNC: u64 = 0o10000;
 pub const O_DIRECT: u64 = 0o40000;
+pub const O_DIRECTORY: u64 = 0o200000;
 pub const O_SYNC: u64 = 0o4010000;
 
 pub const MS_SYNC: u64 = 4;

@@ -83,7 +83,7 @@ pub struct CompoundCost {
 
 impl CompoundCost {
     /// A smaller difference than this share is within the noise of measuring.
-    const LEAST_GAIN: f64 = 0.05;
+    const LEAST_GAIN: f64 = 0.1;
 
     pub fn gain_ns(&self) -> Option<f64> {
         let gain_ns = self.plain_ns - self.compound_ns;

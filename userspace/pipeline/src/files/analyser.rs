@@ -159,8 +159,8 @@ impl InputFlaws {
     fn add_log(&mut self, name: &str, import: Import) {
         if import.is_summary {
             self.remarks.push(format!(
-                "{name} is a -c summary, which gives counts but no edges, files or candidates; \
-                 for those, run strace -f without -c"
+                "{name} is a -c summary, which gives counts but no edges or files, and no \
+                 candidates but call storms; for more, run strace -f without -c"
             ));
         }
         if import.skipped_lines > 0 {
