@@ -11,8 +11,8 @@ use super::syntax::{Items, string};
 /// By default, Linux gives a client a port from here up.
 const FIRST_EPHEMERAL_PORT: u16 = 32768;
 
-/// A `struct sockaddr`, written as [`cordon_model::Call::address`] gives it. It goes by the names of
-/// the fields, since the family's number differs between architectures.
+/// A `struct sockaddr`, written as [`cordon_model::Call::address`] gives it. It goes by the names
+/// of the fields, since the family's number differs between architectures.
 pub fn socket_address(value: &[u8]) -> Option<Vec<u8>> {
     let mut port = None;
     for field in Items::inside(value) {
@@ -20,7 +20,7 @@ pub fn socket_address(value: &[u8]) -> Option<Vec<u8>> {
             b"sun_path" | b"path" => return unix_address(field.value),
             b"sin_port" | b"sin6_port" => port = port_number(field.value),
             b"sin_addr" | b"sin6_addr" | b"" => {
-                let address = SocketAddr::new(ip_address(field.value)?, port?);
+                let address = SocketAddr::new(ip_address(field.value)?.to_canonical(), port?);
                 return Some(address.to_string().into_bytes());
             }
             _ => {}
@@ -31,7 +31,11 @@ pub fn socket_address(value: &[u8]) -> Option<Vec<u8>> {
 
 fn unix_address(value: &[u8]) -> Option<Vec<u8>> {
     match value.strip_prefix(b"@") {
-        Some(name) => Some([b"@", &string(name)?[..]].concat()),
+        Some(name) => {
+            let name = string(name)?;
+            let last_before_padding = name.iter().rposition(|&byte| byte != 0)?;
+            Some([b"@", &name[..=last_before_padding]].concat())
+        }
         None => string(value),
     }
 }
@@ -93,21 +97,23 @@ fn socket_ends(name: &str) -> Option<SocketEnds> {
     if let Some((_, path)) = ends.split_once(',') {
         info.local = Some(path.replace('"', ""));
     } else if let Some((local, peer)) = ends.split_once("->") {
-        let is_ephemeral = |address: &str| {
-            let port = address.parse::<SocketAddr>().ok()?.port();
-            Some(port >= FIRST_EPHEMERAL_PORT)
-        };
-        match (is_ephemeral(local)?, is_ephemeral(peer)?) {
-            (false, true) => info.local = Some(local.into()),
-            (true, false) => made_by_client = true,
+        let (local, peer) = (parse_address(local)?, parse_address(peer)?);
+        match [local, peer].map(|end| end.port() >= FIRST_EPHEMERAL_PORT) {
+            [false, true] => info.local = Some(local.to_string()),
+            [true, false] => made_by_client = true,
             _ => {}
         }
-        info.peer = Some(peer.into());
+        info.peer = Some(peer.to_string());
     } else {
-        info.local = Some(ends.parse::<SocketAddr>().ok()?.to_string());
+        info.local = Some(parse_address(ends)?.to_string());
     }
     Some(SocketEnds {
         info,
         made_by_client,
     })
+}
+
+fn parse_address(text: &str) -> Option<SocketAddr> {
+    let address: SocketAddr = text.parse().ok()?;
+    Some(SocketAddr::new(address.ip().to_canonical(), address.port()))
 }

@@ -15,7 +15,7 @@ use super::address::describe_descriptor;
 use super::call::read_arguments;
 use super::ending::{CallEnding, Returned, split_ending};
 use super::line::{LineBody, classify, find_embedded};
-use super::log::LogFile;
+use super::log::{LogFile, Stage};
 use super::prefix::{LinePrefix, LineTime, split_prefix};
 use super::summary::CountTable;
 use super::syntax::unescape;
@@ -77,7 +77,17 @@ impl<S: FnMut(Event)> Importer<S> {
         }
     }
 
-    pub fn has_strace_lines(&self) -> bool {
+    pub fn stage(&self) -> Stage {
+        if !self.has_strace_lines() {
+            Stage::Preamble
+        } else if self.threads.is_empty() {
+            Stage::Ended
+        } else {
+            Stage::Running
+        }
+    }
+
+    fn has_strace_lines(&self) -> bool {
         self.has_calls || !self.summary.totals.is_empty()
     }
 
@@ -88,7 +98,7 @@ impl<S: FnMut(Event)> Importer<S> {
 
     pub fn add_line(&mut self, log: &mut LogFile<impl BufRead>) -> io::Result<()> {
         let line = mem::take(&mut log.line);
-        if !line.is_empty() && !self.try_each_form(&line, log)? {
+        if !line.is_empty() && (log.is_foreign || !self.try_each_form(&line, log)?) {
             self.skip(log.number, &line);
         }
         log.line = line;

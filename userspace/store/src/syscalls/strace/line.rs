@@ -15,6 +15,8 @@ const REMARK_STARTS: &[&[u8]] = &[
     b"strace: ",
     b"[ Process PID=",
     b"> /",
+    // The dumps of `-e read` and `-e write`.
+    b"| 0",
 ];
 
 /// The kinds of line.
@@ -41,21 +43,36 @@ pub fn classify(text: &[u8]) -> LineBody<'_> {
         };
     }
 
+    if let Some(body) = resumed(text) {
+        return body;
+    }
+
+    let text = without_folder_of_strace(text);
     let begins = |starts: &[&[u8]]| starts.iter().any(|start| text.starts_with(start));
     let is_detached = text.starts_with(b"Process ") && text.ends_with(b" detached");
-    if let Some(body) = resumed(text) {
-        body
-    } else if let Some(pid) = pid_after(text, b"+++ superseded by execve in pid ") {
+    if let Some(pid) = pid_after(text, b"+++ superseded by execve in pid ") {
         LineBody::Superseded(pid)
     } else if let Some(pid) = attached(text) {
         LineBody::Attached(pid)
     } else if begins(EXIT_STARTS) {
         LineBody::Exit
-    } else if begins(REMARK_STARTS) || is_detached {
+    } else if begins(REMARK_STARTS) || is_detached || is_head_of_dump(text) {
         LineBody::Remark
     } else {
         LineBody::Other
     }
+}
+
+/// strace signs its messages with the path that it was run by.
+fn without_folder_of_strace(text: &[u8]) -> &[u8] {
+    match memmem::find(text, b"/strace: ") {
+        Some(slash) if !text[..slash].contains(&b' ') => &text[slash + 1..],
+        _ => text,
+    }
+}
+
+fn is_head_of_dump(text: &[u8]) -> bool {
+    text.starts_with(b"* ") && memmem::find(text, b" bytes in buffer ").is_some()
 }
 
 fn resumed(text: &[u8]) -> Option<LineBody<'_>> {

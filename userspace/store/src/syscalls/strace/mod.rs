@@ -1,8 +1,9 @@
 //! Reads strace's logs as events, whatever options made them.
 //!
-//! `log` gives the lines. A line has a `prefix` of who and when, a body (`line`), and for a call an
-//! `ending` with its result. `call` reads a call's arguments, `threads` works out whose call it is,
-//! and `importer` joins calls that other output has split. `summary` reads the table of `-c`.
+//! `log` gives the lines, and `pasted` takes off what a journal or the like has added to them. A
+//! line has a `prefix` of who and when, a body (`line`), and for a call an `ending` with its
+//! result. `call` reads a call's arguments, `threads` works out whose call it is, and `importer`
+//! joins calls that other output has split. `summary` reads the table of `-c`.
 
 mod address;
 mod call;
@@ -13,6 +14,7 @@ mod importer;
 mod line;
 mod log;
 mod numbers;
+mod pasted;
 mod prefix;
 mod summary;
 mod syntax;
@@ -27,6 +29,7 @@ use cordon_model::Event;
 
 use importer::Importer;
 use log::LogFile;
+pub use pasted::OtherTool;
 
 const MAX_LINE_MIB: usize = 16;
 pub const MAX_LINE_BYTES: usize = MAX_LINE_MIB << 20;
@@ -48,6 +51,8 @@ pub enum ImportError {
          into plain text"
     )]
     NotText,
+    #[error("{0}")]
+    OtherTool(OtherTool),
     #[error("line {0} is longer than {MAX_LINE_MIB} MiB; run strace with a smaller -s")]
     LongLine(u64),
     #[error("its lines end in CR alone; convert them, as with `tr '\\r' '\\n'`")]
@@ -85,7 +90,7 @@ pub fn read_strace(
 ) -> Result<Import, ImportError> {
     let mut importer = Importer::new(name, sink);
     let mut log = LogFile::new(input, None);
-    while log.advance(importer.has_strace_lines())? {
+    while log.advance(importer.stage())? {
         importer.add_line(&mut log)?;
     }
     importer.end_log(&log);
@@ -129,7 +134,7 @@ pub fn read_strace_set<R: BufRead>(
         if to_open.is_none() {
             importer.add_line(log)?;
         }
-        if log.advance(importer.has_strace_lines())? {
+        if log.advance(importer.stage())? {
             waiting.push((Reverse(log.clock.absolute_time(&log.line)), index));
         } else {
             importer.end_log(log);

@@ -5,10 +5,11 @@
 //! | field | from | is |
 //! |---|---|---|
 //! | `[pid 12]`, `12`, `12<sh>` | `-f`, `-Y` | the thread |
+//! | `[httpd_t]` | `--secontext` | ignored |
 //! | `09:30:00.25`, `1700000000.25`, `0.25` | `-tt`, `-ttt`, `-r` | the time |
 //! | `[ 59]`, `[7f3a]`, `(+ 0.25)` | `-n`, `-i`, `-r` with `-t` | ignored |
 
-use memchr::memchr;
+use memchr::{memchr, memchr2, memmem};
 
 use super::numbers::{SECOND_NS, leading_decimal, seconds_ns, split_digits, whole_decimal};
 
@@ -33,6 +34,19 @@ pub struct LinePrefix<'a> {
     /// From `-Y`.
     pub comm: Option<&'a [u8]>,
     pub time: Option<LineTime>,
+    /// strace would not have written them so, which shows that some are not its own.
+    pub is_out_of_order: bool,
+    last_field: Option<PrefixField>,
+}
+
+/// In the order in which strace writes them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum PrefixField {
+    Pid,
+    Context,
+    Time,
+    /// There may be several.
+    Ignored,
 }
 
 /// Gives the prefix, and the rest of the line.
@@ -40,9 +54,12 @@ pub fn split_prefix(line: &[u8]) -> (LinePrefix<'_>, &[u8]) {
     let mut prefix = LinePrefix::default();
     let mut rest = line.trim_ascii_start();
     while let Some(closer) = closer_of_field(rest)
-        && let Some(end) = memchr(closer, rest)
-        && prefix.read_field(&rest[..end], closer)
+        && let Some(end) = end_of_field(closer, rest)
+        && let Some(field) = prefix.read_field(&rest[..end], closer)
     {
+        let is_late = field != PrefixField::Ignored && prefix.last_field >= Some(field);
+        prefix.is_out_of_order |= is_late;
+        prefix.last_field = Some(field);
         rest = rest[end + 1..].trim_ascii_start();
     }
     (prefix, rest)
@@ -61,23 +78,36 @@ fn closer_of_field(text: &[u8]) -> Option<u8> {
     }
 }
 
+/// An editor may have turned spaces into a tab.
+fn end_of_field(closer: u8, text: &[u8]) -> Option<usize> {
+    match closer {
+        b' ' => memchr2(b' ', b'\t', text),
+        _ => memchr(closer, text),
+    }
+}
+
+/// A type such as `httpd_t`, alone or among the other parts of an SELinux context.
+fn is_security_context(text: &[u8]) -> bool {
+    let has_type = text.ends_with(b"_t") || memmem::find(text, b"_t:").is_some();
+    has_type && !text.contains(&b' ')
+}
+
 impl<'a> LinePrefix<'a> {
-    /// Returns whether it is one of strace's fields. `field` lacks its `closer`.
-    fn read_field(&mut self, field: &'a [u8], closer: u8) -> bool {
+    /// `None` if it is not one of strace's fields. `field` lacks its `closer`.
+    fn read_field(&mut self, field: &'a [u8], closer: u8) -> Option<PrefixField> {
         if let Some(pid) = field.strip_prefix(b"[pid") {
             self.read_pid(pid.trim_ascii_start());
-            return true;
+            return Some(PrefixField::Pid);
         }
+        let is_numeric = |byte: &u8| byte.is_ascii_hexdigit() || b" ?+.,".contains(byte);
         match closer {
             b'>' => {
                 self.read_pid(field);
-                true
+                Some(PrefixField::Pid)
             }
             b' ' => self.read_pid_or_time(field),
-            _ => {
-                let is_numeric = |byte: &u8| byte.is_ascii_hexdigit() || b" ?+.,".contains(byte);
-                field[1..].iter().all(is_numeric)
-            }
+            _ if field[1..].iter().all(is_numeric) => Some(PrefixField::Ignored),
+            _ => is_security_context(field).then_some(PrefixField::Context),
         }
     }
 
@@ -89,17 +119,15 @@ impl<'a> LinePrefix<'a> {
             .map(|comm| comm.strip_suffix(b">").unwrap_or(comm));
     }
 
-    fn read_pid_or_time(&mut self, field: &[u8]) -> bool {
+    fn read_pid_or_time(&mut self, field: &[u8]) -> Option<PrefixField> {
         if self.pid.is_none()
             && let Some(pid @ ..=MAX_PID) = whole_decimal(field)
         {
             self.pid = Some(pid as u32);
-        } else if let Some(time) = line_time(field) {
-            self.time.get_or_insert(time);
-        } else {
-            return false;
+            return Some(PrefixField::Pid);
         }
-        true
+        self.time.get_or_insert(line_time(field)?);
+        Some(PrefixField::Time)
     }
 }
 

@@ -63,7 +63,11 @@ impl<'a> Iterator for Items<'a> {
 
 /// The C identifier that the text begins with, and the rest.
 pub fn split_name(text: &[u8]) -> (&[u8], &[u8]) {
-    split_while(text, |&byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    split_while(text, is_name_byte)
+}
+
+pub fn is_name_byte(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || *byte == b'_'
 }
 
 /// Up to the comma or the closing bracket that ends the first item.
@@ -75,7 +79,8 @@ fn item_length(text: &[u8]) -> usize {
             b',' | b']' | b'}' if nesting == 0 => return at,
             b'"' => at += string_length(&text[at + 1..]),
             b'/' if text.get(at + 1) == Some(&b'*') => at += comment_length(&text[at + 1..]),
-            // An annotation follows a descriptor's number, `AT_FDCWD`, or a comment that names that.
+            // An annotation follows a descriptor's number, `AT_FDCWD`, or a comment that names
+            // that.
             b'<' if at > 0 && matches!(text[at - 1], b'0'..=b'9' | b'D' | b'/') => {
                 at += annotation_length(&text[at + 1..])
             }

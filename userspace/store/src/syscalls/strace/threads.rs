@@ -197,6 +197,10 @@ impl ThreadTable {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.running.is_empty()
+    }
+
     /// In the order in which they first appeared.
     pub fn keys(&self) -> Vec<u32> {
         let mut keys: Vec<_> = self.running.keys().copied().collect();
