@@ -1,5 +1,7 @@
 //! Hands each event to the run's state and to every job's account.
 
+use std::mem;
+
 use cordon_model::syscalls::calibration::Calibration;
 use cordon_model::{Event, Snapshot};
 
@@ -9,6 +11,7 @@ use crate::core::run::{Horizon, RunState};
 use crate::syscalls::account::SyscallAccount;
 use crate::syscalls::filter::Filter;
 use crate::syscalls::observer::CallObserver;
+use crate::syscalls::relay::{Notes, Relay};
 
 /// Everything that is known from one stream of events. `O` follows each call, and gives the
 /// snapshot's candidates: the consolidation rules are such an observer.
@@ -103,5 +106,22 @@ impl<O: CallObserver> Analysis<O> {
             }
         }
         Ok(())
+    }
+}
+
+impl<O: CallObserver> Analysis<Relay<O>> {
+    pub fn relay(&mut self) -> &mut Relay<O> {
+        self.syscalls.observer_mut()
+    }
+
+    /// Observes a batch of events while the observer is detached, and replaces `notes` with what it
+    /// must be told of them.
+    pub fn observe_batch(&mut self, events: &[Event], notes: &mut Notes) {
+        for (place, event) in (0..).zip(events) {
+            self.relay().notes.event = place;
+            self.observe(event);
+        }
+        notes.clear();
+        mem::swap(notes, &mut self.relay().notes);
     }
 }

@@ -19,6 +19,7 @@ pub use syscalls::filter::Filter;
 pub use syscalls::mining;
 pub use syscalls::observer::{CallObserver, ProcessLabel, ResolvedCall, RunFacts};
 pub use syscalls::paths::{name_of, parent_of, path_text};
+pub use syscalls::relay::{Notes, Relay};
 pub use syscalls::sites::Sites;
 
 cordon_model::register! {

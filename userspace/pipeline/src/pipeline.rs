@@ -1,13 +1,13 @@
 //! Events in, snapshots out.
 
-use cordon_analysis::{Analysis, Filter, Horizon};
+use cordon_analysis::{Analysis, Filter, Horizon, Relay};
 use cordon_model::syscalls::calibration::Calibration;
 use cordon_model::{Event, Snapshot};
 use cordon_policies::syscalls::{RuleSet, Settings};
 
 /// The analysis of one stream of events, with the rules that follow it.
 pub struct Pipeline {
-    analysis: Analysis<RuleSet>,
+    pub(crate) analysis: Analysis<Relay<RuleSet>>,
 }
 
 impl Pipeline {
@@ -29,7 +29,7 @@ impl Pipeline {
     ) -> Self {
         let rules = RuleSet::new(settings, calibration.clone());
         Self {
-            analysis: Analysis::new(horizon, calibration, filter, rules),
+            analysis: Analysis::new(horizon, calibration, filter, Relay::new(rules)),
         }
     }
 

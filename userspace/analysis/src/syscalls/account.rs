@@ -82,6 +82,10 @@ impl<O: CallObserver> SyscallAccount<O> {
         }
     }
 
+    pub fn observer_mut(&mut self) -> &mut O {
+        &mut self.observers.rules
+    }
+
     /// This is the hot path of `cordon report`.
     pub fn add_call(&mut self, raw: &Call, run: &mut RunState) {
         let start_ns = run.advance(raw.start_ns);

@@ -13,6 +13,7 @@ pub mod mining;
 pub mod observer;
 pub mod paths;
 mod processes;
+pub mod relay;
 mod requests;
 mod runtimes;
 pub mod sites;

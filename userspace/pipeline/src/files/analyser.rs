@@ -12,8 +12,8 @@ use cordon_store::Condition;
 use cordon_store::strace::Import;
 
 use super::inputs::{InputKind, TraceInput};
-use super::read_ahead::read_ahead;
 use super::read_policies;
+use super::stages::analyse_in_stages;
 use crate::{BadInput, Filter, Horizon, Pipeline};
 
 /// How files are to be analysed.
@@ -101,9 +101,8 @@ impl Analyser {
     fn read(&self, input: &TraceInput, pipeline: &mut Pipeline) -> Result<InputKind, BadInput> {
         let name = input.name();
         let mut has_totals = false;
-        let kind = read_ahead(input, |event| {
+        let kind = analyse_in_stages(input, pipeline, |event| {
             has_totals |= matches!(event, Event::Edges(_) | Event::Totals(_));
-            pipeline.observe(event);
         });
         let kind = kind.map_err(|error| BadInput(format!("{name}: {error}")))?;
 

@@ -4,8 +4,8 @@
 mod analyser;
 mod fail_on;
 mod inputs;
-mod read_ahead;
 mod replay;
+mod stages;
 
 use std::fs::File;
 use std::io::BufReader;
