@@ -51,12 +51,16 @@ impl<V: Copy, const N: usize> Recent<V, N> {
 /// again starts from nothing, so a weight can be too low but never too high.
 #[derive(Clone)]
 pub struct Heaviest<V, const N: usize> {
-    entries: FxHashMap<u64, Weighted<V>>,
+    entries: Vec<Weighted<V>>,
+    places: FxHashMap<u64, u32>,
+    /// The place of the last key that was added to, which is often the next too.
+    latest: usize,
     dropped: u64,
 }
 
 #[derive(Clone)]
 struct Weighted<V> {
+    key: u64,
     weight: u64,
     value: V,
 }
@@ -64,7 +68,9 @@ struct Weighted<V> {
 impl<V, const N: usize> Default for Heaviest<V, N> {
     fn default() -> Self {
         Self {
-            entries: FxHashMap::default(),
+            entries: Vec::new(),
+            places: FxHashMap::default(),
+            latest: 0,
             dropped: 0,
         }
     }
@@ -72,26 +78,29 @@ impl<V, const N: usize> Default for Heaviest<V, N> {
 
 impl<V, const N: usize> Heaviest<V, N> {
     /// Adds to the key's weight, and gives its value.
+    #[inline]
     pub fn add(&mut self, key: u64, weight: u64, if_new: impl FnOnce() -> V) -> &mut V {
-        if self.entries.len() >= 2 * N && !self.entries.contains_key(&key) {
-            self.drop_lighter_half();
+        let latest = self.entries.get(self.latest);
+        if latest.is_none_or(|latest| latest.key != key) {
+            self.latest = match self.places.get(&key) {
+                Some(&place) => place as usize,
+                None => self.insert(key, if_new()),
+            };
         }
-        let entry = self.entries.entry(key).or_insert_with(|| Weighted {
-            weight: 0,
-            value: if_new(),
-        });
+        let entry = &mut self.entries[self.latest];
         entry.weight = entry.weight.saturating_add(weight);
         &mut entry.value
     }
 
     /// Takes in another table's keys. `merge` is given the two values of a key that both have.
     pub fn absorb(&mut self, other: Self, merge: impl Fn(&mut V, V)) {
-        for (key, entry) in other.entries {
-            if let Some(known) = self.entries.get_mut(&key) {
+        for entry in other.entries {
+            if let Some(&place) = self.places.get(&entry.key) {
+                let known = &mut self.entries[place as usize];
                 known.weight = known.weight.saturating_add(entry.weight);
                 merge(&mut known.value, entry.value);
             } else {
-                self.add(key, entry.weight, || entry.value);
+                self.add(entry.key, entry.weight, || entry.value);
             }
         }
     }
@@ -101,26 +110,40 @@ impl<V, const N: usize> Heaviest<V, N> {
         self.dropped + self.entries.len() as u64
     }
 
+    #[inline(never)]
+    fn insert(&mut self, key: u64, value: V) -> usize {
+        if self.entries.len() >= 2 * N {
+            self.drop_lighter_half();
+        }
+        let place = self.entries.len();
+        self.places.insert(key, place as u32);
+        self.entries.push(Weighted {
+            key,
+            weight: 0,
+            value,
+        });
+        place
+    }
+
     fn drop_lighter_half(&mut self) {
         self.dropped += (self.entries.len() - N) as u64;
-        // The key breaks ties, so that exactly `N` stay.
-        let mut ranks: Vec<_> = self
-            .entries
-            .iter()
-            .map(|(&key, entry)| Reverse((entry.weight, key)))
-            .collect();
-        let (_, &mut Reverse(least), _) = ranks.select_nth_unstable(N - 1);
-        self.entries
-            .retain(|&key, entry| (entry.weight, key) >= least);
+        // The key breaks ties, so that the order of the entries does not matter.
+        let rank = |entry: &Weighted<V>| Reverse((entry.weight, entry.key));
+        self.entries.select_nth_unstable_by_key(N, rank);
+        self.entries.truncate(N);
+        self.places.clear();
+        for (place, entry) in (0..).zip(&self.entries) {
+            self.places.insert(entry.key, place);
+        }
     }
 
     /// Each value with its weight, the heaviest first.
     pub fn sorted(&self) -> impl Iterator<Item = (u64, &V)> {
         let mut entries: Vec<_> = self.entries.iter().collect();
-        entries.sort_unstable_by_key(|&(&key, entry)| (Reverse(entry.weight), key));
+        entries.sort_unstable_by_key(|entry| (Reverse(entry.weight), entry.key));
         entries
             .into_iter()
-            .map(|(_, entry)| (entry.weight, &entry.value))
+            .map(|entry| (entry.weight, &entry.value))
     }
 }
 

@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 use cordon_model::syscalls::SyscallRow;
 use cordon_model::{Call, CallTotal, Syscall, errno_name};
 use hdrhistogram::Histogram;
-use rustc_hash::FxHashMap;
+
+use super::by_syscall::BySyscall;
 
 /// Percentiles are right to within 1%.
 const SIGNIFICANT_DIGITS: u8 = 2;
@@ -26,7 +27,7 @@ struct SyscallTotals {
 /// The totals of each system call. There is one entry for each name, whatever the ABI.
 #[derive(Default)]
 pub struct CallTable {
-    indexes: FxHashMap<Syscall, usize>,
+    indexes: BySyscall<usize>,
     totals: Vec<SyscallTotals>,
 }
 
@@ -60,7 +61,7 @@ impl CallTable {
     }
 
     fn entry(&mut self, syscall: Syscall) -> &mut SyscallTotals {
-        let index = *self.indexes.entry(syscall).or_insert_with(|| {
+        let index = *self.indexes.get_or_insert_with(syscall, || {
             let name = syscall.name();
             if let Some(index) = self.totals.iter().position(|known| known.name == name) {
                 return index;

@@ -9,8 +9,9 @@
 use cordon_model::linux::{EBADF, ENOENT};
 use cordon_model::snapshot::Cost;
 use cordon_model::syscalls::calibration::Calibration;
-use cordon_model::{Call, FileKind, OffCpu, Op, Syscall};
-use rustc_hash::FxHashMap;
+use cordon_model::{Call, FileKind, OffCpu, Op};
+
+use super::by_syscall::BySyscall;
 
 /// However far off the calibration is, the tracer is not taken to be more than this share of a run.
 const MOST_OVERHEAD: f64 = 0.9;
@@ -42,7 +43,7 @@ pub fn blocked_ns(call: &Call, work_ns: f64, is_timed: bool) -> u64 {
 pub struct CostModel {
     calibration: Calibration,
     /// The calls that kept the CPU throughout.
-    undisturbed: FxHashMap<Syscall, MeanWork>,
+    undisturbed: BySyscall<MeanWork>,
     traced_calls: u64,
     cpu_ns: Option<u64>,
     work_ns: Option<f64>,
@@ -89,12 +90,14 @@ impl CostModel {
         let untraced_ns = in_kernel_ns + costs.crossing_ns;
 
         let Some(off_cpu) = call.off_cpu else {
-            let mean = self.undisturbed.entry(call.syscall).or_default();
+            let mean = self
+                .undisturbed
+                .get_or_insert_with(call.syscall, MeanWork::default);
             mean.calls += 1.0;
             mean.total_ns += untraced_ns;
             return untraced_ns;
         };
-        let usual_ns = match self.undisturbed.get(&call.syscall) {
+        let usual_ns = match self.undisturbed.get(call.syscall) {
             Some(mean) => mean.total_ns / mean.calls,
             None => self.modelled(call, op, kind),
         };

@@ -26,6 +26,7 @@ impl Filter {
     }
 
     /// By name, so that it covers every ABI.
+    #[inline]
     pub fn has_call(&self, syscall: Syscall) -> bool {
         self.calls.is_empty() || self.has_call_named(&syscall.name())
     }
@@ -34,6 +35,7 @@ impl Filter {
         self.calls.is_empty() || self.calls.iter().any(|wanted| wanted.name() == name)
     }
 
+    #[inline]
     pub fn has_time(&self, time_ns: u64) -> bool {
         self.from_ns.is_none_or(|from| from <= time_ns) && self.to_ns.is_none_or(|to| time_ns < to)
     }

@@ -2,6 +2,7 @@
 //! on. Start at `account`.
 
 pub mod account;
+mod by_syscall;
 mod calls;
 mod cost;
 pub mod diff;

@@ -95,12 +95,14 @@ impl RunFacts<'_> {
 
 impl ResolvedCall<'_> {
     /// When it returned, or when it began if that is not known.
+    #[inline]
     pub fn end_ns(&self) -> u64 {
         self.start_ns
             .saturating_add(self.raw.duration_ns.unwrap_or(0))
     }
 
     /// What it read or wrote.
+    #[inline]
     pub fn bytes(&self) -> u64 {
         match self.op {
             Op::Read | Op::ReadAt | Op::Write | Op::WriteAt | Op::Copy => {

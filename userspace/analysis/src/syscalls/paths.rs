@@ -38,9 +38,12 @@ pub fn name_of(path: &[u8]) -> &[u8] {
 /// A resolved path as text. It is still untrusted.
 pub fn path_text(path: &[u8]) -> String {
     if path.is_empty() {
-        ".".into()
-    } else {
-        String::from_utf8_lossy(path).into()
+        return ".".into();
+    }
+    // The lossy conversion alone is far slower.
+    match str::from_utf8(path) {
+        Ok(text) => text.into(),
+        Err(_) => String::from_utf8_lossy(path).into(),
     }
 }
 

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 
 use cordon_model::Syscall;
 use cordon_model::syscalls::{Series, Timeline};
-use rustc_hash::FxHashMap;
+
+use super::by_syscall::BySyscall;
 
 const BUCKETS: usize = 160;
 const NAMED_SERIES: usize = 7;
@@ -16,7 +17,7 @@ const NARROWEST_BITS: u32 = 10;
 pub struct Buckets {
     doublings: u32,
     used: usize,
-    counts: FxHashMap<Syscall, Vec<u64>>,
+    counts: BySyscall<Vec<u64>>,
 }
 
 impl Buckets {
@@ -26,8 +27,8 @@ impl Buckets {
         }
         let bucket = self.bucket(time_ns);
         self.used = self.used.max(bucket + 1);
-        let counts = self.counts.entry(syscall);
-        counts.or_insert_with(|| vec![0; BUCKETS])[bucket] += 1;
+        let counts = self.counts.get_or_insert_with(syscall, || vec![0; BUCKETS]);
+        counts[bucket] += 1;
     }
 
     /// Merges the buckets in pairs, which leaves the second half empty.
@@ -49,7 +50,7 @@ impl Buckets {
         if self.used < 2 {
             return Timeline::default();
         }
-        let series = |(syscall, counts): (&Syscall, &Vec<u64>)| Series {
+        let series = |(syscall, counts): (Syscall, &Vec<u64>)| Series {
             name: syscall.name().into(),
             counts: counts[..self.used].into(),
         };

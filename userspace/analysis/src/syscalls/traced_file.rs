@@ -32,6 +32,7 @@ pub struct TracedFile {
 }
 
 impl TracedFile {
+    #[inline]
     pub fn path(&self) -> Option<&[u8]> {
         self.has_path.then_some(&self.name)
     }
@@ -61,6 +62,7 @@ impl TracedFile {
     }
 
     /// Something may be waiting at its other end.
+    #[inline]
     pub fn may_have_peer(&self) -> bool {
         self.kind != FileKind::Named
             || self.name.starts_with(b"/dev/pts/")

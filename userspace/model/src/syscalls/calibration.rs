@@ -56,6 +56,7 @@ pub struct Transfer {
 }
 
 impl Transfer {
+    #[inline]
     pub fn time_ns(&self, calls: u64, bytes: u64) -> f64 {
         calls as f64 * self.call_ns + bytes as f64 / BYTES_PER_KIB * self.kib_ns
     }

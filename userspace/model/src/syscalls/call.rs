@@ -66,6 +66,7 @@ impl PackedTimeout {
     const NEVER: u64 = 1;
     const ZERO: u64 = 2;
 
+    #[inline]
     fn unpack(self) -> Option<Timeout> {
         match self.0 {
             Self::UNKNOWN => None,
@@ -121,6 +122,7 @@ const RESTART_CODES: [i64; 4] = [512, 513, 514, 516];
 
 impl Call {
     /// The error that the program saw, if any.
+    #[inline]
     pub fn errno(&self) -> Option<i32> {
         let code = self.result?.checked_neg()?;
         let failed = (1..=MAX_ERRNO).contains(&code)
@@ -130,12 +132,14 @@ impl Call {
     }
 
     /// The count or descriptor that a successful call returned.
+    #[inline]
     pub fn returned(&self) -> Option<u64> {
         self.result?.try_into().ok()
     }
 
     /// The timeout of a poll, a select, a wait on an epoll or a futex, or the length of a sleep.
     /// `None` if the call has none, or the trace does not show it.
+    #[inline]
     pub fn timeout(&self) -> Option<Timeout> {
         if let Some(timeout) = self.packed_timeout.unpack() {
             return Some(timeout);
@@ -157,6 +161,7 @@ impl Call {
 
     /// The socket address that the call was given or returned, as `127.0.0.1:5432`, `[::1]:80`,
     /// `/run/x.sock` or `@abstract`.
+    #[inline]
     pub fn address(&self) -> Option<&[u8]> {
         let address = self.path2.as_deref()?;
         (!self.syscall.signature().takes(Arg::Path2)).then_some(address)
@@ -168,6 +173,7 @@ impl Call {
 
     /// The descriptor of a `poll` or `ppoll` that watched only one. `args.flags` has the events
     /// that it waited for.
+    #[inline]
     pub fn polled_fd(&self) -> Option<i32> {
         let is_known = self.args.len == 1
             && self.args.flags != 0

@@ -149,6 +149,7 @@ impl FileKind {
             .map_or(Self::Unknown, |&(_, kind)| kind)
     }
 
+    #[inline]
     pub fn is_socket(self) -> bool {
         matches!(self, Self::Stream | Self::Connection | Self::Datagram)
     }

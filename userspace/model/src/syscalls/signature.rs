@@ -109,6 +109,8 @@ pub struct Signature {
     /// In the order that the call takes them. Beside a path, a descriptor is the directory it
     /// starts from.
     pub args: &'static [Arg],
+    /// A bit for each of those.
+    arg_bits: u32,
 }
 
 impl Signature {
@@ -116,12 +118,14 @@ impl Signature {
         self.args.iter().position(|&candidate| candidate == arg)
     }
 
+    #[inline]
     pub fn takes(&self, arg: Arg) -> bool {
-        self.position(arg).is_some()
+        self.arg_bits & 1 << arg as u32 != 0
     }
 }
 
 impl Syscall {
+    #[inline]
     pub fn signature(self) -> Signature {
         static TABLE: LazyLock<Vec<Signature>> = LazyLock::new(|| {
             (0..Syscall::IDS as u16)
@@ -272,5 +276,6 @@ fn describe(syscall: Syscall) -> Signature {
         op,
         is_for_sockets,
         args,
+        arg_bits: args.iter().fold(0, |bits, &arg| bits | 1 << arg as u32),
     }
 }

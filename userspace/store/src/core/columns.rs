@@ -40,6 +40,8 @@ const COLUMNS: usize = ColumnId::SleepSample as usize + 1;
 const REQUIRED_COLUMNS: usize = ColumnId::Sample as usize + 1;
 /// That of a 64-bit number, at seven bits a byte.
 const MAX_VARINT_BYTES: usize = 10;
+/// The bit that is set in each byte of a number but its last.
+const MORE_FOLLOWS: u8 = 0x80;
 
 /// The bytes of each column, uncompressed.
 pub type Columns = [Vec<u8>; COLUMNS];
@@ -116,6 +118,31 @@ pub fn unpack(mut payload: &[u8], decompressor: &mut Decompressor) -> Option<Col
     Some(columns)
 }
 
+/// A type of number that a column holds.
+pub trait ColumnNumber: Sized {
+    /// From the unsigned number that stands for it. `None` if it does not fit.
+    fn from_code(code: u64) -> Option<Self>;
+}
+
+macro_rules! column_numbers {
+    ($($number:ty),* => $decode:expr) => {$(
+        impl ColumnNumber for $number {
+            #[inline]
+            fn from_code(code: u64) -> Option<Self> {
+                $decode(code).try_into().ok()
+            }
+        }
+    )*};
+}
+
+column_numbers!(u16, u32, u64, usize => u64::from);
+column_numbers!(i32, i64 => undo_zigzag);
+
+#[inline]
+fn undo_zigzag(code: u64) -> i64 {
+    (code >> 1) as i64 ^ -((code & 1) as i64)
+}
+
 /// Takes values from the front of each column. Its methods give `None` where a column runs out, or
 /// is not what a [`ColumnWriter`] writes.
 pub struct ColumnReader<'a> {
@@ -134,10 +161,19 @@ impl<'a> ColumnReader<'a> {
         self.columns[column as usize].is_empty()
     }
 
-    pub fn number<T: VarInt>(&mut self, column: ColumnId) -> Option<T> {
-        let (value, size) = T::decode_var(self.columns[column as usize])?;
-        self.raw(column, size)?;
-        Some(value)
+    #[inline(always)]
+    pub fn number<T: ColumnNumber>(&mut self, column: ColumnId) -> Option<T> {
+        let bytes = &mut self.columns[column as usize];
+        // Nearly all have one byte or two, and a call to the library would be their main cost.
+        let (code, size) = match **bytes {
+            [low @ ..MORE_FOLLOWS, ..] => (u64::from(low), 1),
+            [low, high @ ..MORE_FOLLOWS, ..] => {
+                (u64::from(low - MORE_FOLLOWS) | u64::from(high) << 7, 2)
+            }
+            _ => u64::decode_var(bytes)?,
+        };
+        *bytes = bytes.get(size..)?;
+        T::from_code(code)
     }
 
     #[inline]

@@ -10,7 +10,7 @@ use integer_encoding::VarInt;
 use rustc_hash::FxHashMap;
 
 use super::blocked_time;
-use crate::core::columns::{ColumnId, ColumnReader, ColumnWriter};
+use crate::core::columns::{ColumnId, ColumnNumber, ColumnReader, ColumnWriter};
 
 /// Bits of the kind column. A reader ignores any others, so a new field takes a new bit and a new
 /// column.
@@ -209,7 +209,8 @@ impl FieldReader<'_, '_> {
         self.kind & bit != 0
     }
 
-    fn argument<T: VarInt + Default>(&mut self, bit: u64, column: ColumnId) -> Option<T> {
+    #[inline(always)]
+    fn argument<T: ColumnNumber + Default>(&mut self, bit: u64, column: ColumnId) -> Option<T> {
         if self.has(bit) {
             self.columns.number(column)
         } else {
@@ -235,6 +236,7 @@ impl FieldReader<'_, '_> {
         Some(sample)
     }
 
+    #[inline(always)]
     fn time(&mut self, low: ColumnId, high: ColumnId) -> Option<u64> {
         let low_byte = self.columns.raw(low, 1)?[0];
         let high_bytes: i64 = self.columns.number(high)?;
