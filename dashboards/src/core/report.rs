@@ -79,8 +79,14 @@ pub fn text(
 pub fn cautions(snapshot: &Snapshot) -> Vec<String> {
     let mut cautions = Vec::new();
     if snapshot.lost_events > 0 {
+        // A damaged file has a warning of its own, which gives the cause.
+        let remedy = if snapshot.truncated {
+            ""
+        } else {
+            "; a larger --buffer may help"
+        };
         cautions.push(format!(
-            "{} events were lost, so the figures are too low; a larger --buffer may help",
+            "{} events were lost, so the figures are too low{remedy}",
             snapshot.lost_events
         ));
     }

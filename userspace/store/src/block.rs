@@ -10,6 +10,7 @@ pub use crate::core::columns::Columns;
 use crate::core::columns::{ColumnId, ColumnReader, ColumnWriter, unpack};
 use crate::core::frame::{Framed, HEADER_BYTES, read_frame};
 use crate::core::json::{JsonEvent, parse_event};
+use crate::core::position::BlockPosition;
 use crate::core::versions::FormatVersion;
 use crate::syscalls::call_columns::CallCodec;
 
@@ -36,6 +37,10 @@ impl BlockEncoder {
         self.columns.number(ColumnId::Kind, JSON_KIND);
         self.columns.number(ColumnId::Json, json.len());
         self.columns.raw(ColumnId::Json, json);
+    }
+
+    pub fn set_position(&mut self, position: BlockPosition) {
+        position.write(&mut self.columns);
     }
 
     /// The block's size before compression.

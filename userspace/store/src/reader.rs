@@ -1,6 +1,7 @@
 //! Streams the events of a recording, holding one block at a time.
 
 use std::io::{self, Read};
+use std::mem;
 
 use cordon_model::Event;
 use zstd::bulk::Decompressor;
@@ -8,6 +9,7 @@ use zstd::bulk::Decompressor;
 use crate::block::decode_events;
 use crate::core::columns::unpack;
 use crate::core::frame::{Framed, HEADER_BYTES, MAGIC, read_frame, read_up_to, version_in_header};
+use crate::core::position::BlockPosition;
 use crate::core::versions::{CURRENT_VERSION, FormatVersion, versions_since};
 
 /// This much of the magic number is enough to know what a file is meant to be.
@@ -33,7 +35,10 @@ pub enum ReadError {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Condition {
     pub whole_blocks: u64,
+    /// Those that are missing or out of place count too.
     pub damaged_blocks: u64,
+    /// The calls in those blocks. Where no later block tells, each counts for one.
+    pub lost_calls: u64,
     /// Events that a newer cordon wrote, and this one skipped. They are not damage.
     pub unknown_events: u64,
     /// The writer's end mark is missing.
@@ -73,6 +78,10 @@ pub struct Reader<R> {
     /// From the version in the latest header on.
     versions: &'static [FormatVersion],
     condition: Condition,
+    /// What the next block's position should be, by the blocks and calls that have been read.
+    expected: BlockPosition,
+    /// The damaged blocks since the last one that had a position.
+    unmeasured_blocks: u64,
 }
 
 impl<R: Read> Reader<R> {
@@ -82,6 +91,8 @@ impl<R: Read> Reader<R> {
             input,
             decompressor: Decompressor::new()?,
             condition: Condition::default(),
+            expected: BlockPosition::default(),
+            unmeasured_blocks: 0,
         })
     }
 
@@ -99,7 +110,9 @@ impl<R: Read> Reader<R> {
         if is_whole {
             self.condition.whole_blocks += 1;
         } else {
-            self.condition.damaged_blocks += 1;
+            self.condition.damaged_blocks = self.condition.damaged_blocks.saturating_add(1);
+            self.condition.lost_calls = self.condition.lost_calls.saturating_add(1);
+            self.unmeasured_blocks += 1;
             sink(Event::Break);
         }
         Ok(true)
@@ -107,8 +120,34 @@ impl<R: Read> Reader<R> {
 
     fn decode(&mut self, payload: &[u8], sink: &mut impl FnMut(Event)) -> Option<()> {
         let columns = unpack(payload, &mut self.decompressor)?;
+        if let Some(position) = BlockPosition::read(&columns) {
+            self.move_to(position, sink)?;
+        }
+        let mut calls = 0;
+        let mut counting_sink = |event: Event| {
+            calls += u64::from(matches!(event, Event::Call(_)));
+            sink(event);
+        };
         let unknown_events = &mut self.condition.unknown_events;
-        decode_events(&columns, self.versions, unknown_events, sink)
+        let decoded = decode_events(&columns, self.versions, unknown_events, &mut counting_sink);
+        self.expected.advance(calls);
+        decoded
+    }
+
+    /// Counts what is missing before a block. `None` if a later block has been read already.
+    fn move_to(&mut self, position: BlockPosition, sink: &mut impl FnMut(Event)) -> Option<()> {
+        let unread_blocks = position.blocks.checked_sub(self.expected.blocks)?;
+        let unread_calls = position.calls.checked_sub(self.expected.calls)?;
+        let noticed_blocks = mem::take(&mut self.unmeasured_blocks);
+        let missing_blocks = unread_blocks.saturating_sub(noticed_blocks);
+        if missing_blocks > 0 {
+            sink(Event::Break);
+        }
+        let condition = &mut self.condition;
+        condition.damaged_blocks = condition.damaged_blocks.saturating_add(missing_blocks);
+        condition.lost_calls = (condition.lost_calls - noticed_blocks).saturating_add(unread_calls);
+        self.expected = position;
+        Some(())
     }
 
     /// Says whether another recording follows the one that has just ended.
@@ -116,6 +155,8 @@ impl<R: Read> Reader<R> {
         match read_header(&mut self.input) {
             Ok(versions) => {
                 self.versions = versions;
+                self.expected = BlockPosition::default();
+                self.unmeasured_blocks = 0;
                 Ok(true)
             }
             Err(ReadError::Empty) => Ok(false),
@@ -180,6 +221,7 @@ mod tests {
     const ONE_WHOLE_BLOCK: Condition = Condition {
         whole_blocks: 1,
         damaged_blocks: 0,
+        lost_calls: 0,
         unknown_events: 0,
         cut: false,
     };
@@ -205,6 +247,7 @@ mod tests {
         assert_eq!(events, [call(1), Event::Break]);
         let expected = Condition {
             damaged_blocks: 1,
+            lost_calls: 1,
             ..Condition::default()
         };
         assert_eq!(condition, expected);

@@ -1,12 +1,14 @@
 //! Appends events to a recording.
 
 use std::io::{self, Write};
+use std::mem;
 
 use cordon_model::Event;
 use zstd::bulk::Compressor;
 
 use crate::block::BlockEncoder;
 use crate::core::frame::{FRAME_BYTES, HEADER_BYTES, MAX_BLOCK_BYTES, write_frame, write_header};
+use crate::core::position::BlockPosition;
 
 const BLOCK_BYTES: u64 = 1 << 20;
 const COMPRESSION_LEVEL: i32 = 1;
@@ -20,6 +22,8 @@ const CLOSING_BYTES: u64 = RESERVE_BYTES / 8;
 pub struct Writer<W: Write> {
     output: W,
     block: BlockEncoder,
+    position: BlockPosition,
+    calls_in_block: u64,
     compressor: Compressor<'static>,
     written: u64,
     limit: u64,
@@ -36,6 +40,8 @@ impl<W: Write> Writer<W> {
         Ok(Self {
             output,
             block: BlockEncoder::default(),
+            position: BlockPosition::default(),
+            calls_in_block: 0,
             compressor: Compressor::new(COMPRESSION_LEVEL)?,
             written: HEADER_BYTES as u64,
             limit: limit.unwrap_or(u64::MAX),
@@ -54,6 +60,7 @@ impl<W: Write> Writer<W> {
             return Ok(());
         }
         self.block.push(event)?;
+        self.calls_in_block += u64::from(matches!(event, Event::Call(_)));
         let is_block_full = self.block.bytes() as u64 >= self.room().min(BLOCK_BYTES);
         if is_block_full || matches!(event, Event::Tick { .. }) {
             self.end_block()?;
@@ -70,8 +77,9 @@ impl<W: Write> Writer<W> {
                 self.limit
             );
             self.block.push(&Event::Warning(warning))?;
-            self.end_block()?;
         }
+        // Even with no events, a last block shows whether any before it is missing.
+        self.write_block()?;
         write_frame(&mut self.output, &[])?;
         self.output.flush()?;
         Ok(self.written + FRAME_BYTES as u64)
@@ -85,6 +93,12 @@ impl<W: Write> Writer<W> {
         if self.block.bytes() == 0 {
             return Ok(());
         }
+        self.write_block()
+    }
+
+    fn write_block(&mut self) -> io::Result<()> {
+        let calls = mem::take(&mut self.calls_in_block);
+        self.block.set_position(self.position);
         if self.block.bytes() > MAX_BLOCK_BYTES {
             self.block.clear();
             return Err(io::Error::other("an event is too large for a block"));
@@ -97,6 +111,7 @@ impl<W: Write> Writer<W> {
         if fits {
             write_frame(&mut self.output, &payload)?;
             self.written += size;
+            self.position.advance(calls);
         }
         self.full |= !fits || self.room() == 0;
         Ok(())

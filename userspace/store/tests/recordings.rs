@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 const HEADER_BYTES: usize = 12;
-const END_MARK_BYTES: usize = 12;
+const FRAME_BYTES: usize = 12;
 
 fn write(events: &[Event], limit: Option<u64>) -> Vec<u8> {
     let mut bytes = Vec::new();
@@ -88,6 +88,17 @@ fn blocks(count: u64) -> Vec<Event> {
         .collect()
 }
 
+/// Where each block ends, and then the end mark.
+fn frame_ends(bytes: &[u8]) -> Vec<usize> {
+    let mut ends = Vec::new();
+    let mut at = HEADER_BYTES;
+    while let Some(length) = bytes[at..].first_chunk() {
+        at += FRAME_BYTES + u32::from_le_bytes(*length) as usize;
+        ends.push(at);
+    }
+    ends
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 64,
@@ -139,9 +150,7 @@ proptest! {
 fn a_file_cut_anywhere_opens_up_to_its_last_whole_block() {
     let events = blocks(4);
     let bytes = write(&events, None);
-    let block_ends: Vec<usize> = (1..=4)
-        .map(|count| write(&blocks(count), None).len() - END_MARK_BYTES)
-        .collect();
+    let block_ends = &frame_ends(&bytes)[..4];
     for size in HEADER_BYTES..bytes.len() {
         let (found, condition) = read(&bytes[..size]).unwrap();
         let whole = block_ends.iter().filter(|&&end| end <= size).count();
@@ -167,7 +176,8 @@ fn no_flipped_bit_goes_unnoticed() {
 fn a_damaged_block_costs_only_itself() {
     let events = blocks(3);
     let mut bytes = write(&events, None);
-    bytes[write(&blocks(1), None).len() + 5] ^= 1;
+    let second_end = frame_ends(&bytes)[1];
+    bytes[second_end - 1] ^= 1;
     let (found, condition) = read(&bytes).unwrap();
     assert_eq!(
         found,
@@ -176,12 +186,41 @@ fn a_damaged_block_costs_only_itself() {
     assert_eq!(
         condition,
         Condition {
-            whole_blocks: 2,
+            whole_blocks: 3,
             damaged_blocks: 1,
+            lost_calls: 1,
             unknown_events: 0,
             cut: false
         }
     );
+}
+
+#[test]
+fn the_calls_of_any_block_that_is_damaged_or_cut_out_are_counted_as_lost() {
+    let mut events = Vec::new();
+    for calls in [3, 5, 7] {
+        events.extend(vec![Event::Call(Call::default()); calls]);
+        events.push(Event::Tick { time_ns: 1 });
+    }
+    let bytes = write(&events, None);
+    let bounds = [vec![HEADER_BYTES], frame_ends(&bytes)].concat();
+    for (block, calls) in [3, 5, 7].into_iter().enumerate() {
+        let (start, end) = (bounds[block], bounds[block + 1]);
+        let cut_out = [&bytes[..start], &bytes[end..]].concat();
+        let mut flipped = bytes.clone();
+        flipped[end - 1] ^= 1;
+        for damaged in [cut_out, flipped] {
+            let (found, condition) = read(&damaged).unwrap();
+            assert_eq!((condition.damaged_blocks, condition.lost_calls), (1, calls));
+            assert!(found.contains(&Event::Break));
+        }
+
+        let repeated = [&bytes[..end], &bytes[start..]].concat();
+        let (mut found, condition) = read(&repeated).unwrap();
+        found.retain(|event| *event != Event::Break);
+        assert_eq!(found, events);
+        assert_eq!((condition.damaged_blocks, condition.lost_calls), (1, 0));
+    }
 }
 
 #[test]

@@ -61,6 +61,7 @@ impl Analyser {
 
         let mut snapshot = pipeline.snapshot(&[]);
         snapshot.truncated = flaws.truncated;
+        snapshot.lost_events = snapshot.lost_events.saturating_add(flaws.lost_calls);
         snapshot.skipped_lines = flaws.skipped_lines;
 
         let mut remarks = flaws.remarks;
@@ -130,6 +131,7 @@ impl Analyser {
 #[derive(Default)]
 struct InputFlaws {
     truncated: bool,
+    lost_calls: u64,
     skipped_lines: u64,
     remarks: Vec<String>,
 }
@@ -145,6 +147,7 @@ impl InputFlaws {
         }
         if condition.damaged_blocks > 0 {
             self.truncated = true;
+            self.lost_calls = self.lost_calls.saturating_add(condition.lost_calls);
             self.remarks.push(format!(
                 "{name} is corrupt; skipped {} damaged blocks",
                 condition.damaged_blocks

@@ -33,9 +33,11 @@ pub enum ColumnId {
     Blocked,
     Timeout,
     SleepSample,
+    /// Belongs to the block, and not to its events.
+    Position,
 }
 
-const COLUMNS: usize = ColumnId::SleepSample as usize + 1;
+const COLUMNS: usize = ColumnId::Position as usize + 1;
 /// Every payload has these. The others were added later, and are empty where it ends before them.
 const REQUIRED_COLUMNS: usize = ColumnId::Sample as usize + 1;
 /// That of a 64-bit number, at seven bits a byte.

@@ -3,4 +3,5 @@
 pub mod columns;
 pub mod frame;
 pub mod json;
+pub mod position;
 pub mod versions;
