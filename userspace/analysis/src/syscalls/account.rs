@@ -125,7 +125,7 @@ impl<O: CallObserver> SyscallAccount<O> {
             process.resolved_calls += 1;
 
             let is_timed = self.source == RunSource::Cordon;
-            let file_kind = operands.file.as_ref().map(|file| file.kind);
+            let file_kind = operands.file.map(|file| file.kind);
             let work_ns = self.cost.add(raw, operands.op, file_kind, is_timed);
             let call = ResolvedCall {
                 raw,
@@ -135,10 +135,10 @@ impl<O: CallObserver> SyscallAccount<O> {
                 parent: process.parent,
                 serial_in_process: process.resolved_calls,
                 owner: &process.totals.owner,
-                file: operands.file.as_ref(),
-                polled_file: operands.polled_file.as_ref(),
-                path: operands.path.as_deref(),
-                path2: operands.path2.as_deref(),
+                file: operands.file,
+                polled_file: operands.polled_file,
+                path: operands.path,
+                path2: operands.path2,
                 work_ns,
                 start_ns,
                 blocked_ns: blocked_ns(raw, work_ns, is_timed),

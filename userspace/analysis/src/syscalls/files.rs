@@ -12,7 +12,7 @@ use cordon_model::linux::*;
 use cordon_model::{Arg, Call, DescriptorInfo, FileKind, Op};
 use rustc_hash::FxHashMap;
 
-use super::paths::resolve;
+use super::paths::ResolvedPath;
 use super::traced_file::{ACCEPTED_ON, FileSlot, socket_name};
 pub use super::traced_file::{FileId, FileRegistry, TracedFile};
 
@@ -27,12 +27,12 @@ const MAX_FD: i32 = 1 << 20;
 
 /// What a call acts on.
 #[derive(Default)]
-pub struct CallOperands {
+pub struct CallOperands<'a> {
     pub op: Op,
-    pub file: Option<Arc<TracedFile>>,
-    pub polled_file: Option<Arc<TracedFile>>,
-    pub path: Option<Vec<u8>>,
-    pub path2: Option<Vec<u8>>,
+    pub file: Option<&'a Arc<TracedFile>>,
+    pub polled_file: Option<&'a Arc<TracedFile>>,
+    pub path: Option<&'a [u8]>,
+    pub path2: Option<&'a [u8]>,
 }
 
 /// One process's descriptors and working directory.
@@ -44,6 +44,10 @@ pub struct FileTable {
     /// then the parent may have closed files that the child still has.
     unseen_children: i64,
     closed_since_fork: FxHashMap<i32, Arc<TracedFile>>,
+    /// These three hold what the operands of the latest call borrow, so that no call allocates.
+    path: ResolvedPath,
+    path2: ResolvedPath,
+    last_closed: Option<Arc<TracedFile>>,
 }
 
 impl Default for FileTable {
@@ -53,6 +57,9 @@ impl Default for FileTable {
             working_directory: Some(Vec::new()),
             unseen_children: 0,
             closed_since_fork: FxHashMap::default(),
+            path: ResolvedPath::default(),
+            path2: ResolvedPath::default(),
+            last_closed: None,
         }
     }
 }
@@ -101,7 +108,12 @@ impl FileTable {
     }
 
     /// Finds what the call acts on, and applies the call to the table.
-    pub fn follow(&mut self, call: &Call, comm: &str, registry: &mut FileRegistry) -> CallOperands {
+    pub fn follow(
+        &mut self,
+        call: &Call,
+        comm: &str,
+        registry: &mut FileRegistry,
+    ) -> CallOperands<'_> {
         let signature = call.syscall.signature();
         let names_a_path =
             signature.takes(Arg::Path) && call.path.as_ref().is_none_or(|path| !path.is_empty());
@@ -112,28 +124,42 @@ impl FileTable {
 
         let fd = signature.takes(Arg::Fd).then_some(call.args.fd);
         let fd2 = signature.takes(Arg::Fd2).then_some(call.args.fd2);
-        let path = match &call.path {
-            Some(path) if names_a_path => self.resolve(fd, path),
-            _ => None,
-        };
-        let path2 = match &call.path2 {
-            Some(path) if signature.takes(Arg::Path2) => self.resolve(fd2, path),
-            _ => None,
-        };
+        let start_of = |fd, path| start_of(&self.by_fd, &self.working_directory, fd, path);
+        self.path.forget();
+        self.path2.forget();
+        if let Some(path) = &call.path
+            && names_a_path
+            && let Some(base) = start_of(fd, path)
+        {
+            self.path.resolve(base, path);
+        }
+        if let Some(path) = &call.path2
+            && signature.takes(Arg::Path2)
+            && let Some(base) = start_of(fd2, path)
+        {
+            self.path2.resolve(base, path);
+        }
 
-        let file = match (op, returned_fd(call)) {
+        let acted_on = match (op, returned_fd(call)) {
             (Op::Open, Some(new_fd)) => {
-                let name = path.as_deref().unwrap_or_default();
+                let path = self.path.get();
+                let name = path.unwrap_or_default();
                 let slot = registry.open(FileKind::Named, name, path.is_some(), call.args.flags);
-                Some(self.install(new_fd, slot, registry))
+                self.install(new_fd, slot, registry);
+                Some(new_fd)
             }
-            (Op::Accept, Some(new_fd)) => Some(self.install_accepted(call, new_fd, comm, registry)),
+            (Op::Accept, Some(new_fd)) => {
+                self.install_accepted(call, new_fd, comm, registry);
+                Some(new_fd)
+            }
             (Op::Connect | Op::Bind | Op::SocketName, _) if call.errno() != Some(EBADF) => {
-                self.file_at(call.args.fd, comm, registry);
-                self.learn_address(call, op, comm)
+                self.make_up_if_missed(call.args.fd, comm, registry);
+                self.learn_address(call, op, comm);
+                Some(call.args.fd)
             }
             (Op::Socket | Op::Notifier, Some(new_fd)) => {
-                Some(self.install_unnamed(call, op, new_fd, comm, registry))
+                self.install_unnamed(call, op, new_fd, comm, registry);
+                Some(new_fd)
             }
             (Op::Pipe | Op::SocketPair, Some(0)) => {
                 self.install_pair(call, op, comm, registry);
@@ -141,7 +167,12 @@ impl FileTable {
             }
             (Op::Open | Op::CloseRange, _) => None,
             _ if names_a_path || call.errno() == Some(EBADF) => None,
-            _ => fd.and_then(|fd| self.file_at(fd, comm, registry)),
+            _ => {
+                if let Some(fd) = fd {
+                    self.make_up_if_missed(fd, comm, registry);
+                }
+                fd
+            }
         };
 
         let polled_fd = match op {
@@ -149,35 +180,48 @@ impl FileTable {
             Op::Other if signature.takes(Arg::EpollEvent) && call.errno() != Some(EBADF) => fd2,
             _ => None,
         };
-        let operands = CallOperands {
+        if let Some(fd) = polled_fd {
+            self.make_up_if_missed(fd, comm, registry);
+        }
+        self.apply_changes(call, op, acted_on, registry);
+
+        CallOperands {
             op,
-            file,
-            polled_file: polled_fd.and_then(|fd| self.file_at(fd, comm, registry)),
-            path,
-            path2,
-        };
-        self.apply_changes(call, &operands, registry);
-        operands
+            file: acted_on.and_then(|fd| match op {
+                Op::Close | Op::Exec => self.last_closed.as_ref(),
+                _ => self.file_at(fd),
+            }),
+            polled_file: polled_fd.and_then(|fd| self.file_at(fd)),
+            path: self.path.get(),
+            path2: self.path2.get(),
+        }
     }
 
     /// Applies a call that duplicates or closes descriptors, or changes the working directory.
-    fn apply_changes(&mut self, call: &Call, operands: &CallOperands, registry: &mut FileRegistry) {
+    fn apply_changes(
+        &mut self,
+        call: &Call,
+        op: Op,
+        acted_on: Option<i32>,
+        registry: &mut FileRegistry,
+    ) {
         let args = &call.args;
-        let duplicates = match operands.op {
+        let duplicates = match op {
             Op::Dup => true,
             Op::Fcntl => matches!(args.flags, F_DUPFD | F_DUPFD_CLOEXEC),
             _ => false,
         };
-        match (operands.op, returned_fd(call)) {
+        match (op, returned_fd(call)) {
             (_, Some(new_fd)) if duplicates => {
                 if let Some(slot) = self.by_fd.get(&args.fd) {
                     self.install(new_fd, slot.clone(), registry);
                 }
             }
             (Op::Close, _) => {
+                self.last_closed = None;
                 if let Some(slot) = self.by_fd.remove(&args.fd) {
                     self.keep_for_child(args.fd, &slot);
-                    registry.release(slot);
+                    self.last_closed = Some(registry.release(slot));
                 }
             }
             (Op::Spawn, Some(1..)) if call.spawns_thread() == Some(false) => {
@@ -189,10 +233,15 @@ impl FileTable {
                 self.close_if(|fd| range.contains(&(fd as u32)), registry);
             }
             (Op::Chdir, Some(_)) => {
-                let by_descriptor = operands.file.as_ref().and_then(|file| file.path());
-                self.working_directory = operands.path.as_deref().or(by_descriptor).map(Vec::from);
+                let by_descriptor = acted_on.and_then(|fd| self.file_at(fd)?.path());
+                self.working_directory = self.path.get().or(by_descriptor).map(Vec::from);
             }
-            (Op::Exec, Some(_)) => self.exec(registry),
+            (Op::Exec, result) => {
+                self.last_closed = acted_on.and_then(|fd| self.file_at(fd)).cloned();
+                if result.is_some() {
+                    self.exec(registry);
+                }
+            }
             _ => {}
         }
     }
@@ -220,18 +269,17 @@ impl FileTable {
         }
     }
 
-    /// The file at a descriptor that a call has used, which is made up if its opening was missed.
-    fn file_at(
-        &mut self,
-        fd: i32,
-        comm: &str,
-        registry: &mut FileRegistry,
-    ) -> Option<Arc<TracedFile>> {
-        if !(0..MAX_FD).contains(&fd) {
-            return None;
+    fn file_at(&self, fd: i32) -> Option<&Arc<TracedFile>> {
+        Some(&self.by_fd.get(&fd)?.file)
+    }
+
+    /// A call has used the descriptor, so it is open even if its opening was missed.
+    #[inline]
+    fn make_up_if_missed(&mut self, fd: i32, comm: &str, registry: &mut FileRegistry) {
+        if (0..MAX_FD).contains(&fd) && !self.by_fd.contains_key(&fd) {
+            let slot = registry.describe(FileKind::Unknown, &format!("{comm}: fd {fd}"));
+            self.install(fd, slot, registry);
         }
-        let unknown = || registry.describe(FileKind::Unknown, &format!("{comm}: fd {fd}"));
-        Some(self.by_fd.entry(fd).or_insert_with(unknown).file.clone())
     }
 
     /// Installs the socket, pipe or notifier that the call has made at `fd`.
@@ -242,7 +290,7 @@ impl FileTable {
         fd: i32,
         comm: &str,
         registry: &mut FileRegistry,
-    ) -> Arc<TracedFile> {
+    ) {
         let (kind, description) = match op {
             Op::Pipe => (FileKind::Pipe, format!("{comm}: pipes at fd {fd}")),
             Op::Notifier => (
@@ -252,26 +300,21 @@ impl FileTable {
             _ => (socket_kind(call), format!("{comm}: sockets at fd {fd}")),
         };
         let slot = registry.describe(kind, &description);
-        self.install(fd, slot, registry)
+        self.install(fd, slot, registry);
     }
 
     fn install_pair(&mut self, call: &Call, op: Op, comm: &str, registry: &mut FileRegistry) {
         let mut pair = None;
         for fd in [call.args.fd, call.args.fd2] {
-            let id = self.install_unnamed(call, op, fd, comm, registry).id;
+            self.install_unnamed(call, op, fd, comm, registry);
             if let Some(slot) = self.by_fd.get_mut(&fd) {
-                slot.edit().pair = Some(*pair.get_or_insert(id));
+                let file = slot.edit();
+                file.pair = Some(*pair.get_or_insert(file.id));
             }
         }
     }
 
-    fn install_accepted(
-        &mut self,
-        call: &Call,
-        fd: i32,
-        comm: &str,
-        registry: &mut FileRegistry,
-    ) -> Arc<TracedFile> {
+    fn install_accepted(&mut self, call: &Call, fd: i32, comm: &str, registry: &mut FileRegistry) {
         let listener = self.by_fd.get(&call.args.fd);
         let local = listener.and_then(|slot| slot.file.local.clone());
         let name = match &local {
@@ -282,13 +325,15 @@ impl FileTable {
         let file = slot.edit();
         file.local = local;
         file.peer = call.address().map(Arc::from);
-        self.install(fd, slot, registry)
+        self.install(fd, slot, registry);
     }
 
     /// Gives a socket the address that the call shows. A connection that failed or is still in
     /// progress is named too, since the wait was for that peer.
-    fn learn_address(&mut self, call: &Call, op: Op, comm: &str) -> Option<Arc<TracedFile>> {
-        let slot = self.by_fd.get_mut(&call.args.fd)?;
+    fn learn_address(&mut self, call: &Call, op: Op, comm: &str) {
+        let Some(slot) = self.by_fd.get_mut(&call.args.fd) else {
+            return;
+        };
         let is_news = match op {
             Op::Connect => call.errno() != Some(EISCONN),
             Op::Bind => call.result == Some(0),
@@ -304,24 +349,26 @@ impl FileTable {
             }
             file.name_by_address(comm);
         }
-        Some(slot.file.clone())
     }
 
-    fn install(&mut self, fd: i32, slot: FileSlot, registry: &mut FileRegistry) -> Arc<TracedFile> {
-        let file = slot.file.clone();
+    fn install(&mut self, fd: i32, slot: FileSlot, registry: &mut FileRegistry) {
         if let Some(replaced) = self.by_fd.insert(fd, slot) {
             registry.release(replaced);
         }
-        file
     }
+}
 
-    fn resolve(&self, directory: Option<i32>, path: &[u8]) -> Option<Vec<u8>> {
-        let base = match directory {
-            _ if path.starts_with(b"/") => &[][..],
-            None | Some(AT_FDCWD) => self.working_directory.as_ref()?,
-            Some(fd) => self.by_fd.get(&fd)?.file.path()?,
-        };
-        resolve(base, path)
+/// The directory that a call's path starts from, if that is known.
+fn start_of<'a>(
+    by_fd: &'a FxHashMap<i32, FileSlot>,
+    working_directory: &'a Option<Vec<u8>>,
+    directory: Option<i32>,
+    path: &[u8],
+) -> Option<&'a [u8]> {
+    match directory {
+        _ if path.starts_with(b"/") => Some(b"/"),
+        None | Some(AT_FDCWD) => working_directory.as_deref(),
+        Some(fd) => by_fd.get(&fd)?.file.path(),
     }
 }
 

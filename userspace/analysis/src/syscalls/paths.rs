@@ -3,24 +3,46 @@
 /// As for `PATH_MAX`. Descending for ever by `chdir` must not grow a path for ever.
 const MAX_PATH_BYTES: usize = 4096;
 
-/// Joins `path` to `base`, with `.`, `..` and repeated slashes resolved. The empty base is the
-/// process's first working directory.
-pub fn resolve(base: &[u8], path: &[u8]) -> Option<Vec<u8>> {
-    let mut resolved = Vec::with_capacity(base.len() + 1 + path.len());
-    resolved.extend(if path.starts_with(b"/") { b"/" } else { base });
-    for part in path.split(|&byte| byte == b'/') {
-        let can_ascend = !(resolved.is_empty() || resolved == b".." || resolved.ends_with(b"/.."));
-        match part {
-            b"" | b"." => {}
-            b".." if can_ascend => resolved.truncate(parent_of(&resolved).len()),
-            _ if resolved.is_empty() || resolved == b"/" => resolved.extend(part),
-            _ => {
-                resolved.push(b'/');
-                resolved.extend(part);
+/// A path that may be unknown, and whose memory is used again for the next.
+#[derive(Default)]
+pub struct ResolvedPath {
+    bytes: Vec<u8>,
+    is_known: bool,
+}
+
+impl ResolvedPath {
+    pub fn get(&self) -> Option<&[u8]> {
+        self.is_known.then_some(&self.bytes)
+    }
+
+    pub fn forget(&mut self) {
+        self.is_known = false;
+    }
+
+    /// Joins `path` to `base`, with `.`, `..` and repeated slashes resolved. The empty base is the
+    /// process's first working directory.
+    pub fn resolve(&mut self, base: &[u8], path: &[u8]) {
+        let resolved = &mut self.bytes;
+        resolved.clear();
+        resolved.extend_from_slice(if path.starts_with(b"/") { b"/" } else { base });
+        for part in path.split(|&byte| byte == b'/') {
+            match part {
+                b"" | b"." => {}
+                b".." if can_ascend(resolved) => resolved.truncate(parent_of(resolved).len()),
+                _ => {
+                    if !matches!(resolved[..], [] | [b'/']) {
+                        resolved.push(b'/');
+                    }
+                    resolved.extend_from_slice(part);
+                }
             }
         }
+        self.is_known = resolved.len() <= MAX_PATH_BYTES;
     }
-    (resolved.len() <= MAX_PATH_BYTES).then_some(resolved)
+}
+
+fn can_ascend(path: &[u8]) -> bool {
+    !(path.is_empty() || path == b".." || path.ends_with(b"/.."))
 }
 
 /// The directory that holds a resolved path.
@@ -60,10 +82,9 @@ mod tests {
             ("", "./x/..", ""),
             ("", "../../x", "../../x"),
         ] {
-            assert_eq!(
-                resolve(base.as_bytes(), path.as_bytes()).unwrap(),
-                expected.as_bytes()
-            );
+            let mut resolved = ResolvedPath::default();
+            resolved.resolve(base.as_bytes(), path.as_bytes());
+            assert_eq!(resolved.get(), Some(expected.as_bytes()));
         }
     }
 }

@@ -123,11 +123,12 @@ impl FileRegistry {
         FileId(self.last_id)
     }
 
-    pub(super) fn release(&mut self, slot: FileSlot) {
+    pub(super) fn release(&mut self, slot: FileSlot) -> Arc<TracedFile> {
         let was_last = Arc::into_inner(slot.descriptors).is_some();
         if was_last {
             self.closed.push(slot.file.id);
         }
+        slot.file
     }
 }
 

@@ -75,7 +75,7 @@ impl Classifier<'_> {
             (CallKind::QueueWait, _) => self.wait.rank = self.input_rank(was_cut),
             (_, Op::Accept) => {
                 self.wait.rank = Rank::NewWork;
-                self.wait.subject = match &call.operands.file {
+                self.wait.subject = match call.operands.file {
                     Some(file) => Subject::File(file.clone()),
                     None => Subject::Words("a new connection"),
                 };
@@ -91,7 +91,7 @@ impl Classifier<'_> {
             OpenQuestion::HasWork(rank) if call.shows_work() => self.wait.rank = rank,
             OpenQuestion::HasWork(_) => return false,
             OpenQuestion::WhichFile { is_epoll } => {
-                let Some(file) = &call.operands.file else {
+                let Some(file) = call.operands.file else {
                     return false;
                 };
                 let moves_data = matches!(call.op(), Op::Read | Op::Write | Op::Accept);
@@ -122,7 +122,7 @@ impl Classifier<'_> {
 
     fn other(&mut self, call: &SeenCall, was_cut: bool) {
         self.wait.rank = Rank::Always;
-        match (&call.operands.file, &call.operands.path) {
+        match (call.operands.file, call.operands.path) {
             (Some(file), _) if call.op() == Op::Connect => {
                 self.wait.subject = Subject::Server(file.clone());
             }
@@ -257,7 +257,7 @@ impl Classifier<'_> {
         }
 
         if timed_out || was_cut {
-            if let (Subject::Unknown, Some(file)) = (&self.wait.subject, &call.operands.polled_file)
+            if let (Subject::Unknown, Some(file)) = (&self.wait.subject, call.operands.polled_file)
             {
                 self.wait.subject = Subject::File(file.clone());
             }

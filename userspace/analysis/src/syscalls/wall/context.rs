@@ -20,7 +20,7 @@ const CHILDREN_KEPT: usize = 4096;
 /// A call, with what the judging of waits needs beside it.
 pub struct SeenCall<'a> {
     pub raw: &'a Call,
-    pub operands: &'a CallOperands,
+    pub operands: &'a CallOperands<'a>,
     pub kind: CallKind,
 }
 
@@ -46,7 +46,7 @@ impl SeenCall<'_> {
                 | Op::Map
                 | Op::Other
         );
-        let file = self.operands.file.as_ref();
+        let file = self.operands.file;
         !is_housekeeping && file.is_none_or(|file| file.kind != FileKind::Notifier)
     }
 
@@ -73,7 +73,7 @@ impl RunContext {
     /// Takes in a call that has returned. For one that moved data on a socket, returns whether its
     /// thread now owes an answer.
     pub fn follow(&mut self, call: &SeenCall, actor: &Actor, time_ns: u64) -> Option<bool> {
-        let file = call.operands.file.as_ref();
+        let file = call.operands.file;
         let result = call.raw.returned()?;
         match (call.op(), call.kind) {
             (Op::Read | Op::Write, _) => return self.follow_data(call, file?, actor, time_ns),
@@ -86,7 +86,7 @@ impl RunContext {
                 role.is_seen_from_start = true;
             }
             (_, CallKind::MakeNode) if result == 0 => {
-                self.pipes.add_fifo(call.operands.path.as_ref()?);
+                self.pipes.add_fifo(call.operands.path?);
             }
             _ => {}
         }

@@ -73,7 +73,7 @@ pub struct WallTracker {
 /// A call, as the account of system calls passes it on.
 pub struct TimedCall<'a> {
     pub raw: &'a Call,
-    pub operands: &'a CallOperands,
+    pub operands: &'a CallOperands<'a>,
     pub work_ns: f64,
     /// With an id that is unique across runs.
     pub sample: Option<Sample>,
