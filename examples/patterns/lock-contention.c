@@ -3,24 +3,32 @@
 #include "example.h"
 
 #include <pthread.h>
+#include <sys/timerfd.h>
 
 #define THREADS 4
-#define LOOKUP_US 100
+#define LOOKUP_NS 100000
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static long total;
 
-static long look_up(long item)
+/* A timer stands in for a server. */
+static long look_up(int server, long item)
 {
-	usleep(LOOKUP_US);
+	struct itimerspec delay = {.it_value.tv_nsec = LOOKUP_NS};
+	long answer;
+
+	CHECK(timerfd_settime(server, 0, &delay, NULL));
+	CHECK(read(server, &answer, sizeof(answer)));
 	return item % 100;
 }
 
 static void *add_under_lock(void *times)
 {
+	int server = CHECK(timerfd_create(CLOCK_MONOTONIC, 0));
+
 	for (long i = 0; i < (long)times; i++) {
 		pthread_mutex_lock(&lock);
-		total += look_up(i);
+		total += look_up(server, i);
 		pthread_mutex_unlock(&lock);
 	}
 	return NULL;
@@ -28,10 +36,11 @@ static void *add_under_lock(void *times)
 
 static void *add_at_the_end(void *times)
 {
+	int server = CHECK(timerfd_create(CLOCK_MONOTONIC, 0));
 	long own = 0;
 
 	for (long i = 0; i < (long)times; i++)
-		own += look_up(i);
+		own += look_up(server, i);
 	pthread_mutex_lock(&lock);
 	total += own;
 	pthread_mutex_unlock(&lock);

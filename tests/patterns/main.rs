@@ -6,6 +6,7 @@ mod common;
 mod browser;
 mod call_sites;
 mod call_storm;
+mod causes;
 mod comparing;
 mod examples;
 mod harmless_advice;

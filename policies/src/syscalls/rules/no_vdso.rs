@@ -46,7 +46,8 @@ const USE_LIBC: Fix = Fix::new(
 );
 const CLOCK_SOURCE: Fix = Fix::new(
     "clock-source",
-    "The vDSO cannot read this host's clock source. Write tsc or kvm-clock to \
+    "The vDSO passes them on, as it does when it cannot read the host's clock source. Write tsc \
+     or kvm-clock to \
      /sys/devices/system/clocksource/clocksource0/current_clocksource, if available_clocksource \
      beside it lists one; if not, dmesg says why. Else read CLOCK_MONOTONIC_COARSE where a few \
      milliseconds are precise enough.",
@@ -86,9 +87,11 @@ impl ConsolidationRule for NoVdso {
     }
 
     fn review(&self, mut candidate: Candidate, run: RunFacts) -> Option<Candidate> {
+        // A recording that counts no faults is an old one, which does not say which clock is read.
+        let knows_clocks = run.summary.wall.page_faults.is_some();
         let fix = if self.has_stack {
             &USE_LIBC
-        } else if !run.sites.is_empty() {
+        } else if knows_clocks && !run.sites.is_empty() {
             &CLOCK_SOURCE
         } else {
             return Some(candidate);

@@ -11,6 +11,9 @@
 //!
 //! A condition variable of glibc sleeps on 0 in two words by turns. Those of Rust, barriers and
 //! joins sleep on a number that keeps changing. A parked thread is woken only by others.
+//!
+//! The mutex of a queue is also slept on, whenever a consumer wakes before the producer has let go.
+//! That is no contention, and shows in that its calls come straight after a wait for something else.
 
 use std::ops::RangeInclusive;
 
@@ -32,6 +35,8 @@ const GIL_TIMEOUT_NS: RangeInclusive<u64> = 4500 * US..=5500 * US;
 const LEAST_SLEEPS: u32 = 8;
 /// How often a sleeper must have woken the next.
 const LEAST_HAND_OFFS: u32 = 4;
+/// A mutex is a queue's if more than one in this many of its calls follow another wait.
+const CALLS_PER_OTHER_WAIT: u64 = 5;
 const REMEMBERED_SLEEPERS: usize = 32;
 
 /// What a `futex` call does.
@@ -62,6 +67,8 @@ pub enum LockKind {
 /// as one futex.
 #[derive(Default)]
 pub struct Evidence {
+    calls: u64,
+    calls_after_other_wait: u64,
     sleeps: u32,
     contended_sleeps: u32,
     flagged_sleeps: u32,
@@ -77,20 +84,25 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    pub fn add_sleep(&mut self, call: &ResolvedCall) {
+    pub fn add(&mut self, call: &ResolvedCall, action: Action, follows_other_wait: bool) {
+        self.calls += 1;
+        self.calls_after_other_wait += u64::from(follows_other_wait);
+        match action {
+            Action::Sleep => self.add_sleep(call),
+            Action::Wake => self.add_wake(call.raw.thread),
+        }
+    }
+
+    fn add_sleep(&mut self, call: &ResolvedCall) {
         let raw = call.raw;
         let count = |counter: &mut u32| *counter = counter.saturating_add(1);
         count(&mut self.sleeps);
-        let inherits_priority = matches!(
-            raw.args.flags & FUTEX_CMD_MASK,
-            FUTEX_LOCK_PI | FUTEX_LOCK_PI2
-        );
         let value = raw.args.len as u32;
         if is_gil_timeout(call) {
             count(&mut self.gil_sleeps);
         } else if raw.errno() == Some(ETIMEDOUT) {
             // It shows nothing: an idle timer expects the same value every time too.
-        } else if inherits_priority || CONTENDED.contains(&value) {
+        } else if expects_contended(call) {
             count(&mut self.contended_sleeps);
         } else if value >= LEAST_FLAGGED {
             count(&mut self.flagged_sleeps);
@@ -105,7 +117,7 @@ impl Evidence {
         }
     }
 
-    pub fn add_wake(&mut self, thread: ThreadId) {
+    fn add_wake(&mut self, thread: ThreadId) {
         if let Some(index) = self.sleepers.iter().position(|&other| other == thread) {
             self.sleepers.swap_remove(index);
             self.hand_offs = self.hand_offs.saturating_add(1);
@@ -116,18 +128,29 @@ impl Evidence {
         let is_usual = |sleeps: u32| sleeps >= LEAST_SLEEPS && sleeps >= self.sleeps / 2;
         let is_handed_on = self.hand_offs >= LEAST_HAND_OFFS && self.has_two_sleepers;
         let is_semaphore = is_usual(self.zero_sleeps) && !self.has_two_words;
+        let is_a_queues = self.calls_after_other_wait > self.calls / CALLS_PER_OTHER_WAIT;
+        let mutex = (!is_a_queues).then_some(LockKind::Mutex);
         if is_usual(self.contended_sleeps) {
-            Some(LockKind::Mutex)
+            mutex
         } else if !is_handed_on {
             None
         } else if self.gil_sleeps >= LEAST_SLEEPS && self.has_two_words {
             Some(LockKind::Gil)
-        } else if is_usual(self.flagged_sleeps) || is_semaphore {
+        } else if is_usual(self.flagged_sleeps) {
+            mutex
+        } else if is_semaphore {
             Some(LockKind::Mutex)
         } else {
             None
         }
     }
+}
+
+/// Whether the sleep is such as a mutex's. Only a mutex passes its priority on.
+pub fn expects_contended(sleep: &ResolvedCall) -> bool {
+    let args = sleep.raw.args;
+    matches!(args.flags & FUTEX_CMD_MASK, FUTEX_LOCK_PI | FUTEX_LOCK_PI2)
+        || CONTENDED.contains(&(args.len as u32))
 }
 
 /// A log with no times shows only that there was a deadline, so there the name must do.

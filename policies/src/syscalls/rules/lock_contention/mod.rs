@@ -65,16 +65,22 @@ const MAX_FUTEXES: usize = 1024;
 #[derive(Default)]
 struct LockContention {
     processes: FxHashMap<ProcessId, FxHashMap<i64, Futex>>,
-    clocks: FxHashMap<ThreadId, DelayClock>,
+    threads: FxHashMap<ThreadId, LockingThread>,
     monitors: Monitors,
     waits: u64,
     waited_ns: u64,
 }
 
 #[derive(Default)]
+struct LockingThread {
+    clock: DelayClock,
+    /// The futex of its last call, if that was a sleep on something other than a lock.
+    awaited: Option<i64>,
+}
+
+#[derive(Default)]
 struct Futex {
     evidence: Evidence,
-    kind: Option<LockKind>,
     held: Vec<LockCall>,
 }
 
@@ -89,13 +95,14 @@ impl ConsolidationRule for LockContention {
         if call.op == Op::Futex {
             self.add_futex_call(call, context);
         } else if waited_for_file_lock(call) {
-            let wait = LockCall::wait(call, &mut self.clocks);
+            let thread = self.threads.entry(call.raw.thread).or_default();
+            let wait = LockCall::wait(call, &mut thread.clock);
             self.report(wait, &FILE_LOCK, call, context);
         }
     }
 
     fn thread_done(&mut self, thread: ThreadId, _: &mut RuleContext) {
-        self.clocks.remove(&thread);
+        self.threads.remove(&thread);
     }
 
     fn process_done(&mut self, process: ProcessId) {
@@ -142,31 +149,25 @@ impl LockContention {
         }
         let futexes = self.processes.entry(call.process).or_default();
         let key = address & !(LOCK_BYTES - 1);
-        let futex = match action {
-            Action::Sleep => {
-                make_room(futexes);
-                let futex = futexes.entry(key).or_default();
-                if futex.kind.is_none() {
-                    futex.evidence.add_sleep(call);
-                }
-                futex
-            }
-            Action::Wake => {
-                let Some(futex) = futexes.get_mut(&key) else {
-                    return;
-                };
-                futex.evidence.add_wake(call.raw.thread);
-                futex
-            }
+        let thread = self.threads.entry(call.raw.thread).or_default();
+        let follows_other_wait = thread.awaited.take().is_some_and(|other| other != key);
+        if action == Action::Sleep {
+            make_room(futexes);
+            futexes.entry(key).or_default();
+        }
+        let Some(futex) = futexes.get_mut(&key) else {
+            return;
         };
-        futex.kind = futex.kind.or_else(|| futex.evidence.lock_kind());
+        futex.evidence.add(call, action, follows_other_wait);
 
+        let kind = futex.evidence.lock_kind();
         let latest = match action {
-            Action::Sleep => LockCall::wait(call, &mut self.clocks),
+            Action::Sleep => LockCall::wait(call, &mut thread.clock),
             Action::Wake => LockCall::wake(call),
         };
-        let Some(kind) = futex.kind else {
+        let Some(kind) = kind else {
             if let Some(wait) = &latest.wait {
+                thread.awaited = (!futex::expects_contended(call)).then_some(key);
                 self.monitors.add(call, wait.clone());
             }
             if futex.held.len() < MAX_HELD {
@@ -224,11 +225,10 @@ impl LockContention {
 }
 
 impl LockCall {
-    fn wait(call: &ResolvedCall, clocks: &mut FxHashMap<ThreadId, DelayClock>) -> Self {
+    fn wait(call: &ResolvedCall, clock: &mut DelayClock) -> Self {
         let wait = if call.is_timed {
             call.start_ns..call.start_ns.saturating_add(call.blocked_ns)
         } else {
-            let clock = clocks.entry(call.raw.thread).or_default();
             clock.ending_with(call, call.blocked_ns)
         };
         Self {
@@ -246,7 +246,7 @@ impl LockCall {
 
 fn make_room(futexes: &mut FxHashMap<i64, Futex>) {
     if futexes.len() >= MAX_FUTEXES {
-        futexes.retain(|_, futex| futex.kind.is_some());
+        futexes.retain(|_, futex| futex.evidence.lock_kind().is_some());
         if futexes.len() >= MAX_FUTEXES / 2 {
             futexes.clear();
         }

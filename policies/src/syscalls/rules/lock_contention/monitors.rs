@@ -8,7 +8,7 @@
 use std::ops::Range;
 
 use cordon_analysis::bounded::Heaviest;
-use cordon_analysis::{ResolvedCall, RunFacts};
+use cordon_analysis::{Coverage, ResolvedCall, RunFacts};
 use cordon_model::syscalls::Candidate;
 use cordon_model::{Frame, StackId, time_text};
 
@@ -37,6 +37,8 @@ pub struct Monitors {
 struct SampledSleeps {
     stack: StackId,
     calls: u64,
+    /// From the first of them to the last.
+    span: Range<u64>,
 }
 
 impl Monitors {
@@ -46,9 +48,12 @@ impl Monitors {
         let new = || SampledSleeps {
             stack: sample.stack,
             calls: 0,
+            span: wait.clone(),
         };
         let blocked_ns = u64::from(sample.blocked_us) * US;
-        self.stacks.add(id.into(), blocked_ns, new).calls += u64::from(sample.weight.max(1));
+        let sleeps = self.stacks.add(id.into(), blocked_ns, new);
+        sleeps.calls += u64::from(sample.weight.max(1));
+        sleeps.span.end = sleeps.span.end.max(wait.end);
 
         self.totals.add(&Occurrence {
             fix: &MONITOR,
@@ -73,11 +78,13 @@ impl Monitors {
     pub fn review(&self, mut candidate: Candidate, run: RunFacts) -> Option<Candidate> {
         let mut waited_ns = 0u64;
         let mut calls = 0;
+        let mut spans = Coverage::default();
         for (blocked_ns, sleeps) in self.stacks.sorted() {
             let frames = run.sites.get(sleeps.stack).unwrap_or_default();
             if frames.iter().any(enters_monitor) {
                 waited_ns = waited_ns.saturating_add(blocked_ns);
                 calls += sleeps.calls;
+                spans.add(sleeps.span.clone());
             }
         }
         if waited_ns == 0 {
@@ -87,7 +94,7 @@ impl Monitors {
         candidate.occurrences = calls;
         candidate.calls_saved = calls;
         candidate.parts.clear();
-        candidate.wall_spent_ns = Some(waited_ns.min(run.cost.run_ns?));
+        candidate.wall_spent_ns = Some(waited_ns.min(spans.covered_ns()));
         candidate
             .call_sites
             .retain(|site| enters_monitor(&site.frame) || site.callers.iter().any(enters_monitor));

@@ -174,7 +174,9 @@ impl ConsolidationRule for SleepPoll {
             None if is_proven => !is_rare,
             _ => {
                 candidate.wall_saved_ns = None;
-                candidate.fix == DROP_SLEEP.name && share(spent_ns) >= LEAST_UNPROMISED_SHARE
+                // All of these sleeps may be lost, though the trace cannot show it.
+                let may_be_lost = [DROP_SLEEP.name, WAIT_FOR_LOCK.name].contains(&&*candidate.fix);
+                may_be_lost && share(spent_ns) >= LEAST_UNPROMISED_SHARE
             }
         };
         if self.last_sleeps_ns > 0 {
@@ -193,6 +195,9 @@ impl SleepPoll {
             return;
         }
         let shell = self.forker_of(call).filter(|_| comm == "sleep");
+        if shell.is_some_and(|parent| self.polls_for_child(parent)) {
+            return;
+        }
         let thread = self.threads.entry(shell.unwrap_or(call.raw.thread));
         let thread = thread.or_default();
         let during = thread.clock.ending_with(call, sleep.length_ns);
@@ -235,10 +240,15 @@ impl SleepPoll {
         let Some(parent) = self.forker_of(exit) else {
             return;
         };
-        let is_polled = |thread: &SleepingThread| thread.poller.awaits_child();
-        if exit.owner.comm != "sleep" && !self.threads.get(&parent).is_none_or(is_polled) {
+        if exit.owner.comm != "sleep" && !self.polls_for_child(parent) {
             self.add_step(parent, Step::of_exit(exit), exit, context);
         }
+    }
+
+    /// Such a parent goes on while its child runs, so the child does not act for it.
+    fn polls_for_child(&self, parent: ThreadId) -> bool {
+        let thread = self.threads.get(&parent);
+        thread.is_some_and(|thread| thread.poller.awaits_child())
     }
 
     fn forker_of(&self, call: &ResolvedCall) -> Option<ThreadId> {

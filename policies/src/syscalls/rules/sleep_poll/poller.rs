@@ -64,6 +64,8 @@ pub struct Poller {
     episode: Episode,
     lap: Lap,
     last_input: Option<u64>,
+    /// Some episode had several sleeps, so one that has a single sleep is a poll too.
+    has_polled_unseen: bool,
 }
 
 #[derive(Default)]
@@ -140,7 +142,7 @@ impl Poller {
     fn add_work(&mut self, work: Work) -> Option<Ended> {
         let is_first = self.lap.last_work.replace(work).is_none();
         match work {
-            Work::Prints => return None,
+            Work::Slight => return None,
             Work::Opens(input) => {
                 self.lap.input.get_or_insert(input);
                 return None;
@@ -172,10 +174,13 @@ impl Poller {
             return None;
         }
         let counts = self.is_plain_and_fixed() && !self.lap.watches;
-        let purpose = match self.episode.sleeps {
-            2.. => Purpose::Unseen,
-            _ if self.lap.input.is_some() && self.lap.input != self.last_input => Purpose::EachFile,
-            _ => Purpose::EachLap,
+        self.has_polled_unseen |= counts && self.episode.sleeps > 1;
+        let purpose = if self.has_polled_unseen {
+            Purpose::Unseen
+        } else if self.lap.input.is_some() && self.lap.input != self.last_input {
+            Purpose::EachFile
+        } else {
+            Purpose::EachLap
         };
         let ended = self.end(purpose);
         counts.then_some(ended)

@@ -64,8 +64,8 @@ pub enum CheckKind {
 /// Something that a thread does when it has what it was waiting for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Work {
-    /// A loop may print while it waits, too.
-    Prints,
+    /// Prints, or sees a child succeed. A loop may do these while it waits, too.
+    Slight,
     Sends,
     Receives,
     /// Opens the file with this hash, for reading.
@@ -110,7 +110,7 @@ impl Step {
     pub fn of_exit(exit: &ResolvedCall) -> Self {
         let subject = hash_of(&exit.owner.comm);
         match exit.raw.args.flags {
-            0 => passed(CheckKind::Command, subject, Some(Work::Other)),
+            0 => passed(CheckKind::Command, subject, Some(Work::Slight)),
             _ => failed(CheckKind::Command, subject),
         }
     }
@@ -224,7 +224,7 @@ fn write(call: &ResolvedCall) -> Step {
     const STANDARD_OUTPUTS: [i32; 2] = [1, 2];
     match call.file {
         _ if call.bytes() == 0 => Step::Nothing,
-        _ if STANDARD_OUTPUTS.contains(&call.raw.args.fd) => Step::Work(Work::Prints),
+        _ if STANDARD_OUTPUTS.contains(&call.raw.args.fd) => Step::Work(Work::Slight),
         Some(file) if file.may_have_peer() => Step::Work(Work::Sends),
         _ => Step::Work(Work::Other),
     }

@@ -1,0 +1,63 @@
+//! `memory-churn`.
+
+use super::{check_example, fix_in};
+use crate::written::log;
+
+const RULE: &str = "memory-churn";
+const HEAP: &str = "brk(NULL) = 0x100000";
+
+fn map(bytes: &str) -> String {
+    format!("mmap(NULL, {bytes}, PROT_READ|PROT_WRITE, MAP_PRIVATE|MAP_ANONYMOUS, -1, 0) = 0x7000")
+}
+
+#[test]
+fn the_example_is_found_with_its_page_faults() {
+    let found = check_example(RULE, 200, "reuse-buffer", "new_scratch");
+    assert_eq!(found["occurrences"], 199);
+    // Every page of the buffer is touched.
+    let faults = format!("about {} page faults", 199 * 64);
+    assert!(
+        found["advice"].as_str().unwrap().contains(&faults),
+        "{found}"
+    );
+}
+
+#[test]
+fn each_way_to_give_memory_back_has_its_fix() {
+    let trims = "brk(0x200000) = 0x200000; brk(0x100000) = 0x100000";
+    assert_eq!(fix_in(&log(HEAP, trims, 20), RULE), "trim-threshold");
+
+    let purges = "madvise(0x7000, 65536, MADV_DONTNEED) = 0";
+    assert_eq!(fix_in(&log(HEAP, purges, 20), RULE), "purge-later");
+
+    let mut growth = map("4096000") + "\n";
+    for pages in 1001..1021 {
+        let bytes = pages * 4096;
+        growth += &format!(
+            "mremap(0x7000, {}, {bytes}, MREMAP_MAYMOVE) = 0x7000\n",
+            bytes - 4096
+        );
+    }
+    assert_eq!(fix_in(&growth, RULE), "grow-geometrically");
+}
+
+#[test]
+fn growth_files_and_stacks_are_no_finding() {
+    let unmap = "munmap(0x7000, 65536) = 0";
+    let mut growth = String::new();
+    for step in 1..40 {
+        growth += &format!("brk({0:#x}) = {0:#x}\n{1}\n", step << 20, map("65536"));
+    }
+    assert_eq!(fix_in(&growth, RULE), "");
+
+    for body in [
+        format!("mmap(NULL, 65536, PROT_READ, MAP_PRIVATE, 3, 0) = 0x7000; {unmap}"),
+        format!(
+            "{}; {unmap}",
+            map("65536").replace("MAP_PRIVATE", "MAP_PRIVATE|MAP_STACK")
+        ),
+        "madvise(0x7#000, 4096, MADV_DONTNEED) = 0".into(),
+    ] {
+        assert_eq!(fix_in(&log(HEAP, &body, 20), RULE), "", "{body}");
+    }
+}
