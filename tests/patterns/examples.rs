@@ -95,7 +95,7 @@ fn real_programs_give_the_same_findings_recorded_and_under_strace() {
         ("ls -l tree", "readdir-stat"),
         ("tar cf /dev/null tree", "readdir-stat"),
         (
-            "sh -c 'cd tree; for n in 1 2 3 4 5 6 7 8 9 10; do cat $n 2$n; done'",
+            "sh -c 'cd tree; for n in 1 2 3 4 5; do cat $n 2$n 3$n 4$n; done'",
             "open-read-close",
         ),
         (&format!("{python} -c 'import asyncio'"), "open-read-close"),

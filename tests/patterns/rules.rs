@@ -25,11 +25,15 @@ fn small_writes_follow_the_file_and_stop_where_the_data_must_be_out() {
         r#"write(3, "x", 1) = 1; write(7, "y", 1) = 1"#,
         "small-writes buffer 39",
     );
-    assert_finds(TWO_FILES, r#"write(3, "x", 1) = 1; fsync(3) = 0"#, "");
+    assert_finds(
+        TWO_FILES,
+        r#"write(3, "x", 1) = 1; fsync(3) = 0"#,
+        "sync-per-write batch-syncs 19",
+    );
     assert_finds(
         r#"open("/a", O_WRONLY|O_SYNC) = 3"#,
         r#"write(3, "x", 1) = 1"#,
-        "",
+        "sync-per-write drop-sync-flag 0",
     );
     assert_finds(
         "eventfd2(0, 0) = 3",

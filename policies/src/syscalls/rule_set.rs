@@ -136,17 +136,34 @@ impl RuleSet {
         }
     }
 
+    /// The rules that have taken calls over and yet have nothing to report. Those calls count for
+    /// the rules that had them.
+    fn withdrawn(&self, run: RunFacts) -> Vec<Claimant> {
+        let mut withdrawn = Vec::new();
+        for (index, rule) in self.rules.iter().enumerate() {
+            let claimant = Claimant::of_rule(index);
+            let mut takeovers = self.claims.takeovers().iter();
+            if takeovers.any(|takeover| takeover.by == claimant)
+                && self.findings(rule, claimant, &[], run).is_empty()
+            {
+                withdrawn.push(claimant);
+            }
+        }
+        withdrawn
+    }
+
     /// One rule's candidates, not yet judged.
     fn findings<'a>(
         &self,
         rule: &'a ActiveRule,
         claimant: Claimant,
+        withdrawn: &[Claimant],
         run: RunFacts,
     ) -> Vec<Finding<'a>> {
         let mut patterns = rule.matcher.own_totals(self.claims.calls_so_far());
         patterns.push(&rule.totals);
         let maker = CandidateMaker {
-            kept_share: self.kept_share(claimant, &patterns),
+            kept_share: self.kept_share(claimant, withdrawn, &patterns),
             ..self.maker(rule, run)
         };
 
@@ -170,9 +187,15 @@ impl RuleSet {
     }
 
     /// The share of these patterns' calls that no other rule has taken over.
-    fn kept_share(&self, claimant: Claimant, patterns: &[&PatternTotals]) -> f64 {
+    fn kept_share(
+        &self,
+        claimant: Claimant,
+        withdrawn: &[Claimant],
+        patterns: &[&PatternTotals],
+    ) -> f64 {
         let takeovers = self.claims.takeovers().iter();
-        let lost = takeovers.filter(|takeover| takeover.from == claimant);
+        let lost = takeovers
+            .filter(|takeover| takeover.from == claimant && !withdrawn.contains(&takeover.by));
         let lost_calls: u64 = lost.map(|takeover| takeover.calls).sum();
         let calls: u64 = patterns.iter().map(|totals| totals.calls).sum();
         calls.saturating_sub(lost_calls) as f64 / calls.max(1) as f64
@@ -236,8 +259,9 @@ impl CallObserver for RuleSet {
     fn candidates(&self, run: RunFacts) -> Vec<Candidate> {
         let mut found = Vec::new();
         let mut silenced = CallCounts::default();
+        let withdrawn = self.withdrawn(run);
         for (index, rule) in self.rules.iter().enumerate() {
-            found.extend(self.findings(rule, Claimant::of_rule(index), run));
+            found.extend(self.findings(rule, Claimant::of_rule(index), &withdrawn, run));
             if rule.tuning.has_silences() {
                 silenced.add_all(&rule.totals.calls_by_name);
             }

@@ -56,3 +56,18 @@ fn a_fork_for_each_connection_is_not_this_rules() {
     let served = format!("1 accept(3, NULL, NULL) = 4; {child}; 1 close(4) = 0");
     assert_eq!(fix_in(&log(start, &served, 20), RULE), "");
 }
+
+#[test]
+fn a_few_children_leave_their_calls_to_the_other_rules() {
+    let writes = r#"10# write(1, "x", 1) = 1;"#.repeat(4);
+    let seeks = r#"10# lseek(3, 8, SEEK_SET) = 8; 10# read(3, "x", 1) = 1;"#.repeat(4);
+    let loading = r#"10# mprotect(0x1000, 4096, PROT_READ) = 0;"#.repeat(40);
+    let child = format!("1 fork() = 10#; {loading} {writes} {seeks} 10# exit_group(0) = ?");
+    let few = log("1 getpid() = 1", &child, 5);
+    assert_eq!([fix_in(&few, RULE), fix_in(&few, "seek-io")], ["", "pread"]);
+    let many = log("1 getpid() = 1", &child, 20);
+    assert_eq!(
+        [fix_in(&many, RULE), fix_in(&many, "seek-io")],
+        ["worker-pool", ""]
+    );
+}

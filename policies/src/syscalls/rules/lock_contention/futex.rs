@@ -134,7 +134,7 @@ impl Evidence {
             mutex
         } else if !is_handed_on {
             None
-        } else if self.gil_sleeps >= LEAST_SLEEPS && self.has_two_words {
+        } else if self.gil_sleeps >= LEAST_SLEEPS {
             Some(LockKind::Gil)
         } else if is_usual(self.flagged_sleeps) {
             mutex

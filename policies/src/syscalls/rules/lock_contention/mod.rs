@@ -74,7 +74,7 @@ struct LockContention {
 #[derive(Default)]
 struct LockingThread {
     clock: DelayClock,
-    /// The futex of its last call, if that was a sleep on something other than a lock.
+    /// The futex of its last call, if that was a sleep on something other than a mutex.
     awaited: Option<i64>,
 }
 
@@ -160,14 +160,16 @@ impl LockContention {
         };
         futex.evidence.add(call, action, follows_other_wait);
 
-        let kind = futex.evidence.lock_kind();
+        if action == Action::Sleep && !futex::expects_contended(call) {
+            thread.awaited = Some(key);
+        }
+
         let latest = match action {
             Action::Sleep => LockCall::wait(call, &mut thread.clock),
             Action::Wake => LockCall::wake(call),
         };
-        let Some(kind) = kind else {
+        let Some(kind) = futex.evidence.lock_kind() else {
             if let Some(wait) = &latest.wait {
-                thread.awaited = (!futex::expects_contended(call)).then_some(key);
                 self.monitors.add(call, wait.clone());
             }
             if futex.held.len() < MAX_HELD {

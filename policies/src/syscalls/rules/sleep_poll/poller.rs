@@ -173,7 +173,7 @@ impl Poller {
         if self.lap.last_work.is_none() || self.lap.failed.iter().any(still_fails) {
             return None;
         }
-        let counts = self.is_plain_and_fixed() && !self.lap.watches;
+        let counts = self.is_plain_and_fixed() && !self.lap.watches && self.lap.failed.is_empty();
         self.has_polled_unseen |= counts && self.episode.sleeps > 1;
         let purpose = if self.has_polled_unseen {
             Purpose::Unseen
