@@ -47,7 +47,7 @@ pub struct CallProbe {
     stacks: Stacks,
     descriptors: Descriptors,
     /// What the recording goes without, until that has been reported.
-    shortfall: Option<String>,
+    shortfalls: Vec<String>,
 }
 
 /// What call sites lose on this kernel, if it cannot run the full programs.
@@ -57,6 +57,11 @@ pub fn call_site_shortfall() -> Option<String> {
         "a process that exits within moments may have no call sites, since {reason}; \
          its calls are exact"
     ))
+}
+
+fn find_sockets(object: &mut BpfObject, btf: &KernelBtf) -> Result<Vec<u8>> {
+    object.load_file_iterator("cordon_sockets", btf)?;
+    object.iterate("cordon_sockets")
 }
 
 impl CallProbe {
@@ -75,7 +80,6 @@ impl CallProbe {
         let is_running = context.target.config.kind != abi::TARGET_COMMAND;
         if is_running {
             object.load_iterator("cordon_begin", &btf)?;
-            object.load_file_iterator("cordon_sockets", &btf)?;
         }
         object.attach_tracepoint("cordon_exit", "sched_process_exit", &btf)?;
         object.attach_tracepoint("cordon_exec", "sched_process_exec", &btf)?;
@@ -86,10 +90,17 @@ impl CallProbe {
         let ring = object.take_map("cordon_batches")?;
         let stacks = Stacks::new(context.target.pid().filter(|_| options.call_sites));
         let mut descriptors = Descriptors::new(context.target.pid());
+        let mut shortfalls = Vec::from_iter(shortfall.filter(|_| options.call_sites));
         if is_running {
+            // This pass takes on a cgroup's sleeping threads, so that their sockets are found.
             object.iterate("cordon_begin")?;
-            descriptors.learn_sockets(&object.iterate("cordon_sockets")?);
-            // The first pass took on a cgroup's threads. This starts their times as the run starts.
+            match find_sockets(&mut object, &btf) {
+                Ok(output) => descriptors.learn_sockets(&output),
+                Err(error) => shortfalls.push(format!(
+                    "sockets that were already open have no addresses, since {error}"
+                )),
+            }
+            // This one starts the threads' times, as near as can be to the start of the run.
             object.iterate("cordon_begin")?;
         }
         Ok(Self {
@@ -100,7 +111,7 @@ impl CallProbe {
             merger: Merger::new(context.clock.clone()),
             stacks,
             descriptors,
-            shortfall: shortfall.filter(|_| options.call_sites),
+            shortfalls,
         })
     }
 
@@ -199,7 +210,7 @@ impl CallProbe {
     }
 
     fn release(&mut self, horizon_ns: u64, sink: Sink) {
-        if let Some(shortfall) = self.shortfall.take() {
+        for shortfall in self.shortfalls.drain(..) {
             sink(Event::Warning(shortfall));
         }
         self.merger

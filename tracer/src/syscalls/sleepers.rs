@@ -10,14 +10,17 @@ use std::io::IoSliceMut;
 use cordon_model::Sample;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
+use rustc_hash::FxHashMap;
 
 use super::stacks::Stacks;
 use crate::core::abi;
 
-/// Each takes some tens of microseconds. The shortest sleeps beyond these go without a stack.
+/// Each takes some tens of microseconds. The threads beyond these go without a stack.
 pub const MOST_STACKS: usize = 4096;
 
-/// Decodes the output of `cordon_sleepers`, and puts the longest sleep first.
+/// Decodes the output of `cordon_sleepers`, in the order in which they deserve a stack: the
+/// longest sleep at each place, then the second longest at each, and so on. A pool of idle threads
+/// thus cannot crowd out the one that matters.
 pub fn parse(output: &[u8]) -> Vec<abi::sleeper> {
     let records = output.chunks_exact(size_of::<abi::sleeper>());
     let mut sleepers: Vec<abi::sleeper> = records.map(bytemuck::pod_read_unaligned).collect();
@@ -25,7 +28,20 @@ pub fn parse(output: &[u8]) -> Vec<abi::sleeper> {
         sleeper.wait.sleep.sampled_ns = sleeper.wait.sleep.blocked_ns;
     }
     sleepers.sort_by_key(|sleeper| Reverse(sleeper.wait.sleep.blocked_ns));
-    sleepers
+
+    // The threads of a pool sleep at the same depth within a page of their stacks.
+    let mut sleepers_at: FxHashMap<_, usize> = FxHashMap::default();
+    let mut ranked = Vec::with_capacity(sleepers.len());
+    for sleeper in sleepers {
+        let depth = sleeper.registers.sp % u64::from(abi::STACK_PAGE_BYTES);
+        let count = sleepers_at
+            .entry((sleeper.registers.ip, depth))
+            .or_default();
+        *count += 1;
+        ranked.push((*count, sleeper));
+    }
+    ranked.sort_by_key(|&(rank, _)| rank);
+    ranked.into_iter().map(|(_, sleeper)| sleeper).collect()
 }
 
 /// `None` if cordon may not read the thread's memory, or the thread has moved on.

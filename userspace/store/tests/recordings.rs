@@ -127,7 +127,7 @@ proptest! {
             let (found, _) = read(&write(&[Event::Call(call)], None)).unwrap();
             let [Event::Call(found)] = &found[..] else { panic!("{found:?}") };
             let error_ns = found.blocked_ns.unwrap().abs_diff(blocked_ns);
-            prop_assert!(error_ns <= (blocked_ns.min(awake_ns) / 16).max(128));
+            prop_assert!(error_ns <= (blocked_ns.min(awake_ns) / 16).clamp(128, 16_384));
         }
     }
 
