@@ -12,6 +12,9 @@
 #define PF_EXITING 0x4
 #define PF_KTHREAD 0x200000
 
+/* How far a walk from a cgroup towards the root goes. */
+#define MOST_CGROUP_LEVELS 32
+
 #define READ_ONCE(x) (*(volatile typeof(x) *)&(x))
 #define WRITE_ONCE(x, value) (*(volatile typeof(x) *)&(x) = (value))
 

@@ -17,8 +17,6 @@ struct thread {
 
 #include "target.h"
 
-#define MOST_CGROUP_LEVELS 32
-
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(map_flags, BPF_F_NO_PREALLOC);

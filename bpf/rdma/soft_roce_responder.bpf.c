@@ -6,6 +6,7 @@
  */
 #include "qp_message.h"
 #include "soft_roce_packet.h"
+#include "target_cgroup.h"
 
 #define IB_QP_RQ_PSN (1 << 12)
 
@@ -20,8 +21,6 @@ struct sk_buff {
 };
 
 #pragma clang attribute pop
-
-const volatile u64 target_cgroup_id = 0;
 
 struct responder {
 	u64 unfinished_bytes; /* of the message that is arriving */
@@ -76,18 +75,6 @@ static __always_inline bool is_next(struct responder *responder, struct rxe_qp *
 		return false;
 	count_loss(LOSS_EVENTS, ahead);
 	return true;
-}
-
-static __always_inline bool is_under_target_cgroup(struct task_struct *task)
-{
-	struct cgroup *cgroup = BPF_CORE_READ(task, cgroups, dfl_cgrp);
-
-	for (int level = 0; cgroup && level < MOST_CGROUP_LEVELS; level++) {
-		if (BPF_CORE_READ(cgroup, kn, id) == target_cgroup_id)
-			return true;
-		cgroup = BPF_CORE_READ(cgroup, self.parent, cgroup);
-	}
-	return false;
 }
 
 static __always_inline bool owner_is_in_target(const struct responder *responder, struct task_struct *owner)

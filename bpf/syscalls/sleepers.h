@@ -13,14 +13,10 @@
 
 #include "arguments.h"
 #include "scheduler.h"
+#include "target_cgroup.h"
 
 #define TASK_INTERRUPTIBLE 1
 #define TASK_UNINTERRUPTIBLE 2
-/* A thread that is deeper than this below the target cgroup is followed only from its next call. */
-#define MOST_CGROUP_LEVELS 16
-
-/* For TARGET_CGROUP. */
-const volatile u64 target_cgroup_id = 0;
 
 static __always_inline void *saved_registers(struct task_struct *task)
 {
@@ -41,18 +37,6 @@ static __always_inline bool is_asleep_in_call(struct task_struct *task, struct p
 	/* The kernel's workers for io_uring have a copy of their creator's registers, without these two. */
 	return IS_FROM_USER_MODE(regs) && SYSCALL_NUMBER(regs) >= 0 && STACK_POINTER(regs) &&
 	       INSTRUCTION_POINTER(regs);
-}
-
-static __always_inline bool is_under_target_cgroup(struct task_struct *task)
-{
-	struct cgroup *cgroup = BPF_CORE_READ(task, cgroups, dfl_cgrp);
-
-	for (int level = 0; cgroup && level < MOST_CGROUP_LEVELS; level++) {
-		if (BPF_CORE_READ(cgroup, kn, id) == target_cgroup_id)
-			return true;
-		cgroup = BPF_CORE_READ(cgroup, self.parent, cgroup);
-	}
-	return false;
 }
 
 /* Runs once the hooks are attached, as the run begins. */
