@@ -24,6 +24,9 @@ mod strace_logs;
 mod strace_pasted;
 mod tables;
 mod verdicts;
+mod waits;
+mod waits_in_logs;
+mod waits_in_streams;
 mod written;
 
 use common::{PROJECT, Report, Sandbox};

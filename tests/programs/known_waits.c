@@ -1,330 +1,239 @@
-/*
- * Scenarios whose waits are known by construction, or measured by the program itself: known_waits SCENARIO.
- */
+/* Usage: known_waits MODE. In each mode, where the time goes is known by construction. */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
-#include <linux/futex.h>
-#include <netinet/tcp.h>
+#include <assert.h>
 #include <poll.h>
 #include <pthread.h>
-#include <sched.h>
-#include <stddef.h>
-#include <stdint.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
-#include <sys/un.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
-#define US 1000L
-#define MS 1000000L
-#define SECOND 1000000000L
-#define PAGE 4096
-/* A function that is to be named as a call site keeps its frame. */
-#define SITE __attribute__((noipa, optimize("no-optimize-sibling-calls")))
+#define MS 1000
+#define THREADS 3
+#define ROUNDS 10
+#define ROUND_MS 20
+#define PAGE_BYTES 4096
 
-static void require(int holds, const char *what)
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t work_came = PTHREAD_COND_INITIALIZER;
+static _Atomic int done;
+
+static long cpu_us(void)
 {
-	if (!holds) {
-		perror(what);
-		exit(99);
+	struct timespec now;
+
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+	return now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+/* Uses this much CPU time, nearly all of it outside the kernel. */
+static void compute(long ms)
+{
+	long until = cpu_us() + ms * MS;
+
+	while (cpu_us() < until)
+		for (volatile int i = 0; i < 500000; i++)
+			;
+}
+
+static __attribute__((noinline)) void *nap_often(void *unused)
+{
+	for (int i = 0; i < ROUNDS; i++)
+		usleep(ROUND_MS * MS);
+	return unused;
+}
+
+static void *await_work(void *unused)
+{
+	pthread_setname_np(pthread_self(), "spare");
+	pthread_mutex_lock(&mutex);
+	while (!done)
+		pthread_cond_wait(&work_came, &mutex);
+	pthread_mutex_unlock(&mutex);
+	return unused;
+}
+
+static void *tick(void *unused)
+{
+	while (!done)
+		usleep(2 * MS);
+	return unused;
+}
+
+static void *contend(void *unused)
+{
+	for (int i = 0; i < ROUNDS; i++) {
+		pthread_mutex_lock(&mutex);
+		compute(5);
+		pthread_mutex_unlock(&mutex);
+		usleep(100);
 	}
+	return unused;
 }
 
-static long now_ns(clockid_t clock)
+static void compute_for_a_while(void)
 {
-	struct timespec time;
-
-	clock_gettime(clock, &time);
-	return time.tv_sec * SECOND + time.tv_nsec;
+	compute(ROUNDS * ROUND_MS);
 }
 
-static struct timespec timespec_of(long ns)
+static void nap_for_a_while(void)
 {
-	return (struct timespec){ns / SECOND, ns % SECOND};
+	nap_often(NULL);
 }
 
-static inline __attribute__((always_inline)) void nap(long ns)
+/* Runs `work`, if any, beside some threads, and then joins them. */
+static void beside(void *(*thread_main)(void *), void (*work)(void))
 {
-	struct timespec length = timespec_of(ns);
+	pthread_t threads[THREADS];
 
-	nanosleep(&length, NULL);
-}
-
-static void spin(long ns)
-{
-	for (long end = now_ns(CLOCK_MONOTONIC) + ns; now_ns(CLOCK_MONOTONIC) < end;)
-		continue;
-}
-
-static pthread_t start(void *(*run)(void *))
-{
-	pthread_t thread;
-
-	require(!pthread_create(&thread, NULL, run, NULL), "pthread_create");
-	return thread;
-}
-
-static long runnable_ns(void)
-{
-	FILE *file = fopen("/proc/thread-self/schedstat", "r");
-	long cpu, runnable;
-
-	require(file && fscanf(file, "%ld %ld", &cpu, &runnable) == 2, "schedstat");
-	fclose(file);
-	return runnable;
-}
-
-/* Advances only while the thread sleeps. */
-static long asleep_ns(void)
-{
-	return now_ns(CLOCK_MONOTONIC) - now_ns(CLOCK_THREAD_CPUTIME_ID) - runnable_ns();
-}
-
-static int ends[2];
-
-static void *drain_slowly(void *unused)
-{
-	static char buffer[1 << 16];
-
-	while (read(ends[0], buffer, sizeof(buffer)) > 0)
-		nap(20 * US);
-	return NULL;
-}
-
-static void *compete(void *unused)
-{
-	for (;;)
-		spin(SECOND);
-	return NULL;
-}
-
-/* Prints the time asleep of three parts, each of which uses one call, and then the main thread's totals. */
-static void blocked(void)
-{
-	/* Short sleeps after work that the scheduler has yet to count. */
-	long before = asleep_ns();
-
-	for (int i = 0; i < 200; i++) {
-		spin(700 * US);
-		nap(300 * US);
+	for (int i = 0; i < THREADS; i++)
+		assert(!pthread_create(&threads[i], NULL, thread_main, NULL));
+	if (work) {
+		work();
+		pthread_mutex_lock(&mutex);
+		done = 1;
+		pthread_cond_broadcast(&work_came);
+		pthread_mutex_unlock(&mutex);
 	}
-	printf("clock_nanosleep %ld\n", asleep_ns() - before);
-
-	/* One call that sleeps hundreds of times, and faults pages in between. */
-	size_t size = 32 << 20;
-	char *zeros = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-
-	require(!pipe(ends), "pipe");
-	start(drain_slowly);
-	before = asleep_ns();
-	require(write(ends[1], zeros, size) == (ssize_t)size, "write");
-	printf("write %ld\n", asleep_ns() - before);
-
-	/* Sleeps after which the thread must wait for its CPU. */
-	cpu_set_t one;
-
-	CPU_ZERO(&one);
-	CPU_SET(sched_getcpu(), &one);
-	require(!sched_setaffinity(0, sizeof(one), &one), "sched_setaffinity");
-	start(compete);
-	require(!sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){}), "sched_setscheduler");
-	before = asleep_ns();
-	for (int i = 0; i < 60; i++)
-		poll(NULL, 0, 1);
-	printf("poll %ld\n", asleep_ns() - before);
-
-	struct rusage usage;
-
-	getrusage(RUSAGE_THREAD, &usage);
-	printf("cpu %ld\nrunnable %ld\nfaults %ld\n", now_ns(CLOCK_THREAD_CPUTIME_ID), runnable_ns(),
-	       usage.ru_minflt);
+	for (int i = 0; i < THREADS; i++)
+		pthread_join(threads[i], NULL);
 }
 
-/* Children that each work for less than a tick. Prints the CPU time of them all. */
-static void brief(void)
+static void touch_pages(void)
 {
-	for (int i = 0; i < 50; i++) {
-		if (!fork()) {
-			long cpu_ns = now_ns(CLOCK_THREAD_CPUTIME_ID);
+	size_t bytes = 5000 * PAGE_BYTES;
+	char *pages = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-			/* It reads only a clock that leaves the scheduler's count as it is. */
-			for (long last = now_ns(CLOCK_MONOTONIC); cpu_ns < MS;) {
-				long now = now_ns(CLOCK_MONOTONIC);
+	assert(pages != MAP_FAILED);
+	madvise(pages, bytes, MADV_NOHUGEPAGE);
+	for (size_t at = 0; at < bytes; at += PAGE_BYTES)
+		pages[at] = 1;
+}
 
-				cpu_ns += now - last < 20 * US ? now - last : 0;
-				last = now;
-			}
-			_exit(0);
-		}
-		wait(NULL);
+static void read_zeros(void)
+{
+	static char zeros[1 << 20];
+	FILE *source = fopen("/dev/zero", "r");
+	long until = cpu_us() + 300 * MS;
+
+	while (cpu_us() < until)
+		assert(fread(zeros, sizeof(zeros), 1, source) == 1);
+}
+
+static void be_stopped(void)
+{
+	pid_t child = fork();
+
+	if (!child) {
+		raise(SIGSTOP);
+		_exit(0);
 	}
-
-	struct rusage usage;
-
-	getrusage(RUSAGE_CHILDREN, &usage);
-	printf("children %ld\n", (usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * SECOND +
-					 (usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) * US);
+	waitpid(child, NULL, WUNTRACED);
+	nap_for_a_while();
+	kill(child, SIGCONT);
+	wait(NULL);
 }
 
-static void timeouts(void)
+static struct sockaddr_in loopback(int port)
 {
-	/* Each wait but the sleeps ends at once: the pipe has room, and the futex another value. */
-	int word = 0;
-	struct timespec time = timespec_of(3 * MS);
-	struct timeval interval = {2, 500};
-	fd_set writable = {};
-
-	require(!pipe(ends) && dup2(ends[1], 40) == 40, "pipe");
-	FD_SET(40, &writable);
-	syscall(SYS_nanosleep, &time, NULL);
-	syscall(SYS_select, 41, NULL, &writable, NULL, &interval);
-	syscall(SYS_pselect6, 41, NULL, &writable, NULL, NULL, NULL);
-
-	struct pollfd fds[] = {{40, POLLOUT}, {40, POLLOUT}};
-
-	syscall(SYS_poll, fds, 2, -1);
-	syscall(SYS_ppoll, fds, 1, &(struct timespec){}, NULL, 0);
-	syscall(SYS_futex, &word, FUTEX_WAIT, 1, &time);
-	syscall(SYS_futex, &word, FUTEX_WAIT, 1, NULL);
-	syscall(SYS_futex, &word, FUTEX_WAKE, 1, &time);
-	syscall(SYS_futex, &word, FUTEX_WAIT, 1, (void *)8);
-	time = timespec_of(now_ns(CLOCK_MONOTONIC) + 500 * SECOND);
-	syscall(SYS_futex, &word, FUTEX_WAIT_BITSET, 1, &time, NULL, -1);
-	time = timespec_of(now_ns(CLOCK_REALTIME) + 700 * SECOND);
-	syscall(SYS_futex, &word, FUTEX_WAIT_BITSET | FUTEX_CLOCK_REALTIME, 1, &time, NULL, -1);
-	syscall(SYS_clock_nanosleep, CLOCK_PROCESS_CPUTIME_ID, TIMER_ABSTIME, &(struct timespec){0, 1}, NULL);
-
-	/* i386's nanosleep, whose fields have 32 bits. */
-	int32_t *low = mmap(NULL, PAGE, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_32BIT, -1, 0);
-	long number = 162;
-
-	low[1] = 2 * MS;
-	low[2] = low[3] = -1;
-	asm volatile("int $0x80" : "+a"(number) : "b"(low), "c"(0) : "memory", "r8", "r9", "r10", "r11");
+	return (struct sockaddr_in){AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
 }
 
-/* Makes a listener and both ends of a connection to it, at descriptors 50 to 52. Prints the port. */
-static void connect_to_self(void)
+/* Prints its port, and answers one client. It takes a while over each request. */
+static void serve(void)
 {
-	struct sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}}, peer;
+	struct sockaddr_in address = loopback(0);
 	socklen_t size = sizeof(address);
-	int on = 1;
+	int listener = socket(AF_INET, SOCK_STREAM, 0);
+	char byte;
 
-	dup2(socket(AF_INET, SOCK_STREAM, 0), 50);
-	dup2(socket(AF_INET, SOCK_STREAM, 0), 51);
-	require(!bind(50, &address, size) && !listen(50, 8) && !getsockname(50, &address, &size), "listen");
-	require(!connect(51, &address, size), "connect");
-	require(dup2(accept(50, &peer, &size), 52) == 52, "accept");
-	require(!setsockopt(51, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)), "setsockopt");
-	printf("port %d\nclient_port %d\n", ntohs(address.sin_port), ntohs(peer.sin_port));
-}
+	alarm(120);
+	assert(!bind(listener, (void *)&address, size) && !listen(listener, 1));
+	assert(!getsockname(listener, (void *)&address, &size));
+	printf("%d\n", ntohs(address.sin_port));
+	fflush(stdout);
 
-static void *return_at_once(void *unused)
-{
-	return NULL;
-}
+	int client = accept(listener, NULL, NULL);
 
-static void sockets(void)
-{
-	connect_to_self();
-	require(write(51, "x", 1) == 1 && write(52, "y", 1) == 1, "write");
-	setsockopt(51, IPPROTO_TCP, TCP_CONGESTION, "secret", 6);
-
-	/* The address is what counts, so these are given to a descriptor that is no socket. */
-	struct sockaddr_un local = {AF_UNIX, "no-such.sock\0secret"};
-	struct sockaddr_in6 ipv6 = {AF_INET6, htons(80), 0, IN6ADDR_LOOPBACK_INIT};
-
-	connect(-1, &local, sizeof(local));
-	memcpy(local.sun_path, "\0namesecret", 11);
-	connect(-1, &local, offsetof(struct sockaddr_un, sun_path) + 5);
-	sendto(-1, "secret", 6, 0, &ipv6, sizeof(ipv6));
-
-	epoll_ctl(epoll_create1(0), EPOLL_CTL_ADD, 51, &(struct epoll_event){EPOLLIN | EPOLLET});
-	pthread_join(start(return_at_once), NULL);
-}
-
-SITE static void often(void)
-{
-	nap(100 * US);
-}
-
-SITE static void seldom(void)
-{
-	nap(3 * MS);
-}
-
-SITE static void only_once(void)
-{
-	nap(50 * MS);
-}
-
-static void sites(void)
-{
-	for (int i = 0; i < 6000; i++) {
-		often();
-		if (i % 20 == 0)
-			seldom();
-		if (i == 4000)
-			only_once();
+	while (read(client, &byte, 1) == 1) {
+		usleep(ROUND_MS * MS);
+		assert(write(client, &byte, 1) == 1);
 	}
 }
 
-SITE static void *await_reply(void *unused)
+/* Reads the server's port from standard input. */
+static void ask(void)
 {
-	char byte;
+	struct pollfd server = {socket(AF_INET, SOCK_STREAM, 0), POLLIN};
+	char byte = 0;
+	int port;
 
-	pthread_setname_np(pthread_self(), "client");
-	require(read(51, &byte, 1) == 1, "read");
-	return NULL;
+	assert(scanf("%d", &port) == 1);
+
+	struct sockaddr_in address = loopback(port);
+
+	assert(!connect(server.fd, (void *)&address, sizeof(address)));
+	for (int i = 0; i < ROUNDS; i++) {
+		assert(write(server.fd, &byte, 1) == 1);
+		poll(&server, 1, -1);
+		assert(read(server.fd, &byte, 1) == 1);
+	}
 }
 
-SITE static void await_cue(void)
+static long long ns_of(struct timeval time)
 {
-	char byte;
-
-	require(read(STDIN_FILENO, &byte, 1) == 1, "read");
+	return time.tv_sec * 1000000000ll + time.tv_usec * 1000ll;
 }
 
-SITE static void await_nothing(void)
+/* Prints the kernel's own counts, as JSON. */
+static void print_usage(void)
 {
-	pause();
-}
+	FILE *schedstat = fopen("/proc/self/schedstat", "r");
+	long long on_cpu_ns, runnable_ns;
+	struct rusage usage;
 
-/* One thread sleeps throughout. The other sleeps until a line comes, and then again. */
-static void stuck(void)
-{
-	connect_to_self();
-	start(await_reply);
-	fflush(stdout);
-	await_cue();
-	puts("cued");
-	fflush(stdout);
-	await_nothing();
+	assert(schedstat && fscanf(schedstat, "%lld %lld", &on_cpu_ns, &runnable_ns) == 2);
+	getrusage(RUSAGE_SELF, &usage);
+	printf("{\"user_ns\": %lld, \"system_ns\": %lld, \"runnable_ns\": %lld, \"page_faults\": %ld}\n",
+	       ns_of(usage.ru_utime), ns_of(usage.ru_stime), runnable_ns, usage.ru_minflt + usage.ru_majflt);
 }
-
-static const struct {
-	const char *name;
-	void (*run)(void);
-} scenarios[] = {
-	{"blocked", blocked}, {"brief", brief}, {"timeouts", timeouts},
-	{"sockets", sockets}, {"sites", sites}, {"stuck", stuck},
-};
 
 int main(int argc, char **argv)
 {
-	for (size_t i = 0; argc > 1 && i < sizeof(scenarios) / sizeof(*scenarios); i++) {
-		if (!strcmp(argv[1], scenarios[i].name)) {
-			scenarios[i].run();
-			return 0;
-		}
+	const char *mode = argc > 1 ? argv[1] : "";
+
+	if (!strcmp(mode, "mixed")) {
+		compute_for_a_while();
+		read_zeros();
+		touch_pages();
+		nap_for_a_while();
+		print_usage();
+	} else if (!strcmp(mode, "faults")) {
+		touch_pages();
+	} else if (!strcmp(mode, "pool")) {
+		beside(await_work, compute_for_a_while);
+	} else if (!strcmp(mode, "timers")) {
+		beside(tick, compute_for_a_while);
+	} else if (!strcmp(mode, "naps")) {
+		beside(tick, nap_for_a_while);
+	} else if (!strcmp(mode, "napping-workers")) {
+		beside(nap_often, NULL);
+	} else if (!strcmp(mode, "lock")) {
+		beside(contend, NULL);
+	} else if (!strcmp(mode, "stopped")) {
+		be_stopped();
+	} else if (!strcmp(mode, "serve")) {
+		serve();
+	} else if (!strcmp(mode, "ask")) {
+		ask();
+	} else {
+		return 2;
 	}
-	fputs("usage: known_waits SCENARIO\n", stderr);
-	return 2;
+	return 0;
 }

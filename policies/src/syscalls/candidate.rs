@@ -5,12 +5,11 @@
 //! are scaled instead, by the share of the samples that is not silenced.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use cordon_analysis::Sites;
 use cordon_model::syscalls::calibration::Calibration;
 use cordon_model::syscalls::{CallSite, Candidate, ProcessShare, Snippet};
-use cordon_model::{Frame, time_text};
+use cordon_model::time_text;
 
 use super::compound::CompoundAdvice;
 use super::fix::Fix;
@@ -48,13 +47,6 @@ struct RankedSavings {
 struct SampledSites {
     heaviest: Vec<CallSite>,
     unsilenced_share: f64,
-}
-
-/// The samples at one line of source.
-struct SampledLine<'a> {
-    weight: u64,
-    /// Of the heaviest stack there.
-    frames: &'a [Frame],
 }
 
 impl CandidateMaker<'_> {
@@ -133,7 +125,7 @@ impl CandidateMaker<'_> {
     }
 
     fn sampled_sites(&self, totals: &PatternTotals) -> SampledSites {
-        let mut by_line = BTreeMap::new();
+        let mut unsilenced = Vec::new();
         let mut all_weight = 0;
         for (weight, &stack) in totals.stacks.sorted() {
             let Some(frames) = self.sites.get(stack) else {
@@ -141,22 +133,13 @@ impl CandidateMaker<'_> {
             };
             all_weight += weight;
             if !self.sites.is_runtimes_own(stack) && !self.tuning.silences_site(frames) {
-                let site = &frames[0];
-                let line = by_line.entry((&site.function, &site.file, site.line, &site.module));
-                line.or_insert(SampledLine { weight: 0, frames }).weight += weight;
+                unsilenced.push((weight, frames));
             }
         }
 
-        let mut lines: Vec<_> = by_line.into_values().collect();
-        lines.sort_by_key(|line| Reverse(line.weight));
-        let unsilenced_weight: u64 = lines.iter().map(|line| line.weight).sum();
-        let call_site = |line: &SampledLine| CallSite {
-            frame: line.frames[0].clone(),
-            share: line.weight as f64 / unsilenced_weight.max(1) as f64,
-            callers: line.frames[1..].into(),
-        };
+        let unsilenced_weight: u64 = unsilenced.iter().map(|&(weight, _)| weight).sum();
         SampledSites {
-            heaviest: lines.iter().take(LISTED).map(call_site).collect(),
+            heaviest: Sites::heaviest_lines(unsilenced, LISTED),
             unsilenced_share: match all_weight {
                 0 => 1.0,
                 _ => unsilenced_weight as f64 / all_weight as f64,

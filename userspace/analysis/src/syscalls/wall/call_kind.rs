@@ -22,7 +22,6 @@ pub enum CallKind {
     MakeNode,
     /// Waits for a lock on a file, or for the disk.
     LockOrSync,
-    Exit,
     #[default]
     Other,
 }
@@ -54,7 +53,6 @@ impl CallKind {
             "listen" => Self::Listen,
             "mknod" | "mknodat" => Self::MakeNode,
             "flock" | "fcntl" | "fcntl64" | "sync" | "msync" => Self::LockOrSync,
-            "exit" | "exit_group" => Self::Exit,
             _ => Self::Other,
         }
     }

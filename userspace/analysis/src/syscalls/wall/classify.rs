@@ -47,7 +47,7 @@ pub struct ThreadFacts {
     pub owes_answer: bool,
 }
 
-/// Fills in one wait's subject and rank.
+/// Fills in one wait's subject and rank. They begin as unknown, and as [`Rank::Never`].
 pub struct Classifier<'a> {
     pub context: &'a mut RunContext,
     pub wait: &'a mut Wait,
@@ -71,7 +71,7 @@ impl Classifier<'_> {
                 return self.sleep(thread, was_cut);
             }
             (CallKind::ChildWait, _) | (_, Op::Spawn) => self.child(call),
-            (CallKind::SignalWait, _) => self.signal(),
+            (CallKind::SignalWait, _) => self.wait.subject = Subject::Words(Subject::SIGNAL),
             (CallKind::QueueWait, _) => self.wait.rank = self.input_rank(was_cut),
             (_, Op::Accept) => {
                 self.wait.rank = Rank::NewWork;
@@ -101,6 +101,12 @@ impl Classifier<'_> {
                 }
                 // An event loop often writes a log line or wakes a thread before it reads.
                 if call.op() == Op::Write && !file.kind.is_socket() && file.kind != FileKind::Pipe {
+                    return false;
+                }
+                // A loop that awaits an answer is also woken for its own timers and threads.
+                if file.kind == FileKind::Notifier
+                    && matches!(self.wait.subject, Subject::Server(_))
+                {
                     return false;
                 }
                 // An event loop whose start was missed is more often a server than not.
@@ -349,11 +355,5 @@ impl Classifier<'_> {
             Rank::Peer
         };
         self.wait.subject = child.map_or(Subject::Words(Subject::CHILD), Subject::Child);
-    }
-
-    fn signal(&mut self) {
-        self.wait.subject = Subject::Words(Subject::SIGNAL);
-        // A JVM's signal thread waits all the time, and says nothing of the timers beside it.
-        self.wait.rank = Rank::Never;
     }
 }

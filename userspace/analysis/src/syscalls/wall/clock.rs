@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
-use cordon_model::{Op, RunSource};
+use cordon_model::linux::EAGAIN;
+use cordon_model::{FileKind, Op, RunSource, Timeout};
 
 use super::call_kind::CallKind;
 use super::context::SeenCall;
+use super::locks::is_wake;
 use crate::syscalls::cost::blocked_ns;
 
 /// In a strace log, a call that seldom sleeps counts as blocked only from this length. Below it,
@@ -70,15 +72,17 @@ impl RunClock {
 
 /// Whether waiting is a usual part of the call.
 pub fn often_sleeps(call: &SeenCall) -> bool {
+    let raw = call.raw;
+    if raw.errno() == Some(EAGAIN) || raw.timeout() == Some(Timeout::After(0)) {
+        return false;
+    }
+    let file = call.operands.file.as_ref();
     match call.op() {
-        Op::Wait | Op::Sleep | Op::Futex | Op::Sync | Op::Accept | Op::Connect => true,
-        Op::Read => call
-            .operands
-            .file
-            .as_ref()
-            .is_none_or(|file| file.may_have_peer()),
-        Op::Write => call.raw.result.is_none(),
-        Op::Fcntl => call.raw.result.is_none(),
+        Op::Wait | Op::Sleep | Op::Sync | Op::Accept | Op::Connect => true,
+        Op::Futex => !is_wake(raw),
+        Op::Read => file.is_none_or(|file| file.may_have_peer()),
+        Op::Write if file.is_some_and(|file| file.kind == FileKind::Pipe) => true,
+        Op::Write | Op::Fcntl => raw.result.is_none(),
         _ => matches!(
             call.kind,
             CallKind::QueueWait | CallKind::Restart | CallKind::LockOrSync

@@ -134,7 +134,9 @@ impl RunContext {
                     if server.process != wait.actor.process {
                         stages.join(wait.actor.program, server.program);
                     }
-                    wait.rank = wait.rank.max(Rank::Peer);
+                    if wait.rank <= Rank::Peer {
+                        wait.rank = Rank::TracedServer;
+                    }
                 }
             }
             _ => {}

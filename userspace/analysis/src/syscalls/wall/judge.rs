@@ -20,7 +20,13 @@ const BACKLOG: usize = 8192;
 /// A wait is not divided for less than one part in so many, which is the slack of waking a thread.
 const SLACK_PARTS: u64 = 10;
 /// The ranks whose waits hold the work up only some of the time.
-const CONTESTED: [Rank; 4] = [Rank::SleepInRequest, Rank::Peer, Rank::Sleep, Rank::Timer];
+const CONTESTED: [Rank; 5] = [
+    Rank::SleepInRequest,
+    Rank::TracedServer,
+    Rank::Peer,
+    Rank::Sleep,
+    Rank::Timer,
+];
 
 /// The waits that have not been judged, and the times at which threads were awake beside them.
 #[derive(Clone, Default)]
@@ -118,7 +124,7 @@ impl Backlog {
         }
         for stretch in &stretches {
             if stretch.is_selected && stretch.rank != Rank::NewWork {
-                ledger.add_working(stretch.program, &stretch.during);
+                ledger.add_working(stretch.rank.stage(stretch.program), &stretch.during);
             }
         }
 
@@ -132,7 +138,11 @@ impl Backlog {
             if wait.actor.is_selected && unseen_ns > 0 {
                 let unseen = wait.during.start
                     ..wait.during.start + scale(unseen_ns, held_ns, length(&wait.during));
-                ledger.add_settled_working(wait.actor.program, &unseen, window.start);
+                ledger.add_settled_working(
+                    wait.rank.stage(wait.actor.program),
+                    &unseen,
+                    window.start,
+                );
             }
             done(ledger, wait, held_ns);
             false
@@ -147,7 +157,7 @@ impl Backlog {
         self.awake.retain_mut(|stretch| {
             if stretch.is_selected && stretch.during.start < window.start {
                 let settled = overlap(&stretch.during, &(0..window.start));
-                ledger.add_settled_working(stretch.program, &settled, window.start);
+                ledger.add_settled_working(Some(stretch.program), &settled, window.start);
             }
             let during = overlap(&stretch.during, window);
             if !during.is_empty() {

@@ -77,11 +77,7 @@ impl Ledger {
             let former = self.stages.get_mut(process.program);
             former.processes = former.processes.saturating_sub(1);
             process.program = actor.program;
-            let stage = self.stages.get_mut(actor.program);
-            stage.processes += 1;
-            if stage.processes == 1 {
-                stage.last_pid = info.pid;
-            }
+            self.stages.get_mut(actor.program).processes += 1;
         }
     }
 
@@ -100,26 +96,28 @@ impl Ledger {
     }
 
     /// These come in the order of their starts.
-    pub fn add_working(&mut self, program: ProgramId, during: &Range<u64>) {
+    pub fn add_working(&mut self, stage: Option<ProgramId>, during: &Range<u64>) {
         let during = overlap(during, &self.window);
         self.busy.add(&during);
-        self.stages.get_mut(program).working.add(&during);
+        if let Some(program) = stage {
+            self.stages.get_mut(program).working.add(&during);
+        }
     }
 
     /// For a stretch that became known only after the time up to `settled_ns` was settled.
     pub fn add_settled_working(
         &mut self,
-        program: ProgramId,
+        stage: Option<ProgramId>,
         during: &Range<u64>,
         settled_ns: u64,
     ) {
         let length_ns = length(&overlap(during, &self.window));
         let settled_ns = length(&overlap(&(0..settled_ns), &self.window));
         self.busy.add_settled(length_ns, settled_ns);
-        self.stages
-            .get_mut(program)
-            .working
-            .add_settled(length_ns, settled_ns);
+        if let Some(program) = stage {
+            let working = &mut self.stages.get_mut(program).working;
+            working.add_settled(length_ns, settled_ns);
+        }
     }
 
     pub fn end_thread(&mut self, actor: &Actor, exit_ns: u64) {

@@ -41,12 +41,17 @@ pub fn takes_priority_lock(call: &Call) -> bool {
     )
 }
 
-/// Whether the call wakes one waiter at `address`. A barrier or a broadcast wakes them all.
-pub fn wakes_one(call: &Call, address: u64) -> bool {
+pub fn is_wake(call: &Call) -> bool {
     matches!(
         call.args.flags & COMMAND_MASK,
         FUTEX_WAKE | FUTEX_WAKE_BITSET
-    ) && call.args.len as u32 <= 1
+    )
+}
+
+/// Whether the call wakes one waiter at `address`. A barrier or a broadcast wakes them all.
+pub fn wakes_one(call: &Call, address: u64) -> bool {
+    is_wake(call)
+        && call.args.len as u32 <= 1
         && call.args.offset as u64 & ADDRESS_MASK == address & ADDRESS_MASK
 }
 

@@ -1,5 +1,6 @@
 //! Writes where the time went into a snapshot.
 
+use cordon_model::syscalls::Wall;
 use cordon_model::{Event, RunSource, Snapshot};
 
 use super::WallTracker;
@@ -78,7 +79,7 @@ impl WallTracker {
 }
 
 impl WallReport {
-    pub fn of_process(&self, serial: u64) -> cordon_model::syscalls::Wall {
+    pub fn of_process(&self, serial: u64) -> Wall {
         let process = self.tracker.ledger.processes.get(&serial);
         process
             .map(|process| process.sums.wall(self.basis))

@@ -69,7 +69,6 @@ impl WorkingTime {
 pub struct Stage {
     pub comm: String,
     pub processes: u64,
-    pub last_pid: Option<u32>,
     pub sums: TimeSums,
     pub working: WorkingTime,
 }
@@ -161,10 +160,14 @@ impl Stages {
         let program = self.leader(run.busy_ns)?;
         let stage = &self.stages[program.0 as usize];
         let working_ns = stage.working.total_ns;
+        let of_program = processes.filter(|process| process.program == program);
+        let busiest = of_program.max_by_key(|process| process.sums.working_ns());
         let mut found = Bottleneck {
             comm: stage.comm.clone(),
             processes: stage.processes,
-            pid: stage.last_pid.filter(|_| stage.processes == 1),
+            pid: busiest
+                .filter(|_| stage.processes == 1)
+                .and_then(|process| process.pid),
             share_of_run: 0.0,
             wall: stage.sums.wall(basis),
             waiting: Vec::new(),
@@ -177,8 +180,10 @@ impl Stages {
             awaited: program,
         });
         // In `python3 a.py | python3 b.py` the stages have one name.
-        let of_program = processes.filter(|process| process.program == program);
-        if has_inner_pipe && let Some(process) = leading_process(of_program, &stage.sums) {
+        if has_inner_pipe
+            && let Some(process) = busiest
+            && leads_its_stage(process, stage)
+        {
             found.processes = 1;
             found.pid = process.pid;
             found.wall = process.sums.wall(basis);
@@ -231,13 +236,9 @@ impl Stages {
     }
 }
 
-/// The process that works for clearly longer than all the others of its stage together.
-fn leading_process<'a>(
-    processes: impl Iterator<Item = &'a ProcessTotals>,
-    stage: &TimeSums,
-) -> Option<&'a ProcessTotals> {
-    let leader = processes.max_by_key(|process| process.sums.working_ns())?;
-    let leader_ns = leader.sums.working_ns();
-    let others_ns = stage.working_ns().saturating_sub(leader_ns);
-    (leader_ns as f64 > LEAST_LEAD * others_ns as f64).then_some(leader)
+/// Whether it works for clearly longer than all the others of its stage together.
+fn leads_its_stage(process: &ProcessTotals, stage: &Stage) -> bool {
+    let working_ns = process.sums.working_ns();
+    let others_ns = stage.sums.working_ns().saturating_sub(working_ns);
+    working_ns as f64 > LEAST_LEAD * others_ns as f64
 }

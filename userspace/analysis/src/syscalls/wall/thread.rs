@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use cordon_model::ThreadTimes;
+use cordon_model::{Op, ThreadTimes};
 
 use super::classify::{Classifier, OpenQuestion, ThreadFacts};
 use super::context::{RunContext, SeenCall};
@@ -17,6 +17,8 @@ const FOLLOWING_CALLS: u32 = 16;
 /// interrupts and the edges of the trace.
 const NOISE_NS: u64 = 1_000_000;
 const NOISE_PARTS: u64 = 50;
+/// A disk that is very busy may take this long over one page fault.
+const SLOWEST_FAULT_NS: u64 = 50_000_000;
 
 /// A thread that has not exited.
 #[derive(Clone)]
@@ -96,7 +98,7 @@ impl ThreadState {
                 self.close_question(backlog);
             }
         }
-        if call.op() == cordon_model::Op::Futex
+        if call.op() == Op::Futex
             && let Some(address) = self.last_futex
             && wakes_one(call.raw, address)
         {
@@ -273,7 +275,7 @@ impl ThreadState {
         let before_first_call = times.from_ns..self.first_call_ns.unwrap_or(times.until_ns);
         let (words, rank) = if self.has_lost_calls {
             ("calls that were lost", Rank::Never)
-        } else if times.major_faults > 0 {
+        } else if blocked_ns / SLOWEST_FAULT_NS < times.major_faults {
             ("page faults that read from disk", Rank::Always)
         } else if length(&before_first_call) > blocked_ns / 2 && times.on_cpu_ns < blocked_ns {
             ("something that began before the trace", Rank::Never)

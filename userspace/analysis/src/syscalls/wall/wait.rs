@@ -36,7 +36,9 @@ pub enum Rank {
     Always,
     /// A server's sleep while it owes an answer.
     SleepInRequest,
-    /// For data that another thread may be busy producing.
+    /// For a traced server's answer. If the server waits too, the two have stalled.
+    TracedServer,
+    /// For data from something that may be outside the trace.
     Peer,
     /// A sleep by a thread that has work.
     Sleep,
@@ -46,6 +48,14 @@ pub enum Rank {
     Timer,
     /// For another traced thread, whose own time tells the story.
     Never,
+}
+
+impl Rank {
+    /// The stage to blame for a wait by `program` that held the work up. A stall is neither end's
+    /// doing alone.
+    pub fn stage(self, program: ProgramId) -> Option<ProgramId> {
+        (self != Self::TracedServer).then_some(program)
+    }
 }
 
 /// What a wait was for.
