@@ -277,7 +277,7 @@ fn a_slow_pipe_from_outside_holds_the_work_up() {
     );
     let summary = snapshot(&sandbox, "t").syscalls;
     assert!(
-        held_ns(&summary, "read", "pipe to sh") > WHILE_NS / 2,
+        held_ns(&summary, "read", "sh: standard input") > WHILE_NS / 2,
         "{:?}",
         summary.waits
     );

@@ -90,6 +90,49 @@ fn a_server_is_busy_only_from_a_request_to_its_answer() {
 }
 
 #[test]
+fn a_servers_sleep_holds_up_a_request_that_it_then_finds() {
+    let nap = "nanosleep({tv_sec=0, tv_nsec=50000000}, NULL) = 0";
+    let summary = timed(&[
+        (1, 0, 0, "accept(3, NULL, NULL) = 4"),
+        (1, 0, 50, nap),
+        (
+            1,
+            50,
+            0,
+            "read(4, 0x1, 9) = -1 EAGAIN (Resource temporarily unavailable)",
+        ),
+        (1, 50, 50, nap),
+        (1, 100, 0, r#"read(4, "q", 9) = 1"#),
+    ]);
+    assert_eq!(rounded_ms(held_ns(&summary, "nanosleep", "")), 50);
+    assert_eq!(rounded_ms(idle_ns(&summary, "nanosleep", "")), 50);
+}
+
+#[test]
+fn a_worker_that_also_submits_work_has_not_waited_for_a_lock() {
+    let thread = "clone(child_stack=0x1, flags=CLONE_VM|CLONE_THREAD) = 2";
+    let summary = timed(&[
+        (1, 0, 0, thread),
+        (
+            2,
+            0,
+            100,
+            "futex(0x100, FUTEX_WAIT_BITSET_PRIVATE, 0, NULL, 0xffffffff) = 0",
+        ),
+        (2, 100, 0, "futex(0x200, FUTEX_WAKE_PRIVATE, 1) = 0"),
+        (2, 100, 0, "futex(0x100, FUTEX_WAKE_PRIVATE, 1) = 1"),
+        (2, 100, 30, "futex(0x200, FUTEX_WAIT_PRIVATE, 2, NULL) = 0"),
+        (2, 130, 0, "futex(0x100, FUTEX_WAKE_PRIVATE, 1) = 1"),
+        (2, 130, 0, "futex(0x200, FUTEX_WAKE_PRIVATE, 1) = 0"),
+    ]);
+    assert_eq!(
+        rounded_ms(idle_ns(&summary, "futex", "another thread")),
+        100
+    );
+    assert_eq!(rounded_ms(held_ns(&summary, "futex", "lock at 0x200")), 30);
+}
+
+#[test]
 fn a_wait_for_a_child_is_idle_only_if_the_child_is_traced() {
     let wait = (1, 0, 500, "wait4(-1, NULL, 0, NULL) = 2");
     let alone = timed(&[(1, 0, 0, EXEC), (1, 0, 0, FORK), wait]);

@@ -39,6 +39,8 @@ pub enum OpenQuestion {
     },
     /// The rank that the sleep gets if work follows it.
     HasWork(Rank),
+    /// A server that sleeps between looks at its sockets keeps a request waiting.
+    WasRequestWaiting,
 }
 
 /// What is known of the thread that waited.
@@ -89,7 +91,10 @@ impl Classifier<'_> {
     pub fn answer(&mut self, question: OpenQuestion, call: &SeenCall) -> bool {
         match question {
             OpenQuestion::HasWork(rank) if call.shows_work() => self.wait.rank = rank,
-            OpenQuestion::HasWork(_) => return false,
+            OpenQuestion::WasRequestWaiting if call.finds_request() => {
+                self.wait.rank = Rank::SleepInRequest;
+            }
+            OpenQuestion::HasWork(_) | OpenQuestion::WasRequestWaiting => return false,
             OpenQuestion::WhichFile { is_epoll } => {
                 let Some(file) = call.operands.file else {
                     return false;
@@ -248,10 +253,15 @@ impl Classifier<'_> {
             self.wait.rank = Rank::Peer;
         } else if timed_out {
             let watches_files = is_epoll || call.raw.args.len > 0;
-            let may_be_server = role.is_idle_server() || !role.is_seen_from_start;
+            let may_be_idle =
+                role.is_idle_server() || !role.is_server() && !role.is_seen_from_start;
             self.wait.subject = Subject::Words(Subject::TIMEOUT);
-            if !(watches_files && may_be_server) {
-                return self.sleep(thread, false);
+            if !(watches_files && may_be_idle) {
+                let question = self.sleep(thread, false);
+                if watches_files && self.wait.rank == Rank::Timer {
+                    self.wait.rank = Rank::LoopTimer;
+                }
+                return question;
             }
             self.wait.rank = Rank::NewWork;
         } else if role.is_idle_server() || was_cut && !role.is_seen_from_start {
@@ -291,13 +301,10 @@ impl Classifier<'_> {
         } else {
             Subject::THREAD
         };
-        // An old recording has no addresses.
-        self.wait.subject = if address == 0 {
+        // An old recording has no addresses. And a thread that waited until the end was a spare one.
+        self.wait.subject = if address == 0 || was_cut {
             Subject::Words(words)
         } else {
-            self.context
-                .locks
-                .add_wait(self.wait.actor.process, address);
             Subject::Futex { address, words }
         };
         if timed_out {
@@ -328,6 +335,7 @@ impl Classifier<'_> {
 
         if role.is_idle_server() {
             self.wait.rank = Rank::Never;
+            return Some(OpenQuestion::WasRequestWaiting);
         } else if was_cut {
             // Nothing waited for it to end, as with a watchdog.
             self.wait.rank = if has_work { Rank::Timer } else { Rank::Never };

@@ -22,6 +22,7 @@ pub struct SeenCall<'a> {
     pub raw: &'a Call,
     pub operands: &'a CallOperands<'a>,
     pub kind: CallKind,
+    pub has_slept: bool,
 }
 
 impl SeenCall<'_> {
@@ -48,6 +49,15 @@ impl SeenCall<'_> {
         );
         let file = self.operands.file;
         !is_housekeeping && file.is_none_or(|file| file.kind != FileKind::Notifier)
+    }
+
+    /// Whether it got a connection, or data from one, that was there already.
+    pub fn finds_request(&self) -> bool {
+        let file = self.operands.file.as_ref();
+        matches!(self.op(), Op::Read | Op::Accept)
+            && file.is_some_and(|file| file.kind == FileKind::Connection)
+            && self.raw.result > Some(0)
+            && !self.has_slept
     }
 
     /// Only a socket takes some calls, which tells what an inherited descriptor is.

@@ -20,11 +20,12 @@ const BACKLOG: usize = 8192;
 /// A wait is not divided for less than one part in so many, which is the slack of waking a thread.
 const SLACK_PARTS: u64 = 10;
 /// The ranks whose waits hold the work up only some of the time.
-const CONTESTED: [Rank; 5] = [
+const CONTESTED: [Rank; 6] = [
     Rank::SleepInRequest,
     Rank::TracedServer,
     Rank::Peer,
     Rank::Sleep,
+    Rank::LoopTimer,
     Rank::Timer,
 ];
 
@@ -122,31 +123,21 @@ impl Backlog {
                 self.judge_rank(rank, &mut stretches);
             }
         }
+
+        self.waits.retain(|pending| {
+            if pending.wait.during.end > until_ns {
+                return true;
+            }
+            let held_ns = pending.whole_held_ns();
+            pending.add_unseen_part(held_ns, window.start, ledger);
+            done(ledger, &pending.wait, held_ns);
+            false
+        });
         for stretch in &stretches {
             if stretch.is_selected && stretch.rank != Rank::NewWork {
                 ledger.add_working(stretch.rank.stage(stretch.program), &stretch.during);
             }
         }
-
-        self.waits.retain(|pending| {
-            let wait = &pending.wait;
-            if wait.during.end > until_ns {
-                return true;
-            }
-            let held_ns = pending.whole_held_ns();
-            let unseen_ns = length(&wait.during).saturating_sub(pending.judged_ns);
-            if wait.actor.is_selected && unseen_ns > 0 {
-                let unseen = wait.during.start
-                    ..wait.during.start + scale(unseen_ns, held_ns, length(&wait.during));
-                ledger.add_settled_working(
-                    wait.rank.stage(wait.actor.program),
-                    &unseen,
-                    window.start,
-                );
-            }
-            done(ledger, wait, held_ns);
-            false
-        });
         self.settled_ns = until_ns;
         self.left = self.waits.len() + self.awake.len();
     }
@@ -200,6 +191,21 @@ impl Backlog {
 }
 
 impl PendingWait {
+    /// Counts as busy what it held of the time that was settled before it arrived.
+    fn add_unseen_part(&self, held_ns: u64, settled_ns: u64, ledger: &mut Ledger) {
+        let Wait {
+            actor,
+            during,
+            rank,
+            ..
+        } = &self.wait;
+        let unseen_ns = length(during).saturating_sub(self.judged_ns);
+        if actor.is_selected && unseen_ns > 0 {
+            let held = during.start..during.start + scale(unseen_ns, held_ns, length(during));
+            ledger.add_settled_working(rank.stage(actor.program), &held, settled_ns);
+        }
+    }
+
     fn whole_held_ns(&self) -> u64 {
         let whole_ns = length(&self.wait.during);
         let held_ns = match self.wait.rank {

@@ -1,10 +1,15 @@
 //! Tells the futexes that are locks from those on which threads wait for work.
 //!
 //! A thread that has waited for a lock must later release it, and then wakes the next waiter at the
-//! same address. A thread that waited on a condition, a queue or a join does no such thing. That
-//! holds in any language, and needs no knowledge of how a library lays its locks out.
+//! same address. A thread that waited for a join or for work seldom does. That holds in any
+//! language, and needs little knowledge of how a library lays its locks out.
+//!
+//! The exception is a pool whose workers also submit work. But a thread that returns from a
+//! condition variable first releases that variable's mutex, so its next wake is somewhere else.
+//! Only the very next wake therefore counts, unless the wait itself looked like one for a lock.
 
-use cordon_model::{Call, ProcessId};
+use cordon_model::linux::ETIMEDOUT;
+use cordon_model::{Call, ProcessId, Timeout};
 
 use crate::core::bounded::{Recent, hash_of};
 
@@ -14,6 +19,11 @@ const FUTEXES_KEPT: usize = 4096;
 const WAITS_PER_RELEASE: u32 = 4;
 /// glibc's condition variables use each half of an aligned word in turn.
 const ADDRESS_MASK: u64 = !7;
+
+/// What the word of glibc's and Rust's mutexes holds while a thread waits.
+const CONTENDED: u32 = 2;
+/// An interpreter's global lock is a condition variable with a short timeout. Python's is 5 ms.
+const INTERPRETER_TIMEOUT_NS: u64 = 5_000_000;
 
 const COMMAND_MASK: u64 = 0x7f;
 const FUTEX_WAKE: u64 = 1;
@@ -48,25 +58,50 @@ pub fn is_wake(call: &Call) -> bool {
     )
 }
 
-/// Whether the call wakes one waiter at `address`. A barrier or a broadcast wakes them all.
-pub fn wakes_one(call: &Call, address: u64) -> bool {
-    is_wake(call)
-        && call.args.len as u32 <= 1
-        && call.args.offset as u64 & ADDRESS_MASK == address & ADDRESS_MASK
+/// A thread's last wait on a futex, while it may still release that.
+#[derive(Clone, Copy)]
+pub struct LastFutex {
+    address: u64,
+    looks_like_lock: bool,
 }
 
 impl Locks {
-    pub fn add_wait(&mut self, process: ProcessId, address: u64) {
-        self.update(process, address, |counts| {
-            counts.waits = counts.waits.saturating_add(1);
-        });
+    pub fn add_wait(&mut self, process: ProcessId, call: &Call) -> LastFutex {
+        let address = call.args.offset as u64;
+        // A wait that timed out did not get the lock, so no release is due.
+        if call.errno() != Some(ETIMEDOUT) {
+            self.update(process, address, |counts| {
+                counts.waits = counts.waits.saturating_add(1);
+            });
+        }
+        let is_impatient = matches!(
+            call.timeout(),
+            Some(Timeout::After(..=INTERPRETER_TIMEOUT_NS))
+        );
+        LastFutex {
+            address,
+            looks_like_lock: is_impatient || call.args.len as u32 == CONTENDED,
+        }
     }
 
-    /// A thread that waited there has woken another.
-    pub fn add_release(&mut self, process: ProcessId, address: u64) {
-        self.update(process, address, |counts| {
-            counts.releases = counts.releases.saturating_add(1);
-        });
+    /// Takes in a wake by the thread that made the `last` wait. Returns that wait if its release may
+    /// still come.
+    pub fn add_wake(
+        &mut self,
+        process: ProcessId,
+        call: &Call,
+        last: LastFutex,
+    ) -> Option<LastFutex> {
+        if key(process, call.args.offset as u64) != key(process, last.address) {
+            return last.looks_like_lock.then_some(last);
+        }
+        // A barrier or a broadcast wakes all the waiters, and a lock only one.
+        if call.args.len as u32 <= 1 {
+            self.update(process, last.address, |counts| {
+                counts.releases = counts.releases.saturating_add(1);
+            });
+        }
+        None
     }
 
     pub fn is_lock(&self, process: ProcessId, address: u64) -> bool {

@@ -27,7 +27,7 @@ use std::mem;
 
 use cordon_model::syscalls::calibration::Calibration;
 use cordon_model::{
-    Call, DescriptorInfo, FileKind, Op, RunSource, Sample, ThreadId, ThreadInfo, ThreadTimes,
+    Call, DescriptorInfo, FileKind, RunSource, Sample, ThreadId, ThreadInfo, ThreadTimes,
 };
 use rustc_hash::FxHashMap;
 
@@ -205,46 +205,31 @@ impl WallTracker {
         let Some(thread) = self.threads.get_mut(&raw.thread) else {
             return;
         };
-        let call = SeenCall {
+        let mut call = SeenCall {
             raw,
             operands: timed.operands,
             kind: CallKind::of(raw.syscall),
+            has_slept: false,
         };
         let previous_end_ns = thread.awake.as_ref().map(|awake| awake.end);
         let times = self.clock.time(&call, timed.work_ns, previous_end_ns);
+        call.has_slept = !times.blocked.is_empty();
         let (context, backlog) = (&mut self.context, &mut self.backlog);
 
         thread.enter(&call, times.during.start, context, backlog);
-        let has_slept = !times.blocked.is_empty();
-        if has_slept {
+        if call.has_slept {
             let sample = wait_sample(timed, length(&times.blocked));
             thread.block(&call, times.blocked, sample, context, backlog);
         } else if raw.result.is_none() && self.clock.has_durations && often_sleeps(&call) {
             thread.block_until_end(&call, wait_sample(timed, 1), context);
         }
-        thread.stay_awake(times.during.end);
+        thread.leave(&call, times.during.end, context);
 
-        if call.shows_work() {
-            thread.work_calls += 1;
-            if let Some(owes_answer) = context.follow(&call, &thread.actor, times.during.end) {
-                thread.owes_answer = owes_answer;
-            }
-        } else if call.kind == CallKind::Listen {
-            context.follow(&call, &thread.actor, times.during.end);
-        }
-        if call.op() == Op::Spawn {
-            let role = context.roles.of(thread.actor.process);
-            role.most_work_calls = role.most_work_calls.max(thread.work_calls);
-        }
-        if timed.is_counted {
-            thread.uncredited.calls += 1;
-        }
         let sums = &mut thread.uncredited;
-        sums.call_cpu_ns = sums
-            .call_cpu_ns
-            .saturating_add((timed.work_ns + self.tracing_ns) as u64);
-
-        if has_slept {
+        let cpu_ns = (timed.work_ns + self.tracing_ns) as u64;
+        sums.calls += u64::from(timed.is_counted);
+        sums.call_cpu_ns = sums.call_cpu_ns.saturating_add(cpu_ns);
+        if call.has_slept {
             self.settle_if_full();
         }
     }

@@ -62,6 +62,7 @@ impl WallTracker {
                     raw,
                     operands: &operands,
                     kind: CallKind::of(raw.syscall),
+                    has_slept: true,
                 };
                 thread.block_until_end(&call, None, &mut tracker.context);
             }

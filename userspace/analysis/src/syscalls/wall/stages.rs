@@ -71,6 +71,8 @@ pub struct Stage {
     pub processes: u64,
     pub sums: TimeSums,
     pub working: WorkingTime,
+    /// A pipe or a socket joins it to a traced process.
+    pub has_peer: bool,
 }
 
 /// The stages, and which depend on which.
@@ -149,6 +151,8 @@ impl Stages {
     pub fn join(&mut self, one: ProgramId, other: ProgramId) {
         self.add_dependency(one, other);
         self.add_dependency(other, one);
+        self.get_mut(one).has_peer = true;
+        self.get_mut(other).has_peer = true;
     }
 
     pub fn bottleneck<'a>(
@@ -196,7 +200,9 @@ impl Stages {
         let listed = waiting.iter().take(WAITING_LISTED);
         found.waiting = listed.map(|stage| stage.comm.clone()).collect();
         found.share_of_run = found_ns as f64 / run.run_ns.max(found_ns).max(1) as f64;
-        (!found.waiting.is_empty()).then_some(found)
+        // The parent of a server that is mostly idle is not waiting for its work.
+        let matters = found.share_of_run >= LEAST_SHARE || stage.has_peer;
+        (matters && !found.waiting.is_empty()).then_some(found)
     }
 
     /// The stage that stands out, if any does.

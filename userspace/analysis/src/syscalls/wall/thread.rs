@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use cordon_model::{Op, ThreadTimes};
 
+use super::call_kind::CallKind;
 use super::classify::{Classifier, OpenQuestion, ThreadFacts};
 use super::context::{RunContext, SeenCall};
 use super::judge::Backlog;
-use super::locks::wakes_one;
+use super::locks::{LastFutex, is_wake};
 use super::sums::TimeSums;
 use super::wait::{Actor, Rank, Subject, Wait, WaitSample, length};
 
@@ -29,15 +30,13 @@ pub struct ThreadState {
     /// It is known to have been awake all through this, and the backlog has not been told yet.
     /// `None` before its first call, and after lost ones.
     pub awake: Option<Range<u64>>,
-    pub work_calls: u64,
-    pub owes_answer: bool,
     /// A call that has not returned, and whose time asleep the trace does not give.
-    pub unreturned: Option<Wait>,
-    pub has_lost_calls: bool,
-
+    unreturned: Option<Wait>,
+    has_lost_calls: bool,
+    work_calls: u64,
+    owes_answer: bool,
     questioned: Option<QuestionedWait>,
-    /// The address that it last waited on, until it wakes another thread there.
-    last_futex: Option<u64>,
+    last_futex: Option<LastFutex>,
     first_call_ns: Option<u64>,
     blocked_in_calls_ns: u64,
     times: Option<ThreadTimes>,
@@ -99,15 +98,31 @@ impl ThreadState {
             }
         }
         if call.op() == Op::Futex
-            && let Some(address) = self.last_futex
-            && wakes_one(call.raw, address)
+            && is_wake(call.raw)
+            && let Some(last) = self.last_futex
         {
-            context.locks.add_release(self.actor.process, address);
-            self.last_futex = None;
+            self.last_futex = context.locks.add_wake(self.actor.process, call.raw, last);
         }
     }
 
-    pub fn stay_awake(&mut self, until_ns: u64) {
+    /// Takes in the end of any call.
+    pub fn leave(&mut self, call: &SeenCall, end_ns: u64, context: &mut RunContext) {
+        self.stay_awake(end_ns);
+        let shows_work = call.shows_work();
+        self.work_calls += u64::from(shows_work);
+        if (shows_work || call.kind == CallKind::Listen)
+            && let Some(owes_answer) = context.follow(call, &self.actor, end_ns)
+        {
+            self.owes_answer = owes_answer;
+        }
+        // It may join its new thread before it waits for anything else.
+        if call.op() == Op::Spawn {
+            let role = context.roles.of(self.actor.process);
+            role.most_work_calls = role.most_work_calls.max(self.work_calls);
+        }
+    }
+
+    fn stay_awake(&mut self, until_ns: u64) {
         if let Some(awake) = &mut self.awake {
             awake.end = awake.end.max(until_ns);
         }
@@ -155,8 +170,8 @@ impl ThreadState {
         self.blocked_in_calls_ns = self.blocked_in_calls_ns.saturating_add(length(&during));
 
         let (wait, question) = self.describe(call, during, sample, context);
-        if let Subject::Futex { address, .. } = wait.subject {
-            self.last_futex = Some(address);
+        if let Subject::Futex { .. } = wait.subject {
+            self.last_futex = Some(context.locks.add_wait(self.actor.process, call.raw));
         }
         match question {
             Some(question) => {

@@ -44,6 +44,8 @@ pub enum Rank {
     Sleep,
     /// For a request, a connection or a key press. It is idle, and so are the timers beside it.
     NewWork,
+    /// The timeout of an event loop that shows no work. A runtime's monitor often sleeps beside it.
+    LoopTimer,
     /// A sleep by a thread that shows no work.
     Timer,
     /// For another traced thread, whose own time tells the story.

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use cordon_model::syscalls::{WaitRow, Waiter};
-use cordon_model::{StackId, Syscall};
+use cordon_model::{FileKind, StackId, Syscall};
 use rustc_hash::FxHashMap;
 
 use super::pipes::Pipes;
@@ -203,7 +203,7 @@ impl Names<'_> {
         Some(match subject {
             Subject::Unknown => return None,
             Subject::Words(words) | Subject::Futex { words, .. } => (*words).into(),
-            Subject::File(file) => path_text(&file.name),
+            Subject::File(file) => file_text(file),
             Subject::Path(path) => path_text(path),
             Subject::Server(socket) => path_text(socket.peer().unwrap_or(&socket.name)),
             Subject::Pipe(pipe) if pipe.path().is_some() => path_text(&pipe.name),
@@ -227,5 +227,22 @@ impl Names<'_> {
             text += &format!(" to {}", self.stages.name(reader.program));
         }
         text
+    }
+}
+
+/// An inherited descriptor has only its number for a name, and three of those have better ones.
+fn file_text(file: &TracedFile) -> String {
+    let name = path_text(&file.name);
+    let stream = match name.rsplit_once(": fd ") {
+        Some((comm, "0")) => Some((comm, "input")),
+        Some((comm, "1")) => Some((comm, "output")),
+        Some((comm, "2")) => Some((comm, "error")),
+        _ => None,
+    };
+    match stream {
+        Some((comm, stream)) if file.kind == FileKind::Unknown => {
+            format!("{comm}: standard {stream}")
+        }
+        _ => name,
     }
 }
