@@ -110,6 +110,7 @@ fn nagle_stalls_of_two_traced_ends_count_once() {
     }
     let untimed = under_strace(&sandbox, "", NAGLE, 12);
     assert!(untimed["wall_saved_ns"].is_null() && untimed["condition"].is_string());
+    assert_eq!(untimed["verdict"], "unknown");
 }
 
 #[test]
@@ -303,6 +304,8 @@ fn round_trips_are_blamed_only_where_someone_can_batch() {
     assert!(server(6379).unwrap().contains("MGET"));
     assert_eq!(server(8080), None);
     assert_eq!(server(7000), None);
+    let on_a_file = r#"write(5, "q", 30) = 30; lseek(5, 0, SEEK_SET) = 0; read(5, "q", 30) = 30"#;
+    assert_eq!(advice("", on_a_file), None);
 
     let client = |port, exchange: &str| advice(&connect("192.0.2.7", port), exchange);
     assert!(client(5432, REQUEST).unwrap().contains("COPY"));
@@ -315,4 +318,13 @@ fn round_trips_are_blamed_only_where_someone_can_batch() {
     ] {
         assert_eq!(client(7000, &exchange), None, "{exchange}");
     }
+}
+
+#[test]
+fn a_cause_that_is_not_reported_gives_its_calls_back() {
+    let lookup = r#"open("/etc/hosts", O_RDONLY) = 3; read(3, "x", 99) = 1; close(3) = 0"#;
+    let connection = format!("{}; {REQUEST}; close(5) = 0", connect("192.0.2.7", 80));
+    let calls = log("", &format!("{lookup}; {lookup}; {connection}"), 6);
+    assert_eq!(found(RECONNECT, &calls), None);
+    assert_eq!(found("open-read-close", &calls).unwrap().occurrences, 12);
 }

@@ -30,6 +30,7 @@ pub struct Finding<'a> {
     pub calls: &'a CallCounts,
     /// Its thread would get on sooner by the CPU time saved.
     pub saving_is_progress: bool,
+    pub is_a_long_wait: bool,
 }
 
 /// What the findings with a cause have left.
@@ -104,9 +105,14 @@ pub fn judge(found: &mut [Finding], run: RunFacts) {
     savings::limit_wall(&mut candidates_of(found), run_ns);
 
     let yardstick = Yardstick::of(run);
-    for candidate in candidates_of(found) {
+    for finding in found {
+        let candidate = &mut finding.candidate;
         fill_shares(candidate, run.cost);
-        candidate.verdict = yardstick.verdict(candidate);
+        candidate.verdict = if finding.is_a_long_wait && candidate.wall_spent_ns.is_none() {
+            Verdict::Unknown
+        } else {
+            yardstick.verdict(candidate)
+        };
     }
 }
 

@@ -36,6 +36,12 @@ pub trait ConsolidationRule: Send {
         Vec::new()
     }
 
+    /// Whether each occurrence waits far longer than its calls work. Where a log has no times, the
+    /// calls alone then cannot show that the pattern is negligible.
+    fn is_a_long_wait(&self) -> bool {
+        false
+    }
+
     /// Whether the CPU time that the fix saves is time that the thread would not spend waiting
     /// instead.
     fn saving_is_progress(&self) -> bool {

@@ -180,6 +180,7 @@ impl RuleSet {
             found.push(Finding {
                 candidate,
                 calls: &totals.calls_by_name,
+                is_a_long_wait: rule.matcher.is_a_long_wait(),
                 saving_is_progress: totals.delays.is_none() && rule.matcher.saving_is_progress(),
             });
         }

@@ -163,7 +163,10 @@ impl ExchangeTracker {
             None => return,
         };
 
-        if !is_transfer {
+        if matches!(call.op, Op::Seek | Op::Sync) && call.raw.errno().is_none() {
+            // A descriptor of unknown kind has turned out to be a file.
+            self.channels.remove(&id);
+        } else if !is_transfer {
             channel.add_call(call);
             if !is_read {
                 self.configure(call, id);

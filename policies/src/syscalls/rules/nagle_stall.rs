@@ -94,6 +94,10 @@ impl ConsolidationRule for NagleStall {
         context.report_cause(occurrence, delay);
     }
 
+    fn is_a_long_wait(&self) -> bool {
+        true
+    }
+
     fn review(&self, mut candidate: Candidate, _: RunFacts) -> Option<Candidate> {
         candidate.wall_spent_ns = candidate.wall_spent_ns.filter(|&spent_ns| spent_ns > 0);
         if 2 * self.long_stalls > self.stalls {

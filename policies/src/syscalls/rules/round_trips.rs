@@ -71,13 +71,17 @@ const HELPER: Fix = Fix::new(
 
 /// Beyond this, moving the data costs about as much as the exchange.
 const MOST_BYTES: u64 = 8 << 10;
+/// A peer that takes longer has a large job to do, or is waiting for an event itself.
+const LONGEST_WORK_NS: u64 = 200_000_000;
+/// A descriptor of unknown kind that gives this many bytes for as many may be an eventfd.
+const EVENTFD_BYTES: u64 = 8;
 /// Savings are for batches of this many.
 const BATCH: u64 = 32;
 /// The peer's calls and wake-up are taken to cost what this end's do.
 const ENDS: f64 = 2.0;
 /// Exchanges that take less of the run than this, or in a log less of the calls, are not the cause.
 const LEAST_SHARE: f64 = 0.25;
-/// A server's waits may be its clients' pauses, so its saving must be this share of the run.
+/// A server's waits may be its clients' pauses, so its saving must be this share of its busy time.
 const LEAST_SERVER_SHARE: f64 = 0.1;
 /// Where the fixed cost is less of the time than this, the peer's work decides what a batch saves.
 const LEAST_FIXED_SHARE: f64 = 1.0 / 3.0;
@@ -93,7 +97,7 @@ struct RoundTrips {
     /// A client's latest exchange.
     latest: Option<LatestExchange>,
     /// Scratch space.
-    free_calls: Vec<HeldCall>,
+    calls: Vec<HeldCall>,
 }
 
 struct LatestExchange {
@@ -110,17 +114,14 @@ impl ConsolidationRule for RoundTrips {
             endpoint, exchange, ..
         } = trip;
         let bytes = exchange.bytes_sent.saturating_add(exchange.bytes_received);
-        let may_be_batched = bytes <= MOST_BYTES && !exchange.is_paced;
+        let waited_ns = exchange.answered_ns.saturating_sub(exchange.started_ns);
+        let is_brief = waited_ns.saturating_sub(endpoint.network_ns) <= LONGEST_WORK_NS;
+        let may_be_batched = bytes <= MOST_BYTES && is_brief && !exchange.is_paced;
         if may_be_batched && endpoint.service.is_data_store() {
             self.of_data_stores += 1;
-            self.report(trip, trip.calls, context);
+            self.report(trip, context);
         } else if self.takes_turns(trip) && may_be_batched {
-            // The protocol may have no batches, so a rule with a surer fix keeps its calls.
-            let mut calls = std::mem::take(&mut self.free_calls);
-            calls.clear();
-            calls.extend(trip.calls.iter().filter(|call| context.is_free(call)));
-            self.report(trip, &calls, context);
-            self.free_calls = calls;
+            self.report(trip, context);
         } else if exchange.writes == 1 {
             // Asking and answering is no pattern, and must not be mined as a frequent sequence.
             for call in trip.calls.iter().filter(|call| call.bytes > 0) {
@@ -142,11 +143,13 @@ impl ConsolidationRule for RoundTrips {
 
         let spent_ns = candidate.wall_spent_ns? as f64;
         let saved_ns = candidate.wall_saved_ns.unwrap_or(0) as f64;
+        if self.at_servers > self.at_clients {
+            // A server may have been traced for long before its clients came, and after.
+            let busy_ns = run.summary.busy_ns.unwrap_or(run_ns).min(run_ns) as f64;
+            return (saved_ns >= LEAST_SERVER_SHARE * busy_ns).then_some(candidate);
+        }
         if spent_ns < LEAST_SHARE * run_ns as f64 {
             return None;
-        }
-        if self.at_servers > self.at_clients {
-            return (saved_ns >= LEAST_SERVER_SHARE * run_ns as f64).then_some(candidate);
         }
         if saved_ns < LEAST_FIXED_SHARE * spent_ns {
             candidate.wall_saved_ns = None;
@@ -165,7 +168,10 @@ impl RoundTrips {
         let is_client = match endpoint.role {
             Role::Client => !is_web_program(&endpoint.owner.comm),
             Role::Server => false,
-            Role::Unknown => !exchange.waited_in_epoll && endpoint.wrote_first,
+            Role::Unknown => {
+                let sizes = [exchange.bytes_sent, exchange.bytes_received];
+                endpoint.wrote_first && !exchange.waited_in_epoll && sizes != [EVENTFD_BYTES; 2]
+            }
         };
         // Splitting a message, or changing an epoll for each, has a fix that needs no condition.
         let is_wasteful = exchange.epoll_changes > 0 || (exchange.writes > 1 && !is_client);
@@ -189,13 +195,27 @@ impl RoundTrips {
         !overlaps && !is_wasteful
     }
 
-    fn report(&mut self, trip: &RoundTrip, calls: &[HeldCall], context: &mut RuleContext) {
+    fn report(&mut self, trip: &RoundTrip, context: &mut RuleContext) {
         let RoundTrip {
             endpoint, exchange, ..
         } = trip;
         let Some(sequence) = outline(trip.calls) else {
             return;
         };
+        self.calls.clear();
+        for &call in trip.calls {
+            // Another protocol may have no batches, so a rule with a surer fix keeps its calls.
+            if endpoint.service.is_data_store() || context.is_free(&call) {
+                // The site to show is where the requests are made, and not the event loop.
+                let is_transfer = call.bytes > 0;
+                self.calls.push(if is_transfer {
+                    call
+                } else {
+                    call.without_site()
+                });
+            }
+        }
+        let calls = &self.calls[..];
         let is_server = endpoint.role == Role::Server;
         let kept_share = 1.0 / BATCH as f64;
         let work_ns: f64 = calls.iter().map(|call| call.work_ns).sum();

@@ -9,7 +9,7 @@
 use cordon_model::linux::{EBADF, ENOENT};
 use cordon_model::snapshot::Cost;
 use cordon_model::syscalls::calibration::Calibration;
-use cordon_model::{Call, FileKind, OffCpu, Op};
+use cordon_model::{Arg, Call, FileKind, OffCpu, Op};
 
 use super::by_syscall::BySyscall;
 
@@ -127,6 +127,7 @@ impl CostModel {
             (Op::Socket | Op::Accept, _) => costs.open_ns,
             // On loopback it carries all of the handshake.
             (Op::Connect, _) => costs.send.time_ns(HANDSHAKE_PACKETS, 0),
+            (Op::Other, _) if call.syscall.signature().takes(Arg::EpollEvent) => costs.stat_ns,
             _ => costs.crossing_ns,
         }
     }
