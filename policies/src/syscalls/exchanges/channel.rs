@@ -12,8 +12,8 @@ use super::setup::Opening;
 use super::{Endpoint, Role};
 use crate::syscalls::context::HeldCall;
 
-/// A stream that goes only one way never ends an exchange, so its calls are held only up to this.
-const MAX_HELD_CALLS: usize = 512;
+/// A stream that goes only one way never ends an exchange, so only this many calls of one are held.
+const MAX_HELD_CALLS: usize = 64;
 /// A shorter gap between two reads is no sign of a timer.
 pub const LEAST_PAUSE_NS: u64 = 20_000_000;
 
@@ -268,7 +268,7 @@ impl Channel {
     }
 
     fn hold(&mut self, call: HeldCall) {
-        if self.calls.len() < MAX_HELD_CALLS {
+        if self.calls.len() < self.exchange.first_call + MAX_HELD_CALLS {
             self.calls.push(call);
         }
     }

@@ -28,6 +28,7 @@ use cordon_analysis::{ProcessLabel, RunFacts, TracedFile};
 use cordon_model::syscalls::Candidate;
 
 use super::context::HeldCall;
+use super::timing::drop_empty_times;
 pub use channel::Exchange;
 pub use service::{Service, is_web_program};
 pub use tracker::ExchangeTracker;
@@ -119,7 +120,7 @@ pub struct RoundTrip<'a> {
 /// In an event loop a connection mostly waits while the others are served, so its own saving is a
 /// small share of its time. But the run still gains the CPU time that all of them save.
 pub fn settle_wall_times(candidate: &mut Candidate, run: RunFacts) {
-    candidate.wall_spent_ns = candidate.wall_spent_ns.filter(|&spent_ns| spent_ns > 0);
+    drop_empty_times(candidate);
     if let Some(saved_ns) = candidate.wall_saved_ns
         && let Some(cpu_saved_ns) = candidate.time_saved_ns
         && let Some(run_ns) = run.cost.run_ns

@@ -13,6 +13,7 @@ use cordon_model::{Op, ProcessId, ThreadId, errno_name};
 use self::attempts::{Attempt, Failure, Step};
 use crate::syscalls::context::{Delay, HeldCall, Occurrence, RuleContext};
 use crate::syscalls::rule::{ConsolidationRule, RuleDefinition};
+use crate::syscalls::timing::drop_empty_times;
 
 pub const RULE: RuleDefinition = RuleDefinition::of::<FruitlessRetry>(
     "fruitless-retry",
@@ -122,7 +123,7 @@ impl ConsolidationRule for FruitlessRetry {
     }
 
     fn review(&self, mut candidate: Candidate, _: RunFacts) -> Option<Candidate> {
-        candidate.wall_spent_ns = candidate.wall_spent_ns.filter(|&spent_ns| spent_ns > 0);
+        drop_empty_times(&mut candidate);
         let error = self.errno.and_then(errno_name).unwrap_or("one error");
         candidate.advice = candidate.advice.replace("{error}", error);
         Some(candidate)

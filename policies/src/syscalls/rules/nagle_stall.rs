@@ -8,6 +8,7 @@ use crate::syscalls::context::{Delay, Occurrence, RuleContext};
 use crate::syscalls::exchanges::{Role, Stall, StallCause, Traffic};
 use crate::syscalls::fix::Fix;
 use crate::syscalls::rule::{ConsolidationRule, RuleDefinition};
+use crate::syscalls::timing::drop_empty_times;
 
 pub const RULE: RuleDefinition = RuleDefinition {
     // Each takes so long that a few matter.
@@ -99,7 +100,7 @@ impl ConsolidationRule for NagleStall {
     }
 
     fn review(&self, mut candidate: Candidate, _: RunFacts) -> Option<Candidate> {
-        candidate.wall_spent_ns = candidate.wall_spent_ns.filter(|&spent_ns| spent_ns > 0);
+        drop_empty_times(&mut candidate);
         if 2 * self.long_stalls > self.stalls {
             candidate.advice = candidate.advice.replace(USUAL_DELAY, LONG_DELAY);
         }
