@@ -79,6 +79,14 @@ fn bulk_transfers_exchanges_and_sleeps_are_no_storm() {
 }
 
 #[test]
+fn corking_is_part_of_a_reply() {
+    let cork = |on| format!("setsockopt(5, SOL_TCP, TCP_CORK, [{on}], 4) = 0");
+    let reply = r#"write(5, "head", 4) = 4; sendfile(5, 3, NULL, 900) = 900"#;
+    let request = format!(r#"read(5, "q", 99) = 1; {}; {reply}; {}"#, cork(1), cork(0));
+    assert_eq!(findings(&format!("{FILE}; {CONNECTION}"), &request), "");
+}
+
+#[test]
 fn a_call_that_a_rule_explains_or_a_policy_silences_is_no_storm() {
     assert_eq!(findings("", "getpid() = 1"), "redundant-call remember 1999");
     let seek_and_read = r#"lseek(3, #0, SEEK_SET) = #0; read(3, "x", 9) = 1"#;

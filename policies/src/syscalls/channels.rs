@@ -3,8 +3,9 @@
 //! Joining two messages changes what they mean: a control file takes only the first, a device sees
 //! one packet, a person at a terminal waits, and a thread is never woken. No rule may advise that.
 
-use cordon_analysis::{TracedFile, name_of};
+use cordon_analysis::{ResolvedCall, TracedFile, name_of};
 use cordon_model::FileKind;
+use cordon_model::linux::{IPPROTO_TCP, TCP_CORK};
 
 /// The kernel's own files: controls, devices, terminals and message queues.
 const KERNEL_FOLDERS: &[&[u8]] = &[b"/dev/", b"/proc/", b"/sys/", b"/cgroup/"];
@@ -73,4 +74,12 @@ pub fn is_control(file: &TracedFile) -> bool {
 
 pub fn is_terminal(file: &TracedFile) -> bool {
     file.name.starts_with(b"/dev/pts/") || file.name.starts_with(b"/dev/tty")
+}
+
+/// Taking the cork out of a socket is what sends its data, so that is part of the transfer.
+pub fn is_corking(call: &ResolvedCall) -> bool {
+    let args = &call.raw.args;
+    args.fd2 as u64 == IPPROTO_TCP
+        && args.flags == TCP_CORK
+        && call.raw.syscall.known_name() == Some("setsockopt")
 }

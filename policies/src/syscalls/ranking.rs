@@ -136,7 +136,9 @@ pub fn in_order(found: Vec<Finding>, storms: Vec<Candidate>, rest: &Unexplained)
     for mut storm in storms {
         savings::limit_cpu(&mut [&mut storm], rest.run.cost.cpu_ns);
         savings::limit_wall(&mut [&mut storm], rest.run.cost.run_ns);
-        storm.verdict = rest.yardstick.verdict(&storm);
+        if is_shown(&storm) {
+            storm.verdict = rest.yardstick.verdict(&storm);
+        }
         if listed.iter().any(|other| describes_better(other, &storm)) {
             continue;
         }

@@ -16,6 +16,7 @@ use cordon_analysis::{ProcessLabel, ResolvedCall};
 use cordon_model::{Op, Syscall, ThreadId};
 use rustc_hash::FxHashMap;
 
+use crate::syscalls::channels::is_corking;
 use crate::syscalls::context::{HeldCall, Occurrence, RuleContext};
 use crate::syscalls::fix::Fix;
 use crate::syscalls::rule::{ConsolidationRule, RuleDefinition};
@@ -84,7 +85,7 @@ impl ConsolidationRule for FrequentSequence {
         }
         let Syscall(symbol) = call.raw.syscall;
         let mut held = HeldCall::of(call);
-        if is_real_work(call.op) {
+        if is_real_work(call) {
             held.work_ns = 0.0;
         }
         thread.loops.push(symbol, held, |piece| {
@@ -103,10 +104,8 @@ impl ConsolidationRule for FrequentSequence {
     }
 
     fn own_totals(&self, all_calls: u64) -> Vec<&PatternTotals> {
-        let matters = |totals: &PatternTotals| {
-            let mut ops = totals.sequence().iter().map(|call| call.signature().op);
-            totals.calls * RAREST >= all_calls && !ops.all(is_real_work)
-        };
+        let matters =
+            |totals: &PatternTotals| totals.calls * RAREST >= all_calls && totals.work_ns > 0.0;
 
         let mut loops = Vec::new();
         for (_, totals) in self.patterns.loops.sorted() {
@@ -249,11 +248,11 @@ fn is_variant(pattern: &PatternTotals, loops: &[&PatternTotals]) -> bool {
 
 /// Moving data and waiting for it are what a program is there for. Their time is not at stake in a
 /// sequence, and a sequence with nothing else is the least that a server or a filter can do.
-fn is_real_work(op: Op) -> bool {
+fn is_real_work(call: &ResolvedCall) -> bool {
     matches!(
-        op,
+        call.op,
         Op::Wait | Op::Read | Op::ReadAt | Op::Write | Op::WriteAt | Op::Copy
-    )
+    ) || is_corking(call)
 }
 
 fn occurrence<'a>(

@@ -13,10 +13,11 @@ mod advice;
 mod counted;
 
 use cordon_analysis::{ResolvedCall, parent_of};
-use cordon_model::syscalls::Candidate;
+use cordon_model::syscalls::{Candidate, Verdict};
 use cordon_model::{FileKind, Op, Syscall};
 
 use crate::syscalls::candidate::CandidateMaker;
+use crate::syscalls::channels::is_corking;
 use crate::syscalls::context::{Delay, RuleContext};
 use crate::syscalls::ranking::Unexplained;
 use crate::syscalls::rule::{ConsolidationRule, RuleDefinition};
@@ -32,6 +33,10 @@ pub const RULE: RuleDefinition = RuleDefinition {
 const LEAST_CALLS: u64 = 1000;
 /// Of all calls. So a storm may be of up to four different calls.
 const LEAST_SHARE_OF_CALLS: f64 = 0.25;
+/// A call with under this share of the calls is one step of several, as in copying many files.
+const LEAST_SHARE_TO_LEAD: f64 = 0.45;
+/// Such a step is worth a look only if it takes this share of the time.
+const LEAST_TIME_FOR_A_STEP: f64 = 0.25;
 /// For the calls of an exchange. A request and its answer are a half each.
 const LEAST_SHARE_FOR_EXCHANGE: f64 = 0.75;
 /// Of the busy time, for a call that is reported however seldom it is made.
@@ -56,10 +61,12 @@ const PLACE_STRIDE: u64 = 31;
 enum Role {
     /// It waits for a peer or another thread, or passes data to or from one.
     Exchange,
+    /// It asks about an open file, although the same system call may also look up a path.
+    Fstat,
     Other,
 }
 
-const ROLES: usize = 2;
+const ROLES: usize = 3;
 
 #[derive(Default)]
 struct CallStorm {
@@ -165,7 +172,7 @@ impl CallGroup {
 
         let least_share = match self.role {
             Role::Exchange => LEAST_SHARE_FOR_EXCHANGE,
-            Role::Other => LEAST_SHARE_OF_CALLS,
+            Role::Fstat | Role::Other => LEAST_SHARE_OF_CALLS,
         };
         let takes_most = |cpu_ns: Option<u64>, wall_ns: Option<u64>| {
             cpu_ns.max(wall_ns) >= Some(LEAST_TIME_NS)
@@ -179,11 +186,17 @@ impl CallGroup {
             candidate.fix = fix.name.into();
             candidate.advice = fix.advice.into();
             advice::ON_WAIT.into()
-        } else if self.role == Role::Other && takes_most(Some(candidate.time_spent_ns), None) {
+        } else if self.role != Role::Exchange && takes_most(Some(candidate.time_spent_ns), None) {
             advice::ON_TIME.into()
         } else {
             return None;
         };
+        let weight = rest
+            .yardstick
+            .weight(Some(candidate.time_spent_ns), candidate.wall_spent_ns);
+        if share_of_calls < LEAST_SHARE_TO_LEAD && weight < LEAST_TIME_FOR_A_STEP {
+            candidate.verdict = Verdict::Negligible;
+        }
         candidate.advice = format!("{opening} {}", candidate.advice);
         Some(candidate)
     }
@@ -209,6 +222,8 @@ fn role_of(call: &ResolvedCall) -> Option<Role> {
         Op::Futex if advice::is_futex_wait(call.raw.args.flags) => return Some(Role::Exchange),
         Op::Read | Op::Write | Op::Copy => STREAM_BLOCK_BYTES,
         Op::ReadAt | Op::WriteAt => RANDOM_BLOCK_BYTES,
+        Op::Fstat => return Some(Role::Fstat),
+        _ if is_corking(call) => return Some(Role::Exchange),
         _ => return Some(Role::Other),
     };
     let bytes = call.bytes();
