@@ -21,6 +21,9 @@ const LEAST_SHARE_IF_DOMINANT: f64 = 0.01;
 const DOMINANT_SHARE: f64 = 0.5;
 /// Of the time that the program was idle. An idle server's housekeeping takes a tenth of this.
 const LEAST_SHARE_OF_IDLE: f64 = 0.005;
+/// A pattern that occurs less often than this may be a server's starting and stopping, so it must be
+/// [`LEAST_SHARE`] of the idle time too.
+const FEW_OCCURRENCES: u64 = 50;
 /// About what it takes to start a process.
 const LEAST_NS: f64 = 5e6;
 /// Every program pays for starting, and little of that is in its author's hands. So such a pattern
@@ -112,9 +115,16 @@ impl Yardstick {
         } else {
             LEAST_SHARE
         };
+        let is_rare = candidate.all_occurrences() < FEW_OCCURRENCES;
+        let least_ns = if is_rare {
+            LEAST_SHARE * self.idle_ns
+        } else {
+            0.0
+        };
         let matters = |cpu_ns: Option<u64>, wall_ns: Option<u64>| {
             let discounted = |time_ns: u64| (time_ns as f64 / factor) as u64;
             self.weight(cpu_ns.map(discounted), wall_ns.map(discounted)) >= least_share
+                && cpu_ns.max(wall_ns).unwrap_or(0) as f64 >= least_ns
         };
 
         let most_cpu_ns = time_saved_ns.unwrap_or(time_spent_ns);
