@@ -121,7 +121,7 @@ fn one_slow_call_is_not_passed_over() {
     let mut holder = sandbox.spawn("flock lock sh -c 'echo held; read line; sleep 1'");
     holder.await_stdout("held");
     let mut recorder = sandbox.spawn(
-        "cordon record -o t -- python3 -Sc \
+        "cordon record -o t -- /usr/bin/python3 -Sc \
          'import fcntl; f = open(\"lock\"); print(\"asking\", flush=True); fcntl.flock(f, 2)'",
     );
     recorder.await_stdout("asking");
