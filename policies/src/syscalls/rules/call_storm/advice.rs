@@ -131,7 +131,8 @@ const BY_NAME: &[(&[&str], Fix)] = &[
         &["setsockopt", "getsockopt"],
         Fix::new(
             "set-once",
-            "Set an option once for each socket, or on the listener, from which most are inherited.",
+            "Set an option once for each socket, or on the listener, from which most are \
+             inherited.",
         ),
     ),
     (
