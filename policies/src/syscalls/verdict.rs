@@ -2,8 +2,8 @@
 //!
 //! What is at stake must pass three tests. It must be a real share of the time in which the program
 //! was busy or held up, so that a few calls do not look large in a program that mostly waits for
-//! its disk. It must be noticeable beside the idle time, or an idle server's timer would pass. And it
-//! must be long enough for anyone to notice, or every short command would.
+//! its disk. It must be noticeable beside the idle time, or an idle server's timer would pass. And
+//! it must be long enough for anyone to notice, or every short command would.
 //!
 //! A promised saving that passes `pays`. Time that passes, with no promise to save it, is
 //! `unknown`. A strace log shows long waits but not the CPU time outside the calls, so there a
@@ -21,8 +21,8 @@ const LEAST_SHARE_IF_DOMINANT: f64 = 0.01;
 const DOMINANT_SHARE: f64 = 0.5;
 /// Of the time that the program was idle. An idle server's housekeeping takes a tenth of this.
 const LEAST_SHARE_OF_IDLE: f64 = 0.005;
-/// A pattern that occurs less often than this may be a server's starting and stopping, so it must be
-/// [`LEAST_SHARE`] of the idle time too.
+/// A pattern that occurs less often than this may be a server's starting and stopping, so it must
+/// be [`LEAST_SHARE`] of the idle time too.
 const FEW_OCCURRENCES: u64 = 50;
 /// About what it takes to start a process.
 const LEAST_NS: f64 = 5e6;
