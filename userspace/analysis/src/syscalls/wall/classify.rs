@@ -301,7 +301,8 @@ impl Classifier<'_> {
         } else {
             Subject::THREAD
         };
-        // An old recording has no addresses. And a thread that waited until the end was a spare one.
+        // An old recording has no addresses. And a thread that waited until the end was a spare
+        // one.
         self.wait.subject = if address == 0 || was_cut {
             Subject::Words(words)
         } else {

@@ -84,8 +84,8 @@ impl Locks {
         }
     }
 
-    /// Takes in a wake by the thread that made the `last` wait. Returns that wait if its release may
-    /// still come.
+    /// Takes in a wake by the thread that made the `last` wait. Returns that wait if its release
+    /// may still come.
     pub fn add_wake(
         &mut self,
         process: ProcessId,

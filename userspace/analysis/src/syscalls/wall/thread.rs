@@ -12,7 +12,8 @@ use super::locks::{LastFutex, is_wake};
 use super::sums::TimeSums;
 use super::wait::{Actor, Rank, Subject, Wait, WaitSample, length};
 
-/// A wait's question stays open for this many calls. curl makes a dozen between a poll and its read.
+/// A wait's question stays open for this many calls. curl makes a dozen between a poll and its
+/// read.
 const FOLLOWING_CALLS: u32 = 16;
 /// Less time than this outside calls, or than one part in `NOISE_PARTS` of a thread's life, is
 /// interrupts and the edges of the trace.
