@@ -63,13 +63,15 @@ pub fn drop_empty_times(candidate: &mut Candidate) {
     }
 }
 
-/// Scales the wall times by the share of the candidate's waits that held the work up, so that a
+/// Cuts the wall times to the share of the candidate's waits that held the work up, so that a
 /// background thread's are not promised.
 pub fn keep_what_held_up(candidate: &mut Candidate, run: RunFacts) {
-    let Some(share) = run.held_share(&candidate.sequence, &candidate.processes) else {
-        return;
-    };
-    let scaled = |time_ns: u64| (time_ns as f64 * share) as u64;
-    candidate.wall_saved_ns = candidate.wall_saved_ns.map(scaled);
-    candidate.wall_spent_ns = candidate.wall_spent_ns.map(scaled);
+    let share = run.held_share(&candidate.sequence, &candidate.processes);
+    if let (Some(share), Some(spent_ns)) = (share, candidate.wall_spent_ns) {
+        let held_ns = (spent_ns as f64 * share) as u64;
+        candidate.wall_spent_ns = Some(held_ns);
+        candidate.wall_saved_ns = candidate
+            .wall_saved_ns
+            .map(|saved_ns| saved_ns.min(held_ns));
+    }
 }

@@ -94,3 +94,22 @@ fn a_shells_loop_and_pythons_timed_wait_are_found() {
     let command = format!("{PYTHON} wait.py");
     assert_eq!(recorded_fix(&sandbox, &command, RULE), "wait-for-child");
 }
+
+#[test]
+fn a_thread_that_polls_while_another_works_holds_nothing_up() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "background.py",
+        "import os, time\n\
+         if os.fork() == 0:\n    \
+             for _ in range(15):\n        \
+                 while not os.path.exists('flag'): time.sleep(0.03)\n        \
+                 os.unlink('flag')\n    \
+             os._exit(0)\n\
+         while os.waitpid(-1, os.WNOHANG)[0] == 0:\n    \
+             sum(range(2_000_000))\n    \
+             open('flag', 'w').close()\n",
+    );
+    let command = format!("{PYTHON} background.py");
+    assert_eq!(recorded_fix(&sandbox, &command, RULE), "");
+}

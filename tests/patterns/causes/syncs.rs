@@ -88,3 +88,10 @@ fn sqlite_is_found_in_both_journal_modes_unless_it_has_a_transaction() {
     assert_eq!(fix("b wal ''"), "transaction");
     assert_eq!(fix("c delete begin"), "");
 }
+
+#[test]
+fn a_few_files_and_their_folders_are_no_finding() {
+    let folder = r#"open("/d", O_RDONLY) = 4; fsync(4) = 0; close(4) = 0;"#;
+    let body = format!("{} {WRITE}; fsync(3) = 0", folder.repeat(4));
+    assert_eq!(fix_in(&log(OPEN, &body, 5), RULE), "");
+}

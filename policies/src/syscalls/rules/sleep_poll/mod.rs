@@ -22,7 +22,7 @@ use self::steps::{CheckKind, Sleep, Step};
 use crate::syscalls::context::{Delay, HeldCall, Occurrence, RuleContext};
 use crate::syscalls::fix::Fix;
 use crate::syscalls::rule::{ConsolidationRule, MIN_OCCURRENCES, RuleDefinition};
-use crate::syscalls::timing::{DelayClock, MS, drop_empty_times, share_of_run};
+use crate::syscalls::timing::{DelayClock, MS, drop_empty_times, keep_what_held_up, share_of_run};
 
 pub const RULE: RuleDefinition =
     RuleDefinition {
@@ -154,6 +154,10 @@ impl ConsolidationRule for SleepPoll {
 
     fn review(&self, mut candidate: Candidate, run: RunFacts) -> Option<Candidate> {
         drop_empty_times(&mut candidate);
+        // A log seldom shows enough of the other threads to tell.
+        if run.cost.run_ns.is_some() {
+            keep_what_held_up(&mut candidate, run);
+        }
         let is_proven = candidate.condition.is_none();
         if !is_proven && (!self.has_finished || candidate.occurrences < MIN_OCCURRENCES) {
             return None;

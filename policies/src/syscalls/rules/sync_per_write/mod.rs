@@ -37,6 +37,8 @@ const LONGEST_GAP_NS: u64 = 100 * MS;
 const MOST_UNTIMED_WRITES: usize = 64;
 /// An `msync` names a range, and not what is dirty in it. One this quick had little to write.
 const QUICK_MSYNC_NS: u64 = 5 * MS;
+/// Some process must have made this many hasty syncs that had something to write.
+const LEAST_IN_ONE_PROCESS: u64 = 8;
 /// A process that makes more calls on files than this with no sync is no longer followed.
 const MAX_HELD: usize = 512;
 /// Of the writes to other files, this many are kept past a sync, for those files' own syncs.
@@ -49,6 +51,7 @@ struct SyncPerWrite {
     taken: Vec<HeldCall>,
     syncs: u64,
     syncs_ns: u64,
+    most_in_one_process: u64,
 }
 
 #[derive(Default)]
@@ -61,6 +64,8 @@ struct SyncingProcess {
     /// The subject that was last seen to be an SQLite database.
     database: Option<u64>,
     clock: DelayClock,
+    /// Those that counted, but for the syncs of folders.
+    hasty_syncs: u64,
 }
 
 #[derive(Default)]
@@ -110,8 +115,12 @@ impl ConsolidationRule for SyncPerWrite {
     }
 
     fn review(&self, mut candidate: Candidate, run: RunFacts) -> Option<Candidate> {
-        keep_what_held_up(&mut candidate, run);
+        // A server syncs a few files in each of its processes as it starts and stops.
+        if self.most_in_one_process < LEAST_IN_ONE_PROCESS.min(candidate.occurrences) {
+            return None;
+        }
         drop_empty_times(&mut candidate);
+        keep_what_held_up(&mut candidate, run);
         if self.syncs_ns > 0 {
             let each = time_text(self.syncs_ns / self.syncs.max(1));
             let problem = RULE.problem.trim_end_matches('.');
@@ -130,9 +139,12 @@ impl SyncPerWrite {
         let unsynced = process.take_calls(subject, sync, &mut self.taken);
         let counts = !is_first && process.is_hasty(sync, &unsynced);
         let fix = counts.then(|| process.fix(sync, subject, &unsynced));
+        let is_repeated = process.last_sync.file == sync.file.map(|file| file.id);
         process.end_sync(sync, subject, &unsynced, fix);
         let Some(fix) = fix else { return };
 
+        process.hasty_syncs += u64::from(unsynced.writes > 0 || is_repeated);
+        self.most_in_one_process = self.most_in_one_process.max(process.hasty_syncs);
         let took_ns = held_up_ns(sync);
         self.syncs += 1;
         self.syncs_ns = self.syncs_ns.saturating_add(took_ns.unwrap_or(0));
