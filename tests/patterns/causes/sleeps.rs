@@ -41,7 +41,9 @@ fn a_check_that_fails_and_then_passes_loses_part_of_the_last_sleep() {
         ),
     ] {
         let body = format!("{fails}; {SLEEP}; {PRINT}; {fails}; {SLEEP}; {passes}");
-        let found = found_in(&log(START, &body, 10), RULE).expect(fix);
+        // A thread is followed only from its first sleep.
+        let start = format!("{START}; {SLEEP}");
+        let found = found_in(&log(&start, &body, 10), RULE).expect(fix);
         assert_eq!((found.fix.as_str(), found.occurrences), (fix, 10));
         assert_eq!(found.wall_saved_ns, Some(10 * 25_000_000));
     }

@@ -65,8 +65,11 @@ const GROW: Fix = Fix::new(
 const UNCOUNTED_FAULTS: &str =
     " The trace does not count page faults, which usually cost more than these calls.";
 
-/// Of the CPU time or, in a log, of the calls. Any allocator gives a little back.
-const LEAST_SHARE: f64 = 0.02;
+/// Any allocator gives a little back. So there must be this much taken again, or this share of all
+/// calls; and this share of the CPU time, where that is known.
+const LEAST_BYTES: u64 = 16 << 20;
+const LEAST_SHARE_OF_CALLS: f64 = 0.1;
+const LEAST_SHARE_OF_CPU: f64 = 0.02;
 /// Two sizes are alike if the larger is no more than this many times the smaller.
 const LIKE_SIZES: u64 = 2;
 /// A buffer that grows by less than this fraction of itself does not grow geometrically.
@@ -153,11 +156,10 @@ impl ConsolidationRule for MemoryChurn {
             Some(counted) => self.add_faults(&mut candidate, counted),
             None => candidate.advice += UNCOUNTED_FAULTS,
         }
-        let share = match run.cost.cpu_ns {
-            Some(cpu_ns) => candidate.time_spent_ns as f64 / cpu_ns.max(1) as f64,
-            None => share_of_calls(&candidate, run),
-        };
-        (share >= LEAST_SHARE).then_some(candidate)
+        let is_much = self.retaken_bytes >= LEAST_BYTES
+            || share_of_calls(&candidate, run) >= LEAST_SHARE_OF_CALLS;
+        let least_ns = LEAST_SHARE_OF_CPU * run.cost.cpu_ns.unwrap_or(0) as f64;
+        (is_much && candidate.time_spent_ns as f64 >= least_ns).then_some(candidate)
     }
 }
 
