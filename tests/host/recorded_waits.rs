@@ -66,7 +66,7 @@ impl Recording {
     }
 }
 
-/// A scenario of `known_waits`, recorded, and the figures that it printed.
+/// A scenario of `timed_waits`, recorded, and the figures that it printed.
 struct Scenario {
     sandbox: Sandbox,
     recording: Recording,
@@ -98,7 +98,7 @@ fn assert_near(what: &str, found: u64, truth: u64) {
 fn blocked_time_leaves_out_work_and_the_wait_for_a_cpu() {
     let Scenario {
         recording, printed, ..
-    } = record("known_waits blocked");
+    } = record("timed_waits blocked");
     assert!(recording.has_waits);
     let main = recording.calls[0].thread;
     for name in ["clock_nanosleep", "write", "poll"] {
@@ -119,7 +119,7 @@ fn blocked_time_leaves_out_work_and_the_wait_for_a_cpu() {
 fn a_process_that_lives_for_less_than_a_tick_has_its_cpu_time() {
     let Scenario {
         recording, printed, ..
-    } = record("known_waits brief");
+    } = record("timed_waits brief");
     let main = recording.calls[0].thread;
     let children = recording.threads.keys().filter(|&&thread| thread != main);
     let cpu_ns: Vec<_> = children
@@ -136,7 +136,7 @@ fn timeouts_of(recording: &Recording, name: &str) -> Vec<Option<Timeout>> {
 
 #[test]
 fn a_timeout_is_a_length_of_time_or_unknown() {
-    let recording = record("known_waits timeouts").recording;
+    let recording = record("timed_waits timeouts").recording;
     let after = |time_ns| Some(Timeout::After(time_ns));
     let never = Some(Timeout::Never);
     let of = |name| timeouts_of(&recording, name);
@@ -155,7 +155,7 @@ fn a_timeout_is_a_length_of_time_or_unknown() {
 
 #[test]
 fn a_deadline_on_a_shifted_clock_is_unknown() {
-    let shifted = "unshare --time --monotonic 9000 --fork known_waits timeouts";
+    let shifted = "unshare --time --monotonic 9000 --fork timed_waits timeouts";
     let timeouts = timeouts_of(&record(shifted).recording, "futex");
     let deadlines = [None, Some(Timeout::After(700 * SECOND))];
     assert!(timeouts.ends_with(&deadlines), "{timeouts:?}");
@@ -167,7 +167,7 @@ fn sockets_have_their_addresses_and_options_and_nothing_beside_them() {
         sandbox,
         recording,
         printed,
-    } = record("known_waits sockets");
+    } = record("timed_waits sockets");
     let addresses = |name| -> Vec<_> {
         let text = |call: &Call| String::from_utf8_lossy(call.address().unwrap()).into_owned();
         recording.named(name).map(text).collect()
@@ -189,7 +189,7 @@ fn sockets_have_their_addresses_and_options_and_nothing_beside_them() {
 
     let report = sandbox.report();
     for words in ["connections to", "connections accepted on"] {
-        let name = format!("known_waits: {words} {server}");
+        let name = format!("timed_waits: {words} {server}");
         let mut files = report.list("files").iter();
         let file = files.find(|file| file["name"] == name).unwrap();
         assert_eq!(file["bytes_written"], 1, "{name}");
@@ -198,7 +198,7 @@ fn sockets_have_their_addresses_and_options_and_nothing_beside_them() {
 
 #[test]
 fn few_samples_give_each_site_its_share_of_the_blocked_time() {
-    let recording = record("known_waits sites").recording;
+    let recording = record("timed_waits sites").recording;
     let sleeps = || recording.named("clock_nanosleep");
     for (function, length_ns) in [
         ("often", MS / 10),
@@ -241,7 +241,7 @@ fn is_asleep_in(pid: u32, numbers: &[&str]) -> bool {
 fn check_sleepers(sandbox: &Sandbox, environment: &str, target: impl Fn(u32) -> String) {
     const READ: &str = "0";
     const PAUSE: &str = "34";
-    let mut program = sandbox.spawn("known_waits stuck");
+    let mut program = sandbox.spawn("timed_waits stuck");
     let server = program.await_stdout("port").replace("port ", "127.0.0.1:");
     let pid = program.pid();
     eventually("both sleep", || is_asleep_in(pid, &[READ, READ]));
