@@ -121,7 +121,9 @@ impl TransferRuns {
     }
 
     pub fn end_with_peers(&mut self, process: ProcessId) {
-        if let Some(files) = self.with_peers.get_mut(&process) {
+        if let Some(files) = self.with_peers.get_mut(&process)
+            && !files.is_empty()
+        {
             for file in files.drain() {
                 self.runs.remove(&file);
             }

@@ -1,5 +1,7 @@
 //! Short visits to files: an open, a few transfers, and a close.
 
+use std::mem;
+
 use cordon_analysis::bounded::{Recent, hash_of};
 use cordon_analysis::{FileId, ResolvedCall, TracedFile};
 use cordon_model::{Op, ProcessId};
@@ -11,7 +13,6 @@ use super::fix::{COMPOUND, Fix};
 
 /// With the questions that runtimes ask about a file before they use it.
 const MAX_CALLS: usize = 24;
-const USUAL_CALLS: usize = 6;
 const PATHS_REMEMBERED: usize = 32768;
 
 /// Which processes have opened which paths, since the paths last named other files. Both tables
@@ -47,6 +48,8 @@ impl Reopenings {
 pub struct Visits {
     open: FxHashMap<FileId, Visit>,
     reopenings: Reopenings,
+    /// Kept so that no call allocates.
+    spare_calls: Vec<HeldCall>,
 }
 
 struct Visit {
@@ -66,10 +69,11 @@ impl Visits {
         context: &mut RuleContext,
     ) {
         self.reopenings.note_changes(call);
+        context.want_every_call(call.op == Op::Open || !self.open.is_empty());
         let Some(file) = call.file else { return };
         if call.op == Op::Open {
             let visit = Visit {
-                calls: Vec::with_capacity(USUAL_CALLS),
+                calls: mem::take(&mut self.spare_calls),
                 first_transfer: None,
                 transfers: 0,
             };
@@ -97,23 +101,24 @@ impl Visits {
             return;
         }
 
-        let ended = self.open.remove(&file.id);
-        if let Some(visit) = ended
-            && call.op == Op::Close
-        {
-            self.report(visit, call, file, keep_open, context);
+        if let Some(mut visit) = self.open.remove(&file.id) {
+            if call.op == Op::Close {
+                self.report(&mut visit, call, file, keep_open, context);
+            }
+            visit.calls.clear();
+            self.spare_calls = visit.calls;
         }
     }
 
     fn report(
         &mut self,
-        visit: Visit,
+        visit: &mut Visit,
         close: &ResolvedCall,
         file: &TracedFile,
         keep_open: &'static Fix,
         context: &mut RuleContext,
     ) {
-        let mut calls = visit.calls;
+        let calls = &mut visit.calls;
         let (Some(&open), Some(transfer)) = (calls.first(), visit.first_transfer) else {
             return;
         };
@@ -137,7 +142,7 @@ impl Visits {
         context.report(Occurrence {
             fix,
             sequence: &[open.syscall, transfer.syscall, close.raw.syscall],
-            calls: &calls,
+            calls,
             owner: close.owner,
             file: file.path(),
             calls_saved: calls.len() as u64 - 1,

@@ -11,7 +11,15 @@ use crate::syscalls::rule::{ConsolidationRule, RuleDefinition};
 use crate::syscalls::runs::CallRun;
 
 pub const RULE: RuleDefinition =
-    RuleDefinition::of::<BusyPoll>("busy-poll", "A thread polls in a loop and finds nothing.");
+    RuleDefinition::of::<BusyPoll>("busy-poll", "A thread polls in a loop and finds nothing.")
+        .for_ops(&[
+            Op::Read,
+            Op::Write,
+            Op::Accept,
+            Op::Yield,
+            Op::Wait,
+            Op::Sleep,
+        ]);
 
 const BLOCK: Fix = Fix::new(
     "block",
@@ -50,8 +58,10 @@ impl ConsolidationRule for BusyPoll {
             if is_polling && !reads_clock(raw.syscall) {
                 self.threads.remove(&raw.thread);
             }
+            context.want_every_call(!self.threads.is_empty());
             return;
         }
+        context.want_every_call(true);
 
         let thread = self.threads.entry(raw.thread).or_default();
         let end_ns = raw.start_ns.saturating_add(raw.duration_ns.unwrap_or(0));

@@ -1,5 +1,7 @@
 //! Descriptor after descriptor closed, or marked to be, whether or not it is open.
 
+use std::mem;
+
 use cordon_analysis::ResolvedCall;
 use cordon_model::linux::{EBADF, F_GETFD, F_SETFD};
 use cordon_model::{Op, ThreadId};
@@ -11,7 +13,8 @@ use crate::syscalls::rule::{ConsolidationRule, RuleDefinition};
 use crate::syscalls::runs::CallRun;
 
 pub const RULE: RuleDefinition =
-    RuleDefinition::of::<CloseSweep>("close-sweep", "A range of descriptors is swept one by one.");
+    RuleDefinition::of::<CloseSweep>("close-sweep", "A range of descriptors is swept one by one.")
+        .for_ops(&[Op::Close, Op::Fcntl]);
 
 const CLOSE_RANGE: Fix = Fix::new(
     "close_range",
@@ -23,7 +26,10 @@ const LONGEST_STEP: u32 = 4;
 
 #[derive(Default)]
 struct CloseSweep {
+    /// Those whose latest call may be part of a sweep.
     threads: FxHashMap<ThreadId, SweepingThread>,
+    /// Kept so that no call allocates.
+    spare: SweepingThread,
 }
 
 #[derive(Default)]
@@ -46,13 +52,17 @@ impl ConsolidationRule for CloseSweep {
             _ => false,
         };
         if !may_sweep {
-            if let Some(thread) = self.threads.get_mut(&raw.thread) {
+            if let Some(mut thread) = self.threads.remove(&raw.thread) {
                 thread.run.end();
+                self.spare = thread;
             }
+            context.want_every_call(!self.threads.is_empty());
             return;
         }
+        context.want_every_call(true);
 
-        let thread = self.threads.entry(raw.thread).or_default();
+        let thread = self.threads.entry(raw.thread);
+        let thread = thread.or_insert_with(|| mem::take(&mut self.spare));
         let distance = thread.last_fd.abs_diff(raw.args.fd);
         thread.last_fd = raw.args.fd;
         let fails_on_same_fd = distance == 0 && raw.errno().is_some();

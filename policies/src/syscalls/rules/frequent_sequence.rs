@@ -201,12 +201,16 @@ impl MinedPatterns {
     }
 
     fn add_stretch(&mut self, calls: &[HeldCall], owner: &ProcessLabel) {
-        self.sequence.clear();
-        self.sequence.extend(calls.iter().map(|call| call.syscall));
         // One that ends as it begins could overlap itself.
-        if (1..calls.len()).any(|length| self.sequence.ends_with(&self.sequence[..length])) {
+        let repeats_start = |from: usize| {
+            let mut pairs = calls[from..].iter().zip(calls);
+            pairs.all(|(late, early)| late.syscall == early.syscall)
+        };
+        if (1..calls.len()).any(repeats_start) {
             return;
         }
+        self.sequence.clear();
+        self.sequence.extend(calls.iter().map(|call| call.syscall));
 
         let key = hash_of(&self.sequence);
         let calls_saved = calls.len() as u64 - 1;

@@ -14,7 +14,8 @@ pub const RULE: RuleDefinition = compound_rule!(
     "open-read-close",
     "Files are opened, read briefly and closed.",
     alternative_to: &[],
-);
+)
+.for_ops(&[Op::Open, Op::Change]);
 
 const KEEP_OPEN: Fix = Fix::new(
     "keep-open",

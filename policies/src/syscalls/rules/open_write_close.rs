@@ -14,7 +14,8 @@ pub const RULE: RuleDefinition = compound_rule!(
     "open-write-close",
     "Files are opened, written briefly and closed.",
     alternative_to: &[],
-);
+)
+.for_ops(&[Op::Open, Op::Change]);
 
 const KEEP_OPEN: Fix = Fix::new(
     "keep-open",

@@ -13,7 +13,8 @@ use crate::syscalls::rule::{ConsolidationRule, RuleDefinition};
 pub const RULE: RuleDefinition = RuleDefinition::of::<PathSearch>(
     "path-search",
     "A name is looked for in places where it is not.",
-);
+)
+.for_ops(&[Op::Open, Op::Stat, Op::Access, Op::ReadLink, Op::Exec]);
 
 const SHORTEN: Fix = Fix::new(
     "shorten-path",
@@ -65,6 +66,8 @@ impl ConsolidationRule for PathSearch {
         } else {
             self.searches.remove(&thread)
         };
+        // Any other call of the thread's ends its search.
+        context.want_every_call(previous.is_some() || !self.searches.is_empty() || is_miss(call));
         let Some(path) = call.path else { return };
         let looks_up = matches!(
             call.op,

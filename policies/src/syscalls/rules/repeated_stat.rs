@@ -16,7 +16,18 @@ use crate::syscalls::rule::{ConsolidationRule, RuleDefinition};
 pub const RULE: RuleDefinition = RuleDefinition::of::<RepeatedStat>(
     "repeated-stat",
     "The same path is looked up again, with no change to it seen.",
-);
+)
+.for_ops(&[
+    Op::Stat,
+    Op::Access,
+    Op::ReadLink,
+    Op::Change,
+    Op::Open,
+    Op::Write,
+    Op::WriteAt,
+    Op::Copy,
+    Op::Alter,
+]);
 
 const CACHE: Fix = Fix::new(
     "cache",
@@ -67,6 +78,7 @@ impl ConsolidationRule for RepeatedStat {
             }
             _ => {}
         }
+        context.want_every_call(!self.misses.is_empty());
     }
 
     fn thread_done(&mut self, thread: ThreadId, context: &mut RuleContext) {

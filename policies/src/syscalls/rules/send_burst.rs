@@ -12,7 +12,16 @@ use crate::syscalls::runs::{Merge, TransferRuns, reads_from_peer};
 pub const RULE: RuleDefinition = RuleDefinition::of::<SendBurst>(
     "send-burst",
     "Datagrams are sent in bursts, a call for each.",
-);
+)
+.for_ops(&[
+    Op::Read,
+    Op::Write,
+    Op::Close,
+    Op::Wait,
+    Op::Sleep,
+    Op::Accept,
+    Op::Futex,
+]);
 
 const BATCH: Merge = Merge {
     fix: &Fix::new(

@@ -15,7 +15,20 @@ use crate::syscalls::runs::{BUFFER_BYTES, Merge, TransferRuns};
 pub const RULE: RuleDefinition = RuleDefinition::of::<SmallReads>(
     "small-reads",
     "These reads ask for {bytes} B each on average.",
-);
+)
+.for_ops(&[
+    Op::Read,
+    Op::ReadAt,
+    Op::Write,
+    Op::WriteAt,
+    Op::Seek,
+    Op::Ioctl,
+    Op::Close,
+    Op::Wait,
+    Op::Sleep,
+    Op::Accept,
+    Op::Futex,
+]);
 
 const BUFFER: Merge = Merge {
     fix: &Fix::new(

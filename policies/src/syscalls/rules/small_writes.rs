@@ -16,7 +16,21 @@ use crate::syscalls::runs::{BUFFER_BYTES, Merge, TransferRuns, reads_from_peer};
 pub const RULE: RuleDefinition = RuleDefinition::of::<SmallWrites>(
     "small-writes",
     "These writes carry {bytes} B each on average.",
-);
+)
+.for_ops(&[
+    Op::Read,
+    Op::ReadAt,
+    Op::Write,
+    Op::Seek,
+    Op::Sync,
+    Op::Copy,
+    Op::Ioctl,
+    Op::Close,
+    Op::Wait,
+    Op::Sleep,
+    Op::Accept,
+    Op::Futex,
+]);
 
 const USE_A_BUFFER: Fix = Fix::new(
     "buffer",

@@ -80,10 +80,15 @@ impl<T> LoopFinder<T> {
 fn period_of(symbols: &[u16]) -> usize {
     let mut best = 0;
     let mut best_reach = 0;
+    // A bit for each period after which the first symbol comes again. Testing each in the loop below
+    // would be a branch that no CPU can foresee.
+    let mut periods = 0u32;
     for period in 1..=MAX_PERIOD.min(symbols.len() / 2) {
-        if symbols[period] != symbols[0] {
-            continue;
-        }
+        periods |= u32::from(symbols[period] == symbols[0]) << period;
+    }
+    while periods != 0 {
+        let period = periods.trailing_zeros() as usize;
+        periods &= periods - 1;
         let shifted = symbols.iter().zip(&symbols[period..]);
         let reach = period + shifted.take_while(|(a, b)| a == b).count();
         if reach >= 2 * period && reach > best_reach {
