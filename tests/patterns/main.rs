@@ -18,6 +18,7 @@ mod rule_savings;
 mod rules;
 mod settings;
 mod spins;
+mod stages;
 mod strace_arguments;
 mod strace_births;
 mod strace_logs;
