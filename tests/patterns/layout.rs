@@ -68,7 +68,7 @@ fn each_kind_of_time_has_its_own_words() {
     for (seconds, expected) in [
         (
             [1, 1, 0, 0, 8],
-            "80% is blocked, above all in fdatasync on /data/app.db",
+            "80% is blocked, mostly in fdatasync on /data/app.db",
         ),
         ([1, 9, 0, 0, 0], "90% is on a CPU in system calls"),
         ([2, 1, 7, 0, 0], "perf record -e page-faults"),
@@ -86,7 +86,7 @@ fn an_idle_program_and_a_slow_stage_are_named_as_such() {
         "waits": [{"call": "epoll_wait", "blocked_ns": 10 * SECOND, "idle": true}],
     }));
     assert!(
-        opening(&idle).contains("It was idle, mostly in epoll_wait"),
+        opening(&idle).contains("It was idle, longest in epoll_wait"),
         "{idle}"
     );
 

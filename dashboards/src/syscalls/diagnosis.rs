@@ -4,6 +4,8 @@
 //! Shares are of the threads' summed time, less their idle waits, so a pool's spare threads do not
 //! water down what the working ones did.
 
+use std::cmp::Reverse;
+
 use cordon_model::syscalls::{Bottleneck, Summary, WaitRow, Wall};
 use cordon_model::{Snapshot, printable};
 
@@ -82,7 +84,7 @@ fn idleness(snapshot: &Snapshot) -> Option<String> {
     }
     let wait = snapshot.syscalls.waits.iter().find(|wait| wait.idle)?;
     Some(format!(
-        "It was idle, mostly in {}, and worked for only {}. If something is slow, record that, or \
+        "It was idle, longest in {}, and worked for only {}. If something is slow, record that, or \
          record this under load.",
         wait_name(wait),
         time(busy_ns)
@@ -104,11 +106,15 @@ fn busy(snapshot: &Snapshot, active: &ActiveTime) -> String {
         "Of the time,"
     };
     let mut sentences = vec![format!("{opening} {}.", main_parts(summary, active))];
+    if is_explained {
+        return join(sentences, " ");
+    }
+
     sentences.extend(summary.bottleneck.as_ref().map(bottleneck));
     if is_outside_calls || (first.is_none() && outside_share >= 1.0 - MOSTLY) {
         sentences.push(profiler(summary, active));
     }
-    if active.share(active.runnable_ns) >= STARVED_SHARE && !is_explained {
+    if active.share(active.runnable_ns) >= STARVED_SHARE {
         sentences.push(
             "It is short of CPUs: see the host's load, its cgroup's cpu.stat, and `perf sched`."
                 .into(),
@@ -117,10 +123,13 @@ fn busy(snapshot: &Snapshot, active: &ActiveTime) -> String {
     join(sentences, " ")
 }
 
-/// The largest first.
+/// The largest part of the time, and the next.
 fn main_parts(summary: &Summary, active: &ActiveTime) -> String {
     let blocked = match summary.waits.iter().find(|wait| !wait.idle) {
-        Some(wait) => format!("blocked, above all in {}", wait_name(wait)),
+        Some(wait) if wait.blocked_ns >= active.held_up_ns / 2 => {
+            format!("blocked, mostly in {}", wait_name(wait))
+        }
+        Some(wait) => format!("blocked, longest in {}", wait_name(wait)),
         None => "blocked".into(),
     };
     let mut parts = [
@@ -130,18 +139,16 @@ fn main_parts(summary: &Summary, active: &ActiveTime) -> String {
         (active.page_fault_ns, "in page faults"),
         (active.runnable_ns, "waiting for a CPU"),
     ];
-    parts.sort_by_key(|&(part_ns, _)| std::cmp::Reverse(part_ns));
+    parts.sort_by_key(|&(part_ns, _)| Reverse(part_ns));
 
-    let mut phrases = Vec::new();
-    for (part_ns, name) in parts {
-        let share = active.share(part_ns);
-        if phrases.is_empty() {
-            phrases.push(format!("{} is {name}", rough_percent(share)));
-        } else if share >= MENTIONED_SHARE {
-            phrases.push(format!("{} {name}", rough_percent(share)));
-        }
+    let [(first_ns, first), (second_ns, second), ..] = parts;
+    let percent = |part_ns| rough_percent(active.share(part_ns));
+    let mut text = format!("{} is {first}", percent(first_ns));
+    // On a busy host, this is still a real share of the work.
+    if second_ns as f64 >= MENTIONED_SHARE * active.work_ns() {
+        text += &format!("; {} is {second}", percent(second_ns));
     }
-    phrases.join("; ")
+    text
 }
 
 fn bottleneck(stage: &Bottleneck) -> String {

@@ -2,7 +2,7 @@
 //! terminal.
 
 use cordon_model::snapshot::Cost;
-use cordon_model::syscalls::{CallSite, Candidate, Part, Snippet, Verdict};
+use cordon_model::syscalls::{CallSite, Candidate, Snippet, Verdict};
 use cordon_model::{Snapshot, printable};
 use serde::Serialize;
 
@@ -12,7 +12,7 @@ use crate::core::units::{percent, share, time};
 /// Of call sites, files and processes.
 const LISTED: usize = 3;
 const LISTED_CALLERS: usize = 2;
-/// A call site or process with less than this share is left to the JSON.
+/// A call site, process or part with less than this share is left to the JSON.
 const LEAST_SITE_SHARE: f64 = 0.03;
 
 /// One candidate, ready to be laid out.
@@ -71,11 +71,11 @@ pub fn basis(snapshot: &Snapshot) -> Option<String> {
     let in_calls = time((*syscall_cpu_ns)?);
     let untraced = match (*run_ns, *cpu_ns) {
         (Some(run_ns), Some(cpu_ns)) => format!(
-            "Untraced, it would take about {}, and {} of CPU.",
+            "Untraced: about {}, and {} of CPU.",
             time(run_ns),
             time(cpu_ns),
         ),
-        (Some(_), None) => format!("Untraced, these calls would take about {in_calls} of CPU."),
+        (Some(_), None) => format!("Untraced, these calls take {in_calls} of CPU."),
         (None, _) => "strace slows each call, so CPU savings are modelled.".into(),
     };
     Some(match calibrated_on {
@@ -178,9 +178,14 @@ fn places(candidate: &Candidate, has_many_processes: bool) -> Vec<PlaceText> {
             .collect();
         places.push(place("in", first_few(&names)));
     }
-    if !candidate.parts.is_empty() {
-        let describe = |part: &Part| format!("{} ({} calls)", part.rule, part.calls);
-        let parts: Vec<_> = candidate.parts.iter().map(describe).collect();
+    let least_ns = LEAST_SITE_SHARE * candidate.time_spent_ns as f64;
+    let mut parts = Vec::new();
+    for part in &candidate.parts {
+        if part.time_spent_ns as f64 >= least_ns {
+            parts.push(format!("{} ({} calls)", part.rule, part.calls));
+        }
+    }
+    if !parts.is_empty() {
         places.push(place("includes", first_few(&parts)));
     }
     places

@@ -34,7 +34,7 @@ pub fn states(snapshot: &Snapshot) -> TextTable {
         time_ns: nonzero(wall.idle_ns),
         is_active: false,
         remark: longest_idle.map_or(String::new(), |wait| {
-            format!("held nothing up; mostly in {}", wait_name(wait))
+            format!("held nothing up; longest in {}", wait_name(wait))
         }),
     };
     let mut rows = vec![
