@@ -27,9 +27,10 @@ pub fn diff_text(diff: &Diff) -> String {
     };
     let tables = [
         table("In total, less the tracer's cost", &totals(diff)),
+        table("Time of all threads, as traced", &states(diff)),
         table("For each request", &per_request(diff)),
         table(calls_title, &changed_calls(diff)),
-        table("Occurrences of candidates", &candidates(diff)),
+        table("Occurrences of findings", &candidates(diff)),
     ];
 
     let mut blocks = vec![head];
@@ -55,6 +56,22 @@ fn totals(diff: &Diff) -> Vec<DiffRow> {
         row("CPU time", floats(diff.cpu_ns), duration),
         row("CPU time in calls", floats(diff.syscall_cpu_ns), duration),
     ]
+}
+
+fn states(diff: &Diff) -> Vec<DiffRow> {
+    let states = [
+        ("on a CPU", diff.wall.map(|wall| wall.on_cpu_ns)),
+        ("runnable", diff.wall.map(|wall| wall.runnable_ns)),
+        ("blocked", diff.wall.map(|wall| wall.held_up_ns())),
+        ("idle", diff.wall.map(|wall| wall.idle_ns)),
+    ];
+    let mut rows = Vec::new();
+    for (name, times) in states {
+        if times.before.or(times.after).is_some() {
+            rows.push(row(name, floats(times), duration));
+        }
+    }
+    rows
 }
 
 fn per_request(diff: &Diff) -> Vec<DiffRow> {
