@@ -14,6 +14,8 @@ const LISTED: usize = 3;
 const LISTED_CALLERS: usize = 2;
 /// A call site, process or part with less than this share is left to the JSON.
 const LEAST_SITE_SHARE: f64 = 0.03;
+/// So is a form of a pattern that is rarer than this, beside the main one.
+const LEAST_FORM_SHARE: f64 = 0.2;
 
 /// One candidate, ready to be laid out.
 #[derive(Serialize)]
@@ -40,11 +42,7 @@ pub struct PlaceText {
 pub fn findings(snapshot: &Snapshot) -> Vec<CandidateText> {
     let finding = |candidate: &Candidate| CandidateText {
         rule: printable(&candidate.rule),
-        pattern: format!(
-            "{}, {} times",
-            printable(&candidate.sequence.join(" -> ")),
-            candidate.occurrences
-        ),
+        pattern: printable(&pattern(candidate)),
         verdict: candidate.verdict,
         is_shown: is_worth_showing(candidate),
         saving: saving(candidate, snapshot.syscalls.total_calls()),
@@ -53,6 +51,22 @@ pub fn findings(snapshot: &Snapshot) -> Vec<CandidateText> {
         places: places(candidate, snapshot.syscalls.processes.len() > 1),
     };
     snapshot.syscalls.candidates.iter().map(finding).collect()
+}
+
+/// Its main form, and the next, each with its own count.
+fn pattern(candidate: &Candidate) -> String {
+    let form = |sequence: &[String], times: u64| match times {
+        1 => format!("{}, once", sequence.join(" -> ")),
+        _ => format!("{}, {times} times", sequence.join(" -> ")),
+    };
+    let mut text = form(&candidate.sequence, candidate.occurrences);
+    let least_times = LEAST_FORM_SHARE * candidate.occurrences as f64;
+    if let Some(next) = candidate.other_forms.first()
+        && next.occurrences as f64 >= least_times
+    {
+        text += &format!("; {}", form(&next.sequence, next.occurrences));
+    }
+    text
 }
 
 pub fn is_worth_showing(candidate: &Candidate) -> bool {
