@@ -78,7 +78,7 @@ fn a_sequence_of_the_users_own_comes_before_the_rules() {
 fn fail_on_fails_for_what_is_found_and_not_silenced() {
     let sandbox = prepared();
     sandbox.record("", "small-writes-slow 200");
-    let outcome = sandbox.attempt("cordon report --full --fail-on seek-io,small-writes t");
+    let outcome = sandbox.attempt("cordon report --fail-on seek-io,small-writes t");
     outcome.assert_refused(1, &["small-writes", "200"]);
     assert!(outcome.stdout.contains("log_line"));
     sandbox.run("cordon report --fail-on seek-io t");

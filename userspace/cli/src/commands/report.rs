@@ -71,19 +71,25 @@ impl ReportArgs {
                 notify(&printable(remark));
             }
         }
+        // A brief report might fold away the very finding that fails it.
+        let hits = fail_on.hits(&snapshot);
+        let detail = match &hits {
+            Ok(hits) if !hits.is_empty() => Detail::Full,
+            _ => self.detail.detail(),
+        };
         output.deliver(&match self.format {
-            ReportFormat::Text => report::text(&snapshot, self.detail.detail()),
+            ReportFormat::Text => report::text(&snapshot, detail),
             ReportFormat::Json => report::json(&snapshot),
             ReportFormat::Html => report::html(&snapshot),
             ReportFormat::Dot => report::dot(&snapshot),
         })?;
 
-        let hits = fail_on.hits(&snapshot)?;
+        let hits = hits?;
         for hit in &hits {
             let rule = printable(&hit.rule);
             notify(&format!(
                 "--fail-on {rule}: found {} times",
-                hit.occurrences
+                hit.all_occurrences()
             ));
         }
         Ok(if hits.is_empty() { SUCCESS } else { FAILURE })
