@@ -2,49 +2,14 @@
 
 use std::cmp::Reverse;
 use std::hash::{BuildHasher, Hash};
-use std::mem;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
+
+pub use super::recent::Recent;
 
 /// The key under which these tables keep a value.
 pub fn hash_of(value: impl Hash) -> u64 {
     FxBuildHasher.hash_one(value)
-}
-
-/// Remembers the last `N` keys at least, and twice as many at most.
-#[derive(Clone)]
-pub struct Recent<V, const N: usize> {
-    newer: FxHashMap<u64, V>,
-    older: FxHashMap<u64, V>,
-}
-
-impl<V, const N: usize> Default for Recent<V, N> {
-    fn default() -> Self {
-        Self {
-            newer: FxHashMap::default(),
-            older: FxHashMap::default(),
-        }
-    }
-}
-
-impl<V: Copy, const N: usize> Recent<V, N> {
-    pub fn get(&self, key: u64) -> Option<V> {
-        self.newer
-            .get(&key)
-            .or_else(|| self.older.get(&key))
-            .copied()
-    }
-
-    /// Returns the key's earlier value.
-    pub fn insert(&mut self, key: u64, value: V) -> Option<V> {
-        if self.newer.len() >= N {
-            mem::swap(&mut self.newer, &mut self.older);
-            self.newer.clear();
-        }
-        self.newer
-            .insert(key, value)
-            .or_else(|| self.older.get(&key).copied())
-    }
 }
 
 /// Keeps the `N` heaviest keys at least, and twice as many at most. A key that is dropped and comes
@@ -160,15 +125,5 @@ mod tests {
         }
         assert_eq!(table.sorted().next(), Some((2 * 999, &0)));
         assert!(table.sorted().count() <= 8);
-    }
-
-    #[test]
-    fn only_old_keys_are_forgotten() {
-        let mut recent = Recent::<u64, 10>::default();
-        for key in 0..100 {
-            assert_eq!(recent.insert(key, key), None);
-        }
-        assert!((90..100).all(|key| recent.get(key) == Some(key)));
-        assert!((0..80).all(|key| recent.get(key).is_none()));
     }
 }

@@ -4,4 +4,5 @@ pub mod account;
 pub mod bounded;
 pub mod coverage;
 pub mod meter;
+mod recent;
 pub mod run;

@@ -20,6 +20,7 @@ pub struct CallGraph {
 }
 
 impl CallGraph {
+    #[inline]
     pub fn add(&mut self, from: Syscall, to: Syscall, count: u64) {
         if let Some(total) = self.counts.get_mut(&(from, to)) {
             *total = total.saturating_add(count);

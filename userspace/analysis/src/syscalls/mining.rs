@@ -80,12 +80,7 @@ impl<T> LoopFinder<T> {
 fn period_of(symbols: &[u16]) -> usize {
     let mut best = 0;
     let mut best_reach = 0;
-    // A bit for each period after which the first symbol comes again. Testing each in the loop below
-    // would be a branch that no CPU can foresee.
-    let mut periods = 0u32;
-    for period in 1..=MAX_PERIOD.min(symbols.len() / 2) {
-        periods |= u32::from(symbols[period] == symbols[0]) << period;
-    }
+    let mut periods = possible_periods(symbols);
     while periods != 0 {
         let period = periods.trailing_zeros() as usize;
         periods &= periods - 1;
@@ -101,6 +96,25 @@ fn period_of(symbols: &[u16]) -> usize {
     } else {
         best
     }
+}
+
+/// A bit for each period after which the first two symbols come again. Finding them all at once
+/// takes no branch that a CPU could fail to foresee.
+fn possible_periods(symbols: &[u16]) -> u32 {
+    let longest = MAX_PERIOD.min(symbols.len() / 2);
+    let mut padded = [0; u32::BITS as usize];
+    let known = symbols.len().min(padded.len());
+    padded[..known].copy_from_slice(&symbols[..known]);
+    let places_of = |wanted: u16| {
+        let places = padded.iter().enumerate();
+        places.fold(0u32, |bits, (place, &symbol)| {
+            bits | u32::from(symbol == wanted) << place
+        })
+    };
+    // The second symbol of a body of one is already its repetition.
+    let second_repeats = places_of(padded[1]) >> 1 | 1 << 1;
+    let allowed = (2 << longest) - 2;
+    places_of(padded[0]) & second_repeats & allowed
 }
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! Paths as text. Symbolic links are not followed: two spellings of one file may stay two paths.
 
+use memchr::memrchr;
+
 /// As for `PATH_MAX`. Descending for ever by `chdir` must not grow a path for ever.
 const MAX_PATH_BYTES: usize = 4096;
 
@@ -47,14 +49,12 @@ fn can_ascend(path: &[u8]) -> bool {
 
 /// The directory that holds a resolved path.
 pub fn parent_of(path: &[u8]) -> &[u8] {
-    path.iter()
-        .rposition(|&byte| byte == b'/')
-        .map_or(&[], |slash| &path[..slash.max(1)])
+    memrchr(b'/', path).map_or(&[], |slash| &path[..slash.max(1)])
 }
 
 /// The last part of a resolved path.
 pub fn name_of(path: &[u8]) -> &[u8] {
-    path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
+    memrchr(b'/', path).map_or(path, |slash| &path[slash + 1..])
 }
 
 /// A resolved path as text. It is still untrusted.

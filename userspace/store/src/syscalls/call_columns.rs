@@ -92,6 +92,7 @@ impl CallCodec {
     }
 
     /// `kind` has been taken from the kind column already. `None` if the columns are damaged.
+    #[inline(always)]
     pub fn read(&mut self, kind: u64, columns: &mut ColumnReader) -> Option<Call> {
         let mut fields = FieldReader { columns, kind };
         if fields.has(has::NEW_THREAD) {
