@@ -92,7 +92,8 @@ fn other_versions_and_options_give_what_the_usual_form_does() {
         ),
         (
             r#"7 10:00:00 renameat(3, "a", 4, "b") = 0"#,
-            r#"7 [u:r:init_t:s0] 10:00:00 renameat(3 [etc_t], "a" [a_t!!b_t], 4 [u:r:c_t:s0:c1,c2], "b") = 0"#,
+            "7 [u:r:init_t:s0] 10:00:00 \
+             renameat(3 [etc_t], \"a\" [a_t!!b_t], 4 [u:r:c_t:s0:c1,c2], \"b\") = 0",
         ),
         (
             // On ARM, this flag has the number of x86's O_DIRECT.
@@ -189,7 +190,8 @@ fn the_ends_of_a_socket_say_whether_it_was_accepted() {
 #[test]
 fn a_child_in_another_pid_namespace_is_known_by_its_translated_id() {
     let events = events_of(
-        "500 clone(child_stack=NULL, flags=CLONE_VM|CLONE_THREAD) = 2 /* 501 in strace's PID NS */\n\
+        "500 clone(child_stack=NULL, flags=CLONE_VM|CLONE_THREAD) \
+         = 2 /* 501 in strace's PID NS */\n\
          501 sched_yield() = 0\n",
     );
     let pid = |event: &Event| match event {

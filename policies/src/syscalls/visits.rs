@@ -4,6 +4,7 @@ use std::mem;
 
 use cordon_analysis::bounded::{Recent, hash_of};
 use cordon_analysis::{FileId, ResolvedCall, TracedFile};
+use cordon_model::linux::{O_DIRECTORY, O_RDWR, O_WRONLY};
 use cordon_model::{Op, ProcessId};
 use rustc_hash::FxHashMap;
 
@@ -69,9 +70,10 @@ impl Visits {
         context: &mut RuleContext,
     ) {
         self.reopenings.note_changes(call);
-        context.want_every_call(call.op == Op::Open || !self.open.is_empty());
+        let begins = call.op == Op::Open && allows(call.raw.args.flags, transfer_ops);
+        context.want_every_call(begins || !self.open.is_empty());
         let Some(file) = call.file else { return };
-        if call.op == Op::Open {
+        if begins {
             let visit = Visit {
                 calls: mem::take(&mut self.spare_calls),
                 first_transfer: None,
@@ -153,4 +155,11 @@ impl Visits {
     pub fn end(&mut self, file: FileId) {
         self.open.remove(&file);
     }
+}
+
+/// Whether a file that is opened with these flags can have such transfers. The flags of `creat` and
+/// `openat2` are not known, and are kept as 0.
+fn allows(flags: u64, transfer_ops: [Op; 2]) -> bool {
+    let is_read_only = flags != 0 && flags & (O_WRONLY | O_RDWR) == 0;
+    flags & O_DIRECTORY == 0 && !(is_read_only && transfer_ops.contains(&Op::Write))
 }

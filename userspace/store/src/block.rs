@@ -58,12 +58,20 @@ impl BlockEncoder {
     }
 }
 
-/// Delivers a block's events, and adds those that it skips to `unknown_events`. Gives `None` on
-/// reaching damage. `versions` begins with that of the recording.
+/// What was read of a block.
+#[derive(Default)]
+pub(crate) struct BlockCounts {
+    pub calls: u64,
+    /// These were skipped.
+    pub unknown_events: u64,
+}
+
+/// Delivers a block's events, and counts them. Gives `None` on reaching damage. `versions` begins
+/// with that of the recording.
 pub(crate) fn decode_events(
     columns: &Columns,
     versions: &[FormatVersion],
-    unknown_events: &mut u64,
+    counts: &mut BlockCounts,
     sink: &mut impl FnMut(Event),
 ) -> Option<()> {
     let mut columns = ColumnReader::new(columns);
@@ -72,12 +80,13 @@ pub(crate) fn decode_events(
         let kind = columns.number(ColumnId::Kind)?;
         if kind != JSON_KIND {
             sink(Event::Call(calls.read(kind, &mut columns)?));
+            counts.calls += 1;
             continue;
         }
         let size = columns.number(ColumnId::Json)?;
         match parse_event(columns.raw(ColumnId::Json, size)?, versions) {
             JsonEvent::Known(event) => sink(event),
-            JsonEvent::Unknown => *unknown_events += 1,
+            JsonEvent::Unknown => counts.unknown_events += 1,
             JsonEvent::Damaged => return None,
         }
     }
@@ -86,7 +95,7 @@ pub(crate) fn decode_events(
 
 /// For the fuzzer: delivers the events of a block that it has patched.
 pub fn decode(columns: &Columns, sink: &mut impl FnMut(Event)) -> Option<()> {
-    decode_events(columns, &[], &mut 0, sink)
+    decode_events(columns, &[], &mut BlockCounts::default(), sink)
 }
 
 /// For the fuzzer: a recording's blocks up to its first fault.

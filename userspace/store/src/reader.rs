@@ -6,7 +6,7 @@ use std::mem;
 use cordon_model::Event;
 use zstd::bulk::Decompressor;
 
-use crate::block::decode_events;
+use crate::block::{BlockCounts, decode_events};
 use crate::core::columns::unpack;
 use crate::core::frame::{Framed, HEADER_BYTES, MAGIC, read_frame, read_up_to, version_in_header};
 use crate::core::position::BlockPosition;
@@ -123,14 +123,10 @@ impl<R: Read> Reader<R> {
         if let Some(position) = BlockPosition::read(&columns) {
             self.move_to(position, sink)?;
         }
-        let mut calls = 0;
-        let mut counting_sink = |event: Event| {
-            calls += u64::from(matches!(event, Event::Call(_)));
-            sink(event);
-        };
-        let unknown_events = &mut self.condition.unknown_events;
-        let decoded = decode_events(&columns, self.versions, unknown_events, &mut counting_sink);
-        self.expected.advance(calls);
+        let mut counts = BlockCounts::default();
+        let decoded = decode_events(&columns, self.versions, &mut counts, sink);
+        self.condition.unknown_events += counts.unknown_events;
+        self.expected.advance(counts.calls);
         decoded
     }
 

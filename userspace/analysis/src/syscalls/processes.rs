@@ -29,6 +29,8 @@ pub struct Processes {
     running: FxHashMap<ProcessId, RunningProcess>,
     exited: Vec<ExitedProcess>,
     registry: FileRegistry,
+    /// It is known to be running, which spares most calls a lookup.
+    latest_thread: Option<ThreadId>,
     first_tick_ns: Option<u64>,
     last_serial: u64,
     dropped: u64,
@@ -159,7 +161,7 @@ impl Processes {
         filter: &Filter,
         wall: &mut WallTracker,
     ) -> ThreadContext<'_> {
-        if !self.threads.contains_key(&id) {
+        if self.latest_thread != Some(id) && !self.threads.contains_key(&id) {
             // Its description was in a damaged block, so it counts as a process of its own.
             let info = ThreadInfo {
                 id,
@@ -168,6 +170,7 @@ impl Processes {
             };
             self.describe_thread(&info, filter, wall);
         }
+        self.latest_thread = Some(id);
         let thread = self.threads.get_mut(&id).expect("it has been described");
         ThreadContext {
             process: self.running.entry(thread.process).or_default(),
@@ -209,6 +212,7 @@ impl Processes {
         now_ns: u64,
         observers: &mut Observers<impl CallObserver>,
     ) {
+        self.latest_thread = None;
         let Some(thread) = self.threads.remove(&id) else {
             return;
         };

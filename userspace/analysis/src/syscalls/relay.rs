@@ -1,9 +1,9 @@
 //! Lets an observer of calls run on a thread of its own.
 //!
 //! A [`Relay`] passes all that it is told to its observer. While the observer is detached, it takes
-//! [`Notes`] instead, for one batch of events at a time. The notes go to the other thread with their
-//! batch, and are replayed there. So the observer is told the same things in the same order either
-//! way, and gives the same result.
+//! [`Notes`] instead, for one batch of events at a time. The notes go to the other thread with
+//! their batch, and are replayed there. So the observer is told the same things in the same order
+//! either way, and gives the same result.
 //!
 //! A note borrows nothing, and yet costs no allocation: it has the place of its call in the batch,
 //! and the places of its paths, files and process in lists that the notes share.

@@ -102,8 +102,9 @@ impl Analyser {
     fn read(&self, input: &TraceInput, pipeline: &mut Pipeline) -> Result<InputKind, BadInput> {
         let name = input.name();
         let mut has_totals = false;
-        let kind = analyse_in_stages(input, pipeline, |event| {
-            has_totals |= matches!(event, Event::Edges(_) | Event::Totals(_));
+        let kind = analyse_in_stages(input, pipeline, |events| {
+            let is_total = |event: &Event| matches!(event, Event::Edges(_) | Event::Totals(_));
+            has_totals |= events.iter().any(is_total);
         });
         let kind = kind.map_err(|error| BadInput(format!("{name}: {error}")))?;
 

@@ -18,8 +18,8 @@ use super::inputs::{InputKind, TraceInput};
 use crate::Pipeline;
 
 /// Enough that waking the next stage costs little, and few enough to stay in a core's cache.
-const BATCH_EVENTS: usize = 2048;
-const BATCHES_AHEAD: usize = 8;
+const BATCH_EVENTS: usize = 1024;
+const BATCHES_AHEAD: usize = 4;
 
 #[derive(Default)]
 struct EventBatch {
@@ -27,12 +27,12 @@ struct EventBatch {
     notes: Notes,
 }
 
-/// Leaves the pipeline as observing each event in turn would. `inspect` sees the events as they are
-/// parsed.
+/// Leaves the pipeline as observing each event in turn would. `inspect` is shown the events too, a
+/// batch at a time.
 pub(super) fn analyse_in_stages(
     input: &TraceInput,
     pipeline: &mut Pipeline,
-    inspect: impl FnMut(&Event) + Send,
+    mut inspect: impl FnMut(&[Event]),
 ) -> Result<InputKind> {
     let analysis = &mut pipeline.analysis;
     let mut rules = analysis.relay().detach();
@@ -43,7 +43,7 @@ pub(super) fn analyse_in_stages(
         let (send_counted, counted) = mpsc::sync_channel::<EventBatch>(BATCHES_AHEAD);
         let (send_spent, spent) = mpsc::channel();
 
-        let parse = move || parse_in_batches(input, inspect, &send_parsed, &spent);
+        let parse = move || parse_in_batches(input, &send_parsed, &spent);
         let parser = thread::Builder::new().spawn_scoped(scope, parse)?;
         let rules = &mut rules;
         thread::Builder::new().spawn_scoped(scope, move || {
@@ -53,6 +53,7 @@ pub(super) fn analyse_in_stages(
             }
         })?;
         for mut batch in parsed {
+            inspect(&batch.events);
             analysis.observe_batch(&batch.events, &mut batch.notes);
             let _ = send_counted.send(batch);
         }
@@ -66,13 +67,11 @@ pub(super) fn analyse_in_stages(
 
 fn parse_in_batches(
     input: &TraceInput,
-    mut inspect: impl FnMut(&Event),
     parsed: &SyncSender<EventBatch>,
     spent: &Receiver<EventBatch>,
 ) -> Result<InputKind> {
     let mut batch = EventBatch::default();
     let kind = input.parse(|event| {
-        inspect(&event);
         batch.events.push(event);
         if batch.events.len() == BATCH_EVENTS {
             let next = spent.try_recv().unwrap_or_default();

@@ -199,8 +199,15 @@ fn refuse_binary(start: &[u8]) -> Result<(), ImportError> {
 }
 
 /// Leaves the line empty at the end of the file.
-fn read_line(input: impl BufRead, line: &mut Vec<u8>) -> io::Result<()> {
+fn read_line(mut input: impl BufRead, line: &mut Vec<u8>) -> io::Result<()> {
     line.clear();
+    // `read_until` alone searches for the line's end far more slowly.
+    let buffered = input.fill_buf()?;
+    if let Some(end) = memchr::memchr(b'\n', buffered) {
+        line.extend_from_slice(&buffered[..=end]);
+        input.consume(end + 1);
+        return Ok(());
+    }
     let mut limited = input.take(MAX_LINE_BYTES as u64 + 1);
     limited.read_until(b'\n', line).map(drop)
 }

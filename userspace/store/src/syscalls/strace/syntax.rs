@@ -7,6 +7,17 @@ use super::numbers::split_while;
 /// As for `PATH_MAX`.
 const MAX_PATH_BYTES: usize = 4096;
 
+/// The bytes that decide where an item ends.
+const IS_PUNCTUATION: [bool; 256] = {
+    let mut table = [false; 256];
+    let mut rest: &[u8] = b",\"/<()[]{}";
+    while let [byte, after @ ..] = rest {
+        table[*byte as usize] = true;
+        rest = after;
+    }
+    table
+};
+
 /// A call's argument, an item of an array, or a field of a structure.
 #[derive(Clone, Copy, Default)]
 pub struct Item<'a> {
@@ -76,6 +87,8 @@ fn item_length(text: &[u8]) -> usize {
     let mut nesting = 0usize;
     while let Some(&byte) = text.get(at) {
         match byte {
+            // Most bytes are of names and numbers, and this spares them a jump.
+            _ if !IS_PUNCTUATION[usize::from(byte)] => {}
             b',' | b']' | b'}' if nesting == 0 => return at,
             b'"' => at += string_length(&text[at + 1..]),
             b'/' if text.get(at + 1) == Some(&b'*') => at += comment_length(&text[at + 1..]),
