@@ -328,3 +328,57 @@ fn a_cause_that_is_not_reported_gives_its_calls_back() {
     assert_eq!(found(RECONNECT, &calls), None);
     assert_eq!(found("open-read-close", &calls).unwrap().occurrences, 12);
 }
+
+/// The calls, as one process's.
+fn by(pid: u32, calls: &str) -> String {
+    let calls = calls
+        .split(';')
+        .map(|call| format!("{pid} {}", call.trim()));
+    calls.collect::<Vec<_>>().join(";")
+}
+
+#[test]
+fn a_traced_client_hides_only_its_own_connections() {
+    let connects = by(2, &connect("127.0.0.1", 6379));
+    let accepts = by(1, ACCEPT);
+    let talks = by(2, &format!("{REQUEST}; close(5) = 0"));
+    let answers = by(1, &format!("{REPLY}; close(5) = 0"));
+    let server = by(1, &listen(6379));
+    for opening in [
+        format!("{connects}; {accepts}"),
+        format!("{accepts}; {connects}"),
+    ] {
+        let traced = format!("{opening}; {talks}; {answers}");
+        let both_ends = found(RECONNECT, &log(&server, &traced, 20));
+        assert_eq!(both_ends.unwrap().occurrences, 19);
+
+        let start = format!("{server}; {traced}");
+        let brief = log(&start, &format!("{accepts}; {answers}"), 20);
+        assert_eq!(found(RECONNECT, &brief).unwrap().occurrences, 20);
+        let kept = log(&format!("{start}; {accepts}"), &by(1, REPLY), 100);
+        assert_eq!(found(ROUND_TRIPS, &kept).unwrap().occurrences, 99);
+    }
+
+    let remote = format!("accept(3, {}, [16]) = 5", address("192.0.2.7", "40000"));
+    let start = format!("{server}; {connects}; {}", by(1, &remote));
+    assert!(found(ROUND_TRIPS, &log(&start, &by(1, REPLY), 100)).is_some());
+}
+
+#[test]
+fn a_number_and_its_acknowledgement_are_not_postgres() {
+    let question = r#"write(5, "", 8) = 8; read(5, "N", 1) = 1"#;
+    let is_postgres = |start: &str, exchange: &str| {
+        let found = found(ROUND_TRIPS, &log(start, exchange, 100));
+        found.expect(start).advice.contains("libpq")
+    };
+    let odd_port = connect("192.0.2.7", 7000);
+    assert!(is_postgres(&format!("{odd_port}; {question}"), REQUEST));
+    let with_gss = format!("{odd_port}; {question}; {question}");
+    assert!(is_postgres(&with_gss, REQUEST));
+
+    assert!(!is_postgres(&odd_port, question));
+    let pair = "socketpair(AF_UNIX, SOCK_STREAM, 0, [5, 6]) = 0";
+    for start in [pair, "getpid() = 1", &connect("192.0.2.7", 6379)] {
+        assert!(!is_postgres(&format!("{start}; {question}"), REQUEST));
+    }
+}

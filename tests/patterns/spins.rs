@@ -66,6 +66,18 @@ fn a_connection_of_its_own_or_a_full_buffer_is_no_epoll_churn() {
     assert_eq!(fix(CHURN, &blocked), None);
 }
 
+#[test]
+fn a_write_of_unknown_length_may_have_filled_the_buffer() {
+    let out = control("MOD", "EPOLLIN|EPOLLOUT");
+    let back = control("MOD", "EPOLLIN");
+    for write in ["writev(5, [], 2) = 900", "sendmsg(5, {}, 0) = 900"] {
+        let tried_first = format!("{write}; {out}; {READY}; {write}; {back}");
+        assert_eq!(fix(CHURN, &tried_first), None, "{write}");
+        let asked_first = format!("{out}; {READY}; {write}; {back}");
+        assert_eq!(fix(CHURN, &asked_first).unwrap(), "write-first");
+    }
+}
+
 fn refused(result: &str) -> String {
     let address = r#"{sa_family=AF_INET, sin_port=htons(9), sin_addr=inet_addr("127.0.0.1")}"#;
     format!("socket(AF_INET, SOCK_STREAM, 0) = 6; connect(6, {address}, 16) = -1 {result}")
@@ -86,6 +98,7 @@ fn each_fruitless_retry_has_its_fix() {
         (&format!("{READY}; {no_descriptors}"), "raise-limit"),
         (&(refused("ECONNREFUSED") + "; close(6) = 0"), "back-off"),
         (&in_progress, "back-off"),
+        ("accept(9, NULL, NULL) = -1 ENFILE", "raise-file-max"),
         (interrupted, "fewer-signals"),
         (
             &format!("flock(5, LOCK_EX|LOCK_NB) = {AGAIN}"),

@@ -170,3 +170,18 @@ fn past_the_look_ahead_the_oldest_clone_is_taken_for_the_parent() {
     assert_eq!(parent_after(3), Some(2));
     assert_eq!(parent_after(5), Some(1));
 }
+
+#[test]
+fn a_runtimes_thread_is_known_by_the_name_that_it_sets() {
+    let findings = |name: &str| {
+        let start = format!(
+            r#"1 clone(child_stack=0x7f00, flags=CLONE_VM|CLONE_THREAD) = 2;
+               2 prctl(PR_SET_NAME, {name}) = 0"#
+        );
+        let calls = crate::written::log(&start, "2 sched_yield() = 0", 100);
+        let snapshot = crate::written::analyse_plainly(&calls);
+        snapshot.syscalls.candidates.len()
+    };
+    assert_eq!(findings(r#""worker""#), 1);
+    assert_eq!(findings(r#""C2 CompilerThre"..."#), 0);
+}

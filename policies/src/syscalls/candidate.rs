@@ -32,8 +32,24 @@ pub struct CandidateMaker<'a> {
     pub tuning: &'a Tuning,
     pub costs: &'a Calibration,
     pub sites: &'a Sites,
-    /// Of the rule's calls, the share that no other rule has taken over.
-    pub kept_share: f64,
+    pub kept: KeptShare,
+}
+
+/// Of a rule's calls and of their time, the share that no other rule has taken over.
+#[derive(Clone, Copy)]
+pub struct KeptShare {
+    pub of_calls: f64,
+    pub of_time: f64,
+}
+
+impl KeptShare {
+    /// For calls that are taken to cost the same.
+    pub fn even(share: f64) -> Self {
+        Self {
+            of_calls: share,
+            of_time: share,
+        }
+    }
 }
 
 /// A pattern's savings, fix by fix and in all.
@@ -53,15 +69,18 @@ impl CandidateMaker<'_> {
     /// `None` if the pattern is too rare.
     pub fn candidate(&self, totals: &PatternTotals) -> Option<Candidate> {
         let sites = self.sampled_sites(totals);
-        let scaled = |value: f64| (value * sites.unsilenced_share * self.kept_share).round() as u64;
-        let occurrences = scaled(totals.occurrences as f64);
+        let scaled =
+            |value: f64, share: f64| (value * sites.unsilenced_share * share).round() as u64;
+        let kept_count = |count: u64| scaled(count as f64, self.kept.of_calls);
+        let kept_time = |time_ns: f64| scaled(time_ns, self.kept.of_time);
+        let occurrences = kept_count(totals.occurrences);
         if occurrences < self.tuning.min_occurrences.max(1) {
             return None;
         }
 
         let savings = RankedSavings::of(totals);
         let best_fix = savings.by_fix.first()?.fix;
-        let time_saved_ns = savings.time_ns.map(scaled);
+        let time_saved_ns = savings.time_ns.map(kept_time);
         let (advice, snippets) = self.advice(totals, &savings.mentioned_fixes());
         let delays = totals.delays.as_ref();
         let sequence = totals.sequence().iter();
@@ -72,11 +91,11 @@ impl CandidateMaker<'_> {
             condition: best_fix.condition.map(Into::into),
             sequence: sequence.map(|syscall| syscall.name().into()).collect(),
             occurrences,
-            calls_saved: scaled(savings.calls as f64),
+            calls_saved: kept_count(savings.calls),
             time_saved_ns,
-            time_spent_ns: scaled(totals.work_ns),
-            wall_saved_ns: delays.and_then(DelayTotals::saved_ns).map(scaled),
-            wall_spent_ns: delays.map(DelayTotals::spent_ns).map(scaled),
+            time_spent_ns: kept_time(totals.work_ns),
+            wall_saved_ns: delays.and_then(DelayTotals::saved_ns).map(kept_time),
+            wall_spent_ns: delays.map(DelayTotals::spent_ns).map(kept_time),
             advice,
             snippets,
             call_sites: sites.heaviest,

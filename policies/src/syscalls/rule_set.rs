@@ -7,7 +7,7 @@ use cordon_model::syscalls::calibration::Calibration;
 use cordon_model::syscalls::{Candidate, Part};
 use cordon_model::{ProcessId, ThreadId};
 
-use super::candidate::CandidateMaker;
+use super::candidate::{CandidateMaker, KeptShare};
 use super::claims::{CallClaims, Claimant};
 use super::compound::CompoundAdvice;
 use super::context::RuleContext;
@@ -132,7 +132,7 @@ impl RuleSet {
             tuning: &rule.tuning,
             costs: &self.costs,
             sites: run.sites,
-            kept_share: 1.0,
+            kept: KeptShare::even(1.0),
         }
     }
 
@@ -163,7 +163,7 @@ impl RuleSet {
         let mut patterns = rule.matcher.own_totals(self.claims.calls_so_far());
         patterns.push(&rule.totals);
         let maker = CandidateMaker {
-            kept_share: self.kept_share(claimant, withdrawn, &patterns),
+            kept: self.kept_share(claimant, withdrawn, &patterns),
             ..self.maker(rule, run)
         };
 
@@ -187,19 +187,28 @@ impl RuleSet {
         found
     }
 
-    /// The share of these patterns' calls that no other rule has taken over.
+    /// The share of these patterns that no other rule has taken over.
     fn kept_share(
         &self,
         claimant: Claimant,
         withdrawn: &[Claimant],
         patterns: &[&PatternTotals],
-    ) -> f64 {
+    ) -> KeptShare {
         let takeovers = self.claims.takeovers().iter();
         let lost = takeovers
             .filter(|takeover| takeover.from == claimant && !withdrawn.contains(&takeover.by));
-        let lost_calls: u64 = lost.map(|takeover| takeover.calls).sum();
+        let lost_calls: u64 = lost.clone().map(|takeover| takeover.calls).sum();
         let calls: u64 = patterns.iter().map(|totals| totals.calls).sum();
-        calls.saturating_sub(lost_calls) as f64 / calls.max(1) as f64
+        let of_calls = calls.saturating_sub(lost_calls) as f64 / calls.max(1) as f64;
+
+        let lost_ns: f64 = lost.map(|takeover| takeover.work_ns).sum();
+        let in_calls = |totals: &&PatternTotals| totals.work_ns - totals.other_work_ns;
+        let work_ns: f64 = patterns.iter().map(in_calls).sum();
+        if work_ns < 1.0 {
+            return KeptShare::even(of_calls);
+        }
+        let of_time = (1.0 - lost_ns / work_ns).max(0.0);
+        KeptShare { of_calls, of_time }
     }
 
     /// What a rule has taken over from others, the most time first.

@@ -15,6 +15,8 @@ pub struct PatternTotals {
     pub calls_by_name: CallCounts,
     pub bytes: u64,
     pub work_ns: f64,
+    /// The part of that which was outside the calls.
+    pub other_work_ns: f64,
     pub savings: Vec<Saving>,
     /// For a rule that reports causes.
     pub delays: Option<DelayTotals>,
@@ -134,6 +136,7 @@ impl PatternTotals {
 
     pub fn add_delay(&mut self, delay: Delay) {
         self.work_ns += delay.other_work_ns;
+        self.other_work_ns += delay.other_work_ns;
         let delays = self.delays.get_or_insert_with(|| DelayTotals {
             coverage: Coverage::default(),
             summed_ns: 0.0,

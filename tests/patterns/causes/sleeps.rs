@@ -115,3 +115,16 @@ fn a_thread_that_polls_while_another_works_holds_nothing_up() {
     let command = format!("{PYTHON} background.py");
     assert_eq!(recorded_fix(&sandbox, &command, RULE), "");
 }
+
+#[test]
+fn children_do_not_sleep_for_a_thread_that_has_exited() {
+    let thread = "1 clone(child_stack=0x7f00, flags=CLONE_VM|CLONE_THREAD) = 2";
+    let forks = log(thread, "2 fork() = 10#; 2 fork() = 20#; 2 fork() = 30#", 6);
+    let lap = format!(
+        r#"10# exit_group(1) = ?; 20# execve("/bin/sleep", ["sleep"], 0x1) = 0; 20# {SLEEP};
+           20# exit_group(0) = ?; 30# exit_group(0) = ?"#
+    );
+    let fix_after = |line| fix_in(&(forks.clone() + &log(line, &lap, 6)), RULE);
+    assert_eq!(fix_after("2 getpid() = 1"), "wait-for-command");
+    assert_eq!(fix_after("2 +++ exited with 0 +++"), "");
+}

@@ -1,6 +1,6 @@
 //! `spawn-per-item`.
 
-use super::{PYTHON, check_example, fix_in, recorded_fix};
+use super::{PYTHON, check_example, fix_in, found_in, recorded_fix};
 use crate::common::Sandbox;
 use crate::written::log;
 
@@ -70,4 +70,50 @@ fn a_few_children_leave_their_calls_to_the_other_rules() {
         [fix_in(&many, RULE), fix_in(&many, "seek-io")],
         ["worker-pool", ""]
     );
+}
+
+/// A log of 20 brief children of process 1, each of which makes these calls.
+fn children(calls: &str) -> String {
+    let loading = "10# mprotect(0x1000, 4096, PROT_READ) = 0;".repeat(40);
+    let child = format!("1 fork() = 10#; {loading} {calls} 10# exit_group(0) = ?");
+    log("1 getpid() = 1", &child, 20)
+}
+
+#[test]
+fn a_rule_keeps_the_time_of_the_calls_that_it_keeps() {
+    let read = |pid: &str, bytes: u32| {
+        format!(r#"{pid} lseek(3, 8, SEEK_SET) = 8; {pid} read(3, "x", {bytes}) = {bytes}"#)
+    };
+    let own = log("1 getpid() = 1", &read("1", 1_000_000), 20);
+    let alone = found_in(&own, "seek-io").unwrap();
+    let small_reads = (read("10#", 1) + ";").repeat(4);
+    let beside = found_in(&(own + &children(&small_reads)), "seek-io").unwrap();
+    assert_eq!(beside.occurrences, alone.occurrences);
+    assert!(beside.time_spent_ns.abs_diff(alone.time_spent_ns) <= 1);
+}
+
+#[test]
+fn the_pages_of_brief_children_are_no_memory_churn() {
+    let churn = |pid: &str, bytes: u32| {
+        let flags = "PROT_READ|PROT_WRITE, MAP_PRIVATE|MAP_ANONYMOUS";
+        format!(
+            "{pid} mmap(NULL, {bytes}, {flags}, -1, 0) = 0x7000; {pid} munmap(0x7000, {bytes}) = 0"
+        )
+    };
+    let children = children(&(churn("10#", 1 << 20) + ";").repeat(5));
+    for (own_bytes, fix) in [(64 << 10, ""), (32 << 20, "reuse-buffer")] {
+        let own = log("1 getpid() = 1", &churn("1", own_bytes), 13);
+        assert_eq!(fix_in(&(own + &children), "memory-churn"), fix);
+    }
+}
+
+#[test]
+fn giving_one_process_many_items_has_a_condition() {
+    let child = r#"1 fork() = 10#; 10# execve("/bin/uniq", ["uniq"], 0x1) = 0;
+                   10# exit_group(0) = ?"#;
+    for parent in ["find", "xargs", "sh"] {
+        let start = format!(r#"1 execve("/bin/{parent}", ["{parent}"], 0x1) = 0"#);
+        let found = found_in(&log(&start, child, 20), RULE).unwrap();
+        assert!(found.condition.unwrap().contains("treats each alike"));
+    }
 }

@@ -95,3 +95,18 @@ fn a_few_files_and_their_folders_are_no_finding() {
     let body = format!("{} {WRITE}; fsync(3) = 0", folder.repeat(4));
     assert_eq!(fix_in(&log(OPEN, &body, 5), RULE), "");
 }
+
+#[test]
+fn only_storage_under_dev_is_a_disk() {
+    for (device, fix) in [
+        ("serial/by-id/usb-0", ""),
+        ("i2c-1", ""),
+        ("null", ""),
+        ("nvme0n1p2", "drop-sync-flag"),
+        ("mapper/data", "drop-sync-flag"),
+        ("shm/log", "drop-sync-flag"),
+    ] {
+        let open = format!(r#"open("/dev/{device}", O_RDWR|O_SYNC) = 3"#);
+        assert_eq!(fix_in(&log(&open, WRITE, 20), RULE), fix, "{device}");
+    }
+}

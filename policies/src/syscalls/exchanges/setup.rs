@@ -24,6 +24,8 @@ const POSTGRES_TLS_QUESTION: Sizes = Sizes {
     request: 8,
     reply: 1,
 };
+/// It may first ask about GSS, in the same way.
+const MOST_POSTGRES_QUESTIONS: usize = 2;
 /// PostgreSQL ends a log-in by sending its settings. Its messages before that are shorter.
 const POSTGRES_SETTINGS_BYTES: u64 = 300;
 /// GSS, TLS, two for the hello, the start-up message and two for SCRAM.
@@ -111,9 +113,15 @@ impl Opening {
 }
 
 impl Channel {
-    /// Recognises PostgreSQL on any port, by its first exchange.
+    /// Recognises PostgreSQL on any port, by its first exchanges. Another protocol may send a
+    /// number and get a byte back too, but it then goes on doing so.
     pub fn identify_by_sizes(&mut self) {
-        if self.sizes().next() == Some(POSTGRES_TLS_QUESTION) {
+        if self.endpoint.service != Service::Unknown || self.opening.is_none() {
+            return;
+        }
+        let is_other = |sizes| sizes != POSTGRES_TLS_QUESTION;
+        let questions = self.sizes().position(is_other);
+        if matches!(questions, Some(1..=MOST_POSTGRES_QUESTIONS)) {
             self.endpoint.service = Service::Postgres;
         }
     }

@@ -49,7 +49,8 @@ struct Listener {
     no_delay: Option<bool>,
     /// Known if its server is traced.
     service: Option<Service>,
-    has_traced_client: bool,
+    /// The connections of traced clients whose other end has yet to show.
+    unmatched_clients: u32,
 }
 
 impl ExchangeTracker {
@@ -183,7 +184,7 @@ impl ExchangeTracker {
                 let thought_ns = call.start_ns.saturating_sub(channel.exchange.answered_ns);
                 let is_slow = call.raw.duration_ns.is_some() && thought_ns > LONGEST_THOUGHT_NS;
                 channel.exchange.is_paced = has_slept.is_some() || is_slow;
-                find_peer(channel, &self.listeners);
+                find_peer(channel, &mut self.listeners);
                 report_stall(channel, &mut self.stalls, call.start_ns, costs, report);
                 finish_exchange(channel, report);
             }
@@ -217,7 +218,10 @@ fn was_awaited(read: &ResolvedCall, signs: &StallSigns, process: &NetworkProcess
 
 /// Learns whether the other end is traced. Either end may be the first to show, so this is asked
 /// again at each of the first few exchanges.
-fn find_peer(channel: &mut Channel, listeners: &Recent<Listener, 256>) {
+///
+/// The trace seldom shows a client's own port, so the ends are matched by count: each connection of
+/// a traced client stands for one of the server's.
+fn find_peer(channel: &mut Channel, listeners: &mut Recent<Listener, 256>) {
     if channel.finished_exchanges > FEW_EXCHANGES || channel.endpoint.peer_is_traced {
         return;
     }
@@ -225,11 +229,20 @@ fn find_peer(channel: &mut Channel, listeners: &Recent<Listener, 256>) {
         return;
     };
     let is_on_this_host = address.is_on_this_host();
-    let listener = listeners.get(address.listener_key()).unwrap_or_default();
+    let key = address.listener_key();
+    let mut listener = listeners.get(key).unwrap_or_default();
+    // A client's `connect` has shown by the end of its first exchange.
+    let is_settled = channel.opening.is_some() && channel.finished_exchanges > 0;
+    let may_match = !is_settled && channel.is_local() != Some(false);
     let endpoint = &mut channel.endpoint;
-    if endpoint.role != Role::Client {
-        endpoint.peer_is_traced = listener.has_traced_client;
-    } else if is_on_this_host && let Some(service) = listener.service {
+    if endpoint.role == Role::Server && may_match && listener.unmatched_clients > 0 {
+        endpoint.peer_is_traced = true;
+        listener.unmatched_clients -= 1;
+        listeners.insert(key, listener);
+    } else if endpoint.role == Role::Client
+        && is_on_this_host
+        && let Some(service) = listener.service
+    {
         endpoint.peer_is_traced = true;
         if endpoint.service == Service::Unknown {
             endpoint.service = service;
@@ -277,9 +290,7 @@ fn finish_exchange(channel: &mut Channel, report: Reporter) {
     channel.exchange = Exchange::default();
     channel.signs = StallSigns::default();
     channel.finished_exchanges += 1;
-    if channel.finished_exchanges == 1 {
-        channel.identify_by_sizes();
-    }
+    channel.identify_by_sizes();
     if channel.finished_exchanges <= FEW_EXCHANGES {
         return;
     }

@@ -1,11 +1,13 @@
 //! An epoll that is told about one live descriptor again and again, or is made anew for each wait.
 //!
 //! A connection is added once and deleted once, and may be changed a few times between. Asking for
-//! `EPOLLOUT` while its buffer is full is right too, so a write that falls short ends a run.
+//! `EPOLLOUT` while its buffer is full is right too, so a write that falls short ends a run. The
+//! trace lacks the length of a `writev` or a `sendmsg`, so one of those is taken to have fallen
+//! short if the next change asks for `EPOLLOUT`.
 
 use cordon_analysis::{FileId, ResolvedCall};
-use cordon_model::Op;
-use cordon_model::linux::{EAGAIN, EPOLL_CTL_MOD, EPOLLONESHOT};
+use cordon_model::linux::{EAGAIN, EPOLL_CTL_MOD, EPOLLONESHOT, EPOLLOUT};
+use cordon_model::{Arg, Op};
 use rustc_hash::FxHashMap;
 
 use crate::syscalls::context::{HeldCall, Occurrence, RuleContext};
@@ -24,7 +26,7 @@ pub const RULE: RuleDefinition = RuleDefinition::of::<EpollChurn>(
 const KEEP: Fix = Fix::new(
     "register-once",
     "Add each descriptor once, and leave it there until it is closed. With EPOLLET it reports only \
-     what is new, so it need not be taken out between waits.",
+     what is new; then make it non-blocking, and read and write until EAGAIN.",
 );
 const KEEP_IN_PYTHON: Fix = Fix::new(
     "register-once",
@@ -33,13 +35,13 @@ const KEEP_IN_PYTHON: Fix = Fix::new(
 );
 const EDGE_TRIGGERED: Fix = Fix::new(
     "edge-triggered",
-    "EPOLLONESHOT needs a call to arm it after each event. Use EPOLLET instead, and give each \
-     descriptor to one thread.",
+    "EPOLLONESHOT needs a call to arm it after each event. Use EPOLLET instead: give each \
+     descriptor to one thread, make it non-blocking, and read and write until EAGAIN.",
 );
 const WRITE_FIRST: Fix = Fix::new(
     "write-first",
-    "Write at once, and ask for EPOLLOUT only after EAGAIN; or register for both directions once, \
-     with EPOLLET.",
+    "Make the descriptor non-blocking, write at once, and ask for EPOLLOUT only after EAGAIN. Or \
+     register both directions once with EPOLLET, and read and write until EAGAIN.",
 );
 const KEEP_EPOLL: Fix = Fix::new(
     "keep-epoll",
@@ -69,6 +71,8 @@ struct EpollChurn {
 struct Watched {
     epoll: FileId,
     changes: CallRun<Change>,
+    /// Since the last change, there has been a write of unknown length.
+    may_be_full: bool,
 }
 
 struct Change {
@@ -92,6 +96,10 @@ impl ConsolidationRule for EpollChurn {
         if matches!(call.op, Op::Write | Op::Copy) {
             if falls_short(call) {
                 self.watched.remove(&file.id);
+            } else if !call.raw.syscall.signature().takes(Arg::Len)
+                && let Some(watched) = self.watched.get_mut(&file.id)
+            {
+                watched.may_be_full = true;
             }
             return;
         }
@@ -135,8 +143,11 @@ impl EpollChurn {
         let watched = self.watched.entry(file.id).or_insert_with(|| Watched {
             epoll,
             changes: CallRun::default(),
+            may_be_full: false,
         });
-        if watched.epoll != epoll {
+        let awaits_room = watched.may_be_full && call.raw.args.len & EPOLLOUT != 0;
+        watched.may_be_full = false;
+        if watched.epoll != epoll || awaits_room {
             watched.epoll = epoll;
             watched.changes.end();
         }

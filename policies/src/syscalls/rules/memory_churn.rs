@@ -31,6 +31,8 @@ pub const RULE: RuleDefinition = RuleDefinition::of::<MemoryChurn>(
 .for_ops(&[Op::Map])
 .for_calls(&["brk", "munmap", "madvise", "mremap"]);
 
+// Setting the trim threshold stops glibc from raising its mmap threshold by itself, so the advice
+// sets both. Before 2.35, glibc ignores an mmap threshold above 32 MiB.
 const TRIM: Fix = Fix::new(
     "trim-threshold",
     "malloc shrinks the heap after each free and grows it again. Run with \
@@ -47,14 +49,14 @@ const PYTHON_ARENAS: Fix = Fix::new(
     "keep-arenas",
     "These are the arenas of Python's small objects, which it unmaps as they empty. Keep fewer \
      temporary objects alive at once (a generator in place of a list), or run with \
-     PYTHONMALLOC=malloc MALLOC_TRIM_THRESHOLD_=268435456.",
+     PYTHONMALLOC=malloc MALLOC_TRIM_THRESHOLD_=268435456 MALLOC_MMAP_THRESHOLD_=33554432.",
 );
 const PURGE: Fix = Fix::new(
     "purge-later",
     "The same pages are dropped with MADV_DONTNEED again and again. For glibc's malloc in a \
      thread, run with MALLOC_TRIM_THRESHOLD_=268435456 MALLOC_MMAP_THRESHOLD_=33554432, and do not \
-     call malloc_trim; for jemalloc, raise dirty_decay_ms. In your own code, keep the pages or use \
-     MADV_FREE.",
+     call malloc_trim; for jemalloc, raise dirty_decay_ms. In your own code, keep the pages, or \
+     use MADV_FREE if nothing relies on them reading as zero.",
 );
 const GROW: Fix = Fix::new(
     "grow-geometrically",
@@ -85,6 +87,8 @@ const START_UP_FAULTS: u64 = 100;
 struct MemoryChurn {
     processes: FxHashMap<ProcessId, Memory>,
     retaken_bytes: u64,
+    /// The time of the calls that were reported.
+    reported_ns: f64,
     page_fault_ns: f64,
 }
 
@@ -152,11 +156,12 @@ impl ConsolidationRule for MemoryChurn {
     }
 
     fn review(&self, mut candidate: Candidate, run: RunFacts) -> Option<Candidate> {
+        let pages = self.kept_pages(&candidate);
         match counted_faults(&candidate, run) {
-            Some(counted) => self.add_faults(&mut candidate, counted),
+            Some(counted) => self.add_faults(&mut candidate, counted.min(pages)),
             None => candidate.advice += UNCOUNTED_FAULTS,
         }
-        let is_much = self.retaken_bytes >= LEAST_BYTES
+        let is_much = pages >= LEAST_BYTES / PAGE_BYTES
             || share_of_calls(&candidate, run) >= LEAST_SHARE_OF_CALLS;
         let least_ns = LEAST_SHARE_OF_CPU * run.cost.cpu_ns.unwrap_or(0) as f64;
         (is_much && candidate.time_spent_ns as f64 >= least_ns).then_some(candidate)
@@ -164,8 +169,14 @@ impl ConsolidationRule for MemoryChurn {
 }
 
 impl MemoryChurn {
-    fn add_faults(&self, candidate: &mut Candidate, counted: u64) {
-        let faults = counted.min(self.retaken_bytes / PAGE_BYTES);
+    /// The pages that were taken again. Where calls were silenced, or another rule has taken them
+    /// over, their share of the pages goes with them.
+    fn kept_pages(&self, candidate: &Candidate) -> u64 {
+        let kept_share = (candidate.time_spent_ns as f64 / self.reported_ns.max(1.0)).min(1.0);
+        ((self.retaken_bytes / PAGE_BYTES) as f64 * kept_share).round() as u64
+    }
+
+    fn add_faults(&self, candidate: &mut Candidate, faults: u64) {
         let faults_ns = (faults as f64 * self.page_fault_ns) as u64;
         candidate.time_spent_ns = candidate.time_spent_ns.saturating_add(faults_ns);
         let saved_ns = candidate.time_saved_ns;
@@ -185,6 +196,10 @@ impl MemoryChurn {
         let calls = &both[usize::from(retaken.given_back_by.is_none())..];
         // The heap is shown as one call, whichever way it moves.
         let sequence = &names[usize::from(names[0] == names[1])..];
+        let work_ns: f64 = calls.iter().map(|held| held.work_ns).sum();
+        if calls.iter().all(|held| context.is_free(held)) {
+            self.reported_ns += work_ns;
+        }
         context.report(Occurrence {
             fix: retaken.fix,
             sequence,
@@ -192,7 +207,7 @@ impl MemoryChurn {
             owner: call.owner,
             file: None,
             calls_saved: calls.len() as u64,
-            saved_ns: Some(calls.iter().map(|held| held.work_ns).sum()),
+            saved_ns: Some(work_ns),
         });
     }
 }

@@ -68,6 +68,7 @@ pub const IPPROTO_TCP: u64 = 6;
 pub const TCP_NODELAY: u64 = 1;
 pub const TCP_CORK: u64 = 3;
 pub const EPOLL_CTL_MOD: u64 = 3;
+pub const EPOLLOUT: u64 = 4;
 pub const EPOLLONESHOT: u64 = 1 << 30;
 
 pub const STATX_TYPE: u64 = 0x1;

@@ -40,6 +40,7 @@ impl ExchangeTracker {
         if call.op == Op::Accept {
             channel.endpoint.role = Role::Server;
             channel.no_delay = self.register(&channel).no_delay;
+            find_peer(&mut channel, &mut self.listeners);
             opening.replaces_another = self.replaces_another(&channel);
             self.processes.entry(call.process).or_default().accepted = Some(file.id);
         } else {
@@ -77,6 +78,10 @@ impl ExchangeTracker {
             let key = Address(address).listener_key();
             let mut listener = self.listeners.get(key).unwrap_or_default();
             listener.no_delay = channel.no_delay;
+            if kind == SocketCall::Listen {
+                // Those that came earlier were refused, or were another server's.
+                listener.unmatched_clients = 0;
+            }
             self.listeners.insert(key, listener);
         }
         self.channels.insert(id, channel);
@@ -116,7 +121,7 @@ impl ExchangeTracker {
         let key = address.listener_key();
         let mut listener = self.listeners.get(key).unwrap_or_default();
         if is_client {
-            listener.has_traced_client = true;
+            listener.unmatched_clients = listener.unmatched_clients.saturating_add(1);
         } else {
             listener.service = Some(channel.endpoint.service);
         }
@@ -236,7 +241,7 @@ impl ExchangeTracker {
         let Some(mut channel) = self.channels.remove(&file) else {
             return;
         };
-        find_peer(&mut channel, &self.listeners);
+        find_peer(&mut channel, &mut self.listeners);
         if channel.exchange.bytes_received > 0 {
             let next_ns = channel.last_call_ns;
             report_stall(&mut channel, &mut self.stalls, next_ns, costs, report);

@@ -16,7 +16,7 @@ use cordon_analysis::{ResolvedCall, parent_of};
 use cordon_model::syscalls::{Candidate, Verdict};
 use cordon_model::{FileKind, Op, Syscall};
 
-use crate::syscalls::candidate::CandidateMaker;
+use crate::syscalls::candidate::{CandidateMaker, KeptShare};
 use crate::syscalls::channels::is_corking;
 use crate::syscalls::context::{Delay, RuleContext};
 use crate::syscalls::ranking::Unexplained;
@@ -164,7 +164,7 @@ impl CallGroup {
             return None;
         }
         let maker = CandidateMaker {
-            kept_share: 1.0 - explained_share,
+            kept: KeptShare::even(1.0 - explained_share),
             ..*maker
         };
         let mut candidate = maker.candidate(&self.totals)?;

@@ -54,6 +54,11 @@ const RAISE_LIMIT: Fix = Fix::new(
     "The process is out of descriptors (EMFILE). Close those that leak, or raise the limit \
      (ulimit -n, LimitNOFILE); and stop accepting until one is free.",
 );
+const RAISE_SYSTEM_LIMIT: Fix = Fix::new(
+    "raise-file-max",
+    "The whole system is out of open files (ENFILE). Find the process that leaks them, or raise \
+     the sysctl fs.file-max; and wait before trying again.",
+);
 
 /// A call that was asleep for longer than this has paused the loop.
 const LONGEST_SLEEP_NS: u64 = 1_000_000;
@@ -95,6 +100,7 @@ pub enum Failure {
     Error,
     NoConnection,
     NoDescriptors,
+    NoFilesInSystem,
 }
 
 impl Step {
@@ -151,7 +157,8 @@ fn failure_of(call: &ResolvedCall, kind: SocketCall) -> Option<Failure> {
     };
     Some(match (call.op, errno) {
         (_, EINTR) => Failure::Interrupted,
-        (_, EMFILE | ENFILE) => Failure::NoDescriptors,
+        (_, EMFILE) => Failure::NoDescriptors,
+        (_, ENFILE) => Failure::NoFilesInSystem,
         (Op::Read | Op::Accept, EAGAIN) => Failure::NothingYet,
         (Op::Write, EAGAIN) => Failure::BufferFull,
         (Op::Fcntl, EAGAIN | EACCES) => Failure::Locked,
@@ -186,7 +193,7 @@ impl Failure {
     /// Whether a call that has succeeded shows that the failure is over, or is beside the point.
     pub fn is_overcome_by(self, call: &ResolvedCall) -> bool {
         match self {
-            Self::NoDescriptors => matches!(call.op, Op::Open | Op::Socket),
+            Self::NoDescriptors | Self::NoFilesInSystem => matches!(call.op, Op::Open | Op::Socket),
             // Only a message about the error is allowed for.
             Self::Error => call.op != Op::Write,
             _ => false,
@@ -208,6 +215,7 @@ impl Failure {
             Self::Error => &HANDLE_ERROR,
             Self::NoConnection => &BACK_OFF,
             Self::NoDescriptors => &RAISE_LIMIT,
+            Self::NoFilesInSystem => &RAISE_SYSTEM_LIMIT,
         })
     }
 }

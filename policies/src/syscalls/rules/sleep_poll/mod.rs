@@ -144,8 +144,10 @@ impl ConsolidationRule for SleepPoll {
         context.want_every_call(!self.threads.is_empty());
     }
 
-    fn thread_done(&mut self, thread: ThreadId, _: &mut RuleContext) {
+    fn thread_done(&mut self, thread: ThreadId, context: &mut RuleContext) {
         self.threads.remove(&thread);
+        self.forkers.retain(|_, forker| *forker != thread);
+        context.want_every_call(!self.threads.is_empty());
     }
 
     fn process_done(&mut self, process: ProcessId) {

@@ -2,14 +2,18 @@
 
 use crate::syscalls::fix::Fix;
 
+/// `uniq a b` overwrites `b`, and `sh -c '... "$1"'` ignores all but its first item.
+const TAKES_MANY: &str = "the program takes any number of items and treats each alike";
 const EXEC_PLUS: Fix = Fix::new(
     "exec-plus",
     "End find's -exec with {} + in place of {} \\; so that one process takes many files.",
-);
+)
+.only_if(TAKES_MANY);
 const XARGS: Fix = Fix::new(
     "xargs-batch",
     "Leave out xargs's -n1, -L1 or -I, so that one process takes many items.",
-);
+)
+.only_if(TAKES_MANY);
 const PATH_EXPANSION: Fix = Fix::new(
     "path-expansion",
     "The shell can take a path apart by itself: ${path##*/} for basename, and ${path%/*} for \
@@ -64,7 +68,8 @@ const BATCH: Fix = Fix::new(
     "batch-items",
     "Start the program once and give it all of the items, as arguments (xargs) or on its standard \
      input.",
-);
+)
+.only_if(TAKES_MANY);
 
 const SHELLS: &[&str] = &["sh", "bash", "dash", "ash", "ksh", "mksh", "zsh", "busybox"];
 const INTERPRETERS: &[&str] = &["python", "perl", "ruby", "node", "php", "java", "lua"];

@@ -43,6 +43,11 @@ const LEAST_IN_ONE_PROCESS: u64 = 8;
 const MAX_HELD: usize = 512;
 /// Of the writes to other files, this many are kept past a sync, for those files' own syncs.
 const KEPT_WRITES: usize = 32;
+/// How the names of storage under /dev begin. The rest are serial ports, buses and the like.
+const STORAGE_DEVICES: &[&str] = &[
+    "bcache", "block/", "dasd", "disk/", "dm-", "drbd", "hd", "loop", "mapper/", "md", "mmcblk",
+    "nbd", "nvme", "pmem", "rbd", "sd", "shm/", "vd", "xvd", "zd", "zram", "zvol/",
+];
 
 #[derive(Default)]
 struct SyncPerWrite {
@@ -315,6 +320,10 @@ fn waits_for_disk(sync: &ResolvedCall) -> bool {
 }
 
 fn is_on_disk(file: &TracedFile) -> bool {
+    if let Some(device) = file.name.strip_prefix(b"/dev/") {
+        let mut names = STORAGE_DEVICES.iter();
+        return names.any(|name| device.starts_with(name.as_bytes()));
+    }
     !file.name.starts_with(b"/sys/") && !file.name.starts_with(b"/proc/") && !file.may_have_peer()
 }
 

@@ -91,6 +91,17 @@ pub fn clone_flags(text: &[u8]) -> u64 {
     named.map_or_else(|| number(first).unwrap_or(0) as u64, flags)
 }
 
+/// The name in the arguments of a `prctl`, if it sets one.
+pub fn new_thread_name(text: &[u8]) -> Option<Vec<u8>> {
+    let mut items = Items::of_arguments(text);
+    if items.next()?.value != b"PR_SET_NAME" {
+        return None;
+    }
+    // strace cuts a long name where the kernel does.
+    let name = items.next()?.value;
+    string(name.strip_suffix(b"...").unwrap_or(name))
+}
+
 /// An `int`, which may be written as a name.
 fn integer(value: &[u8]) -> i32 {
     match value {

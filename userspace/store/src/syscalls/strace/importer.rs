@@ -12,7 +12,7 @@ use std::mem;
 use cordon_model::{Call, Event, Op, RunInfo, RunSource, Syscall, SyscallMode};
 
 use super::address::describe_descriptor;
-use super::call::read_arguments;
+use super::call::{new_thread_name, read_arguments};
 use super::ending::{CallEnding, Returned, split_ending};
 use super::line::{LineBody, classify, find_embedded};
 use super::log::{LogFile, Stage};
@@ -306,6 +306,11 @@ impl<S: FnMut(Event)> Importer<S> {
             (Some(0), Some(path)) if syscall.signature().op == Op::Exec => {
                 let program = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
                 self.threads.rename(key, program, &mut self.sink);
+            }
+            (Some(0), None) if syscall.known_name() == Some("prctl") => {
+                if let Some(name) = new_thread_name(arguments) {
+                    self.threads.name_thread(key, &name, &mut self.sink);
+                }
             }
             (Some(1..), None) if makes_thread(syscall) => {
                 if let Some(child) = returned.child() {

@@ -187,8 +187,17 @@ impl ThreadTable {
         let comm = String::from_utf8_lossy(&name[..name.len().min(COMM_BYTES)]);
         if info.comm != comm && info.pid == info.tid {
             info.comm = comm.into();
+            info.name = None;
             sink(Event::Thread(info.clone()));
         }
+    }
+
+    /// Gives the thread a name of its own. Its process keeps the program's.
+    pub fn name_thread(&mut self, key: u32, name: &[u8], sink: &mut impl FnMut(Event)) {
+        let info = &mut self.get(key).info;
+        let name = String::from_utf8_lossy(&name[..name.len().min(COMM_BYTES)]);
+        info.name = (name != info.comm).then(|| name.into());
+        sink(Event::Thread(info.clone()));
     }
 
     pub fn end(&mut self, key: u32, sink: &mut impl FnMut(Event)) {
