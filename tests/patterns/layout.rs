@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::common::Sandbox;
 use crate::prepared;
+use crate::written::{analyse_plainly, log};
 
 const TWO_SCREENS: usize = 48;
 const SECOND: u64 = 1_000_000_000;
@@ -135,4 +136,16 @@ fn a_crowded_report_fits_two_screens_and_full_has_the_rest() {
             "{rule}: {full}"
         );
     }
+}
+
+#[test]
+fn advice_names_the_setting_of_a_program_that_has_one() {
+    let page = r#"open("/www/index.html", O_RDONLY) = 7; read(7, "", 99) = 6; close(7) = 0"#;
+    let advice = |program: &str| {
+        let start = format!(r#"execve("/usr/sbin/{program}", [], 0) = 0"#);
+        let snapshot = analyse_plainly(&log(&start, page, 20));
+        snapshot.syscalls.candidates[0].advice.clone()
+    };
+    assert!(advice("nginx").contains("open_file_cache"));
+    assert!(!advice("httpd").contains("open_file_cache"));
 }

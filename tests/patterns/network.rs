@@ -382,3 +382,20 @@ fn a_number_and_its_acknowledgement_are_not_postgres() {
         assert!(!is_postgres(&format!("{start}; {question}"), REQUEST));
     }
 }
+
+#[test]
+fn a_stalled_server_does_not_count_as_idle() {
+    let start = format!("{}; {ACCEPT}", listen(8000));
+    let exchange = format!(r#"{TWO_WRITES}; read(5, "q", 999) = 30 @43"#);
+    let first_request = r#"read(5, "q", 999) = 30"#;
+    let calls = log(&format!("{start}; {first_request}"), &exchange, 20) + "close(5) = 0\n";
+    let summary = analyse_plainly(&timed(&calls)).syscalls;
+
+    let saved_ns = summary.candidates[0].wall_saved_ns.unwrap();
+    let longest = &summary.waits[0];
+    assert_eq!((&*longest.call, longest.idle), ("read", false));
+    assert!(longest.blocked_ns.abs_diff(saved_ns) < MS, "{longest:?}");
+    assert_eq!(summary.wall.held_up_ns(), Some(longest.blocked_ns));
+    let all_waits_ns = summary.waits.iter().map(|wait| wait.blocked_ns).sum();
+    assert_eq!(summary.wall.blocked_ns, Some(all_waits_ns));
+}

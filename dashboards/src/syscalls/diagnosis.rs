@@ -25,6 +25,9 @@ const STARVED_SHARE: f64 = 0.4;
 /// A program that was busy for less of the run than this was idle.
 const IDLE_BELOW: f64 = 0.05;
 
+pub const STARVED: &str =
+    "short of CPUs: see the host's load, cpu.stat of its cgroup, and `perf sched`";
+
 /// `perf` sees only the interpreter or the compiler of these, unless it is given more.
 const PROFILERS: &[(&str, &str)] = &[
     ("python", "py-spy"),
@@ -106,21 +109,21 @@ fn busy(snapshot: &Snapshot, active: &ActiveTime) -> String {
         "Of the time,"
     };
     let mut sentences = vec![format!("{opening} {}.", main_parts(summary, active))];
-    if is_explained {
-        return join(sentences, " ");
-    }
-
-    sentences.extend(summary.bottleneck.as_ref().map(bottleneck));
     if is_outside_calls || (first.is_none() && outside_share >= 1.0 - MOSTLY) {
         sentences.push(profiler(summary, active));
     }
-    if active.share(active.runnable_ns) >= STARVED_SHARE {
-        sentences.push(
-            "It is short of CPUs: see the host's load, its cgroup's cpu.stat, and `perf sched`."
-                .into(),
-        );
+    // A finding needs the next lines more, and the table of states says these things too.
+    if first.is_none() {
+        sentences.extend(summary.bottleneck.as_ref().map(bottleneck));
+        if is_starved(&summary.wall) {
+            sentences.push(format!("It is {STARVED}."));
+        }
     }
     join(sentences, " ")
+}
+
+pub fn is_starved(wall: &Wall) -> bool {
+    wall.runnable_ns.unwrap_or(0) as f64 > STARVED_SHARE * wall.active_ns() as f64
 }
 
 /// The largest part of the time, and the next.
@@ -151,7 +154,7 @@ fn main_parts(summary: &Summary, active: &ActiveTime) -> String {
     text
 }
 
-fn bottleneck(stage: &Bottleneck) -> String {
+pub fn bottleneck(stage: &Bottleneck) -> String {
     let name = match stage.processes {
         0 | 1 => with_pid(&stage.comm, stage.pid),
         processes => format!("{} ({processes} processes)", stage.comm),

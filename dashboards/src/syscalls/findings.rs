@@ -9,8 +9,9 @@ use serde::Serialize;
 use crate::core::table::with_pid;
 use crate::core::units::{percent, share, time};
 
-/// Of call sites, files and processes.
+/// Of files, processes and parts.
 const LISTED: usize = 3;
+const LISTED_SITES: usize = 2;
 const LISTED_CALLERS: usize = 2;
 /// A call site, process or part with less than this share is left to the JSON.
 const LEAST_SITE_SHARE: f64 = 0.03;
@@ -174,7 +175,7 @@ fn places(candidate: &Candidate, has_many_processes: bool) -> Vec<PlaceText> {
     };
 
     let mut places = Vec::new();
-    for site in candidate.call_sites.iter().take(LISTED) {
+    for site in candidate.call_sites.iter().take(LISTED_SITES) {
         if site.share >= LEAST_SITE_SHARE {
             places.push(place("at", describe(site)));
         }

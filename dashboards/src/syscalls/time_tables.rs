@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 
 use cordon_model::Snapshot;
-use cordon_model::syscalls::{WaitRow, Wall};
+use cordon_model::syscalls::{Summary, WaitRow, Wall};
 
-use super::diagnosis::wait_name;
+use super::diagnosis::{STARVED, bottleneck, is_starved, wait_name};
 use crate::core::table::Align::{Left, Right};
 use crate::core::table::{TextTable, join, process_name};
 use crate::core::units::{count, known, nonzero, rate, share, time};
@@ -28,18 +28,16 @@ pub fn states(snapshot: &Snapshot) -> TextTable {
         is_active: true,
         remark,
     };
-    let longest_idle = summary.waits.iter().find(|wait| wait.idle);
     let idle = StateRow {
         name: "idle",
         time_ns: nonzero(wall.idle_ns),
         is_active: false,
-        remark: longest_idle.map_or(String::new(), |wait| {
-            format!("held nothing up; longest in {}", wait_name(wait))
-        }),
+        remark: idle_remark(summary),
     };
+    let starved = if is_starved(wall) { STARVED } else { "" };
     let mut rows = vec![
         active("on a CPU", wall.on_cpu_ns, cpu_parts(wall)),
-        active("runnable", wall.runnable_ns, String::new()),
+        active("runnable", wall.runnable_ns, starved.into()),
         active("blocked", wall.held_up_ns(), String::new()),
         idle,
     ];
@@ -57,6 +55,16 @@ pub fn states(snapshot: &Snapshot) -> TextTable {
             row.remark.clone(),
         ]
     })
+}
+
+fn idle_remark(summary: &Summary) -> String {
+    if let Some(stage) = &summary.bottleneck {
+        return bottleneck(stage);
+    }
+    match summary.waits.iter().find(|wait| wait.idle) {
+        Some(wait) => format!("held nothing up; longest in {}", wait_name(wait)),
+        None => String::new(),
+    }
 }
 
 fn cpu_parts(wall: &Wall) -> String {

@@ -8,9 +8,6 @@ use cordon_model::syscalls::{Candidate, Form, Summary};
 
 use super::totals::PatternTotals;
 
-/// So many of the other forms are named in the advice.
-const NAMED: usize = 3;
-
 /// Takes the lesser forms out of the candidate's occurrences, and lists them.
 pub fn count_apart(candidate: &mut Candidate, totals: &PatternTotals, summary: &Summary) {
     // A cause counts requests, commits or children, whichever calls each of them took.
@@ -29,9 +26,6 @@ pub fn count_apart(candidate: &mut Candidate, totals: &PatternTotals, summary: &
         candidate.occurrences = main.occurrences.max(1);
     }
     candidate.other_forms = forms.filter(|form| form.occurrences > 0).collect();
-    if !candidate.other_forms.is_empty() {
-        candidate.advice += &sentence_on(&candidate.other_forms);
-    }
 
     // One call may serve many occurrences, as one wait may serve many requests.
     let mut frequent = candidate.sequence.clone();
@@ -41,15 +35,6 @@ pub fn count_apart(candidate: &mut Candidate, totals: &PatternTotals, summary: &
     } else {
         candidate.sequence = frequent;
     }
-}
-
-fn sentence_on(forms: &[Form]) -> String {
-    let describe = |form: &Form| match form.occurrences {
-        1 => format!("{}, once", form.sequence.join(" -> ")),
-        times => format!("{}, {times} times", form.sequence.join(" -> ")),
-    };
-    let named: Vec<_> = forms.iter().take(NAMED).map(describe).collect();
-    format!(" This also counts {}.", named.join("; "))
 }
 
 /// How often the call was made. One that a filter has hidden sets no limit.

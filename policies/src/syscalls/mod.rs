@@ -17,6 +17,7 @@ mod dispatch;
 mod exchanges;
 mod fix;
 mod forms;
+mod programs;
 mod ranking;
 mod rule;
 mod rule_set;

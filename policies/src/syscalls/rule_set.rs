@@ -15,6 +15,7 @@ use super::custom;
 use super::dispatch::{Dispatch, Interest, RuleMask};
 use super::exchanges::{ExchangeTracker, Reporter, Traffic};
 use super::forms;
+use super::programs;
 use super::ranking::{self, Finding, Unexplained};
 use super::rule::{ConsolidationRule, MIN_OCCURRENCES};
 use super::rules::RULES;
@@ -176,6 +177,7 @@ impl RuleSet {
             let Some(mut candidate) = rule.matcher.review(candidate, run) else {
                 continue;
             };
+            programs::name_setting(&mut candidate);
             forms::count_apart(&mut candidate, totals, run.summary);
             found.push(Finding {
                 candidate,

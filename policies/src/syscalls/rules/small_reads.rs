@@ -48,8 +48,8 @@ const SHELL_READ: Merge = Merge {
     fix: &Fix::new(
         "read-whole",
         "A shell's `read` takes one byte at a time from a pipe. Give the whole loop to awk or sed, \
-         or in bash, read a file with mapfile. Any other program should read through a buffer \
-         (fread, BufReader).",
+         or in bash, redirect it from a file (done <FILE). Any other program should read through a \
+         buffer (fread, BufReader).",
     ),
     ..BUFFER
 };

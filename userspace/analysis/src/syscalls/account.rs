@@ -22,6 +22,7 @@ use super::requests::RequestTracker;
 use super::runtimes::Runtimes;
 use super::sites::Sites;
 use super::timeline::Buckets;
+use super::wall::stalls::count_stalls;
 use super::wall::{TimedCall, WallTracker};
 use crate::core::account::Account;
 use crate::core::run::{Horizon, RunState};
@@ -335,6 +336,7 @@ impl<O: CallObserver> Account for SyscallAccount<O> {
         });
         candidates.retain(|candidate| self.selects(candidate));
         snapshot.syscalls.candidates = candidates;
+        count_stalls(&mut snapshot.syscalls);
         // The rules have needed every wait, whichever calls the tables are narrowed to.
         snapshot
             .syscalls

@@ -18,6 +18,7 @@ mod pipes;
 mod report;
 mod roles;
 mod stages;
+pub mod stalls;
 mod sums;
 mod thread;
 mod wait;
