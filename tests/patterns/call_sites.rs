@@ -87,7 +87,7 @@ fn a_stripped_program_in_a_container_is_named_through_its_build_id() {
     cordon.await_stdout("done");
     let has_site = || {
         sandbox
-            .attempt("cordon report t")
+            .attempt("cordon report --full t")
             .stdout
             .contains("log_line at")
     };

@@ -194,7 +194,11 @@ fn a_count_is_shown_only_under_calls_that_were_made_so_often() {
         .candidates;
     assert_eq!(found[0].sequence, ["lseek"]);
     assert_eq!((found[0].occurrences, found[0].calls_saved), (39, 39 + 19));
-    assert!(found[0].advice.ends_with("fstat, 19 times."));
+    let next = &found[0].other_forms[0];
+    assert_eq!(
+        (next.sequence.join(" "), next.occurrences),
+        ("fstat".into(), 19)
+    );
 
     let report = Sandbox::new().record("", "/usr/bin/python3 -B -c 'import asyncio, json'");
     assert!(!report.list("candidates").is_empty());

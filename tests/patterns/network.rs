@@ -392,6 +392,7 @@ fn a_stalled_server_does_not_count_as_idle() {
     let summary = analyse_plainly(&timed(&calls)).syscalls;
 
     let saved_ns = summary.candidates[0].wall_saved_ns.unwrap();
+    assert!(saved_ns > 16 * 40 * MS);
     let longest = &summary.waits[0];
     assert_eq!((&*longest.call, longest.idle), ("read", false));
     assert!(longest.blocked_ns.abs_diff(saved_ns) < MS, "{longest:?}");

@@ -101,7 +101,13 @@ pub fn judge(found: &mut [Finding], run: RunFacts) {
             finding.candidate.wall_saved_ns = savings::wall_saving_ns(&finding.candidate, run);
         }
     }
-    let run_ns = run.cost.run_ns.or(run.summary.busy_ns);
+    // A log's run is its busy time, unless a stall has passed for idleness.
+    let spans = found
+        .iter()
+        .filter_map(|finding| finding.candidate.wall_spent_ns);
+    let longest_ns = spans.max().unwrap_or(0);
+    let logged_ns = run.summary.busy_ns.map(|busy_ns| busy_ns.max(longest_ns));
+    let run_ns = run.cost.run_ns.or(logged_ns);
     savings::limit_wall(&mut candidates_of(found), run_ns);
 
     let yardstick = Yardstick::of(run);
