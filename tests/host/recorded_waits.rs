@@ -179,9 +179,9 @@ fn sockets_have_their_addresses_and_options_and_nothing_beside_them() {
     assert_eq!(addresses("accept"), [client]);
     assert_eq!(addresses("sendto"), ["[::1]:80"]);
 
-    let options = recording.named("setsockopt").map(|call| call.args);
-    let options: Vec<_> = options.map(|set| (set.fd2, set.flags, set.len)).collect();
-    assert_eq!(options, [(6, 1, 1), (6, 13, 0)]);
+    let option = |set: &Call| (set.args.fd2, set.args.flags, set.option_value());
+    let options: Vec<_> = recording.named("setsockopt").map(option).collect();
+    assert_eq!(options, [(6, 1, Some(1)), (6, 13, None)]);
     assert_eq!(recording.first("epoll_ctl").args.len, 0x8000_0001);
     let is_spawn = |call: &&Call| call.syscall.signature().op == Op::Spawn;
     let spawn = recording.calls.iter().find(is_spawn).unwrap();

@@ -2,12 +2,12 @@
 
 use std::fs::File;
 
-use cordon_model::Event;
 use cordon_model::syscalls::calibration::Calibration;
+use cordon_model::{DescriptorInfo, Event, FileKind, ProcessId, RunInfo};
 use cordon_pipeline::files::Analyser;
 use cordon_pipeline::{Filter, Horizon, Pipeline};
 use cordon_policies::syscalls::Settings;
-use cordon_store::read_recording;
+use cordon_store::{Writer, read_recording};
 
 use crate::prepared;
 
@@ -33,4 +33,33 @@ fn a_report_finds_exactly_what_one_thread_does() {
     };
     let in_stages = analyser.analyse(&[path]).unwrap().snapshot.syscalls;
     assert_eq!(in_stages, expected);
+}
+
+#[test]
+fn large_events_do_not_pile_up_between_the_stages() {
+    let sandbox = prepared();
+    let mut writer = Writer::new(File::create(sandbox.path("t")).unwrap(), None).unwrap();
+    writer.write(&Event::Start(RunInfo::default())).unwrap();
+    let large = Event::Descriptor(DescriptorInfo {
+        process: ProcessId(1),
+        fd: 3,
+        kind: FileKind::Named,
+        name: "a".repeat(2 << 20),
+        socket: None,
+    });
+    for _ in 0..100 {
+        writer.write(&large).unwrap();
+    }
+    writer.finish().unwrap();
+
+    sandbox.write(
+        "peak.py",
+        "import os\n\
+         _, status, usage = os.wait4(os.spawnlp(os.P_NOWAIT, 'cordon', 'cordon', 'report', 't'), 0)\n\
+         assert status == 0\n\
+         open('peak', 'w').write(str(usage.ru_maxrss))\n",
+    );
+    sandbox.run("python3 peak.py");
+    let peak_kib: u64 = sandbox.read("peak").trim().parse().unwrap();
+    assert!(peak_kib < 100 << 10, "{peak_kib} KiB");
 }

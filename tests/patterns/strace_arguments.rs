@@ -149,6 +149,38 @@ fn a_deadline_gives_a_timeout_only_where_the_log_shows_how_far_off_it_was() {
 }
 
 #[test]
+fn a_wait_that_never_returned_has_only_the_timeout_that_it_shows() {
+    for (line, timeout) in [
+        ("epoll_wait(4,  <unfinished ...>", None),
+        ("epoll_wait(4,  <detached ...>", None),
+        ("epoll_wait(4,  <unfinished ...>) = ?", None),
+        ("poll([], 0, 0 <detached ...>", Some(Timeout::After(0))),
+        (
+            "futex(0x10, FUTEX_LOCK_PI2, NULL <detached ...>",
+            Some(Timeout::Never),
+        ),
+        (
+            "1700000000.5 futex(0x10, FUTEX_LOCK_PI, {tv_sec=1700000001, tv_nsec=0} <detached ...>",
+            Some(Timeout::After(500_000_000)),
+        ),
+    ] {
+        assert_eq!(only_call(line).timeout(), timeout, "{line}");
+    }
+}
+
+#[test]
+fn an_option_that_was_not_read_is_not_zero() {
+    for (value, expected) in [
+        ("[0], 4", Some(0)),
+        ("0x7f00, 4", None),
+        ("\"\\1\", 1", None),
+    ] {
+        let call = only_call(&format!("setsockopt(3, SOL_TCP, TCP_NODELAY, {value}) = 0"));
+        assert_eq!(call.option_value(), expected, "{value}");
+    }
+}
+
+#[test]
 fn the_ends_of_a_socket_say_whether_it_was_accepted() {
     use FileKind::{Connection, Stream};
     for (name, kind, local, peer) in [

@@ -175,6 +175,39 @@ fn a_service_that_starts_again_is_followed_and_one_beside_it_is_not() {
 }
 
 #[test]
+fn a_second_run_is_followed_however_the_first_ended() {
+    let calls = "close(3) = 0\n".repeat(4);
+    for (ending, beginning, expected_calls) in [
+        ("strace: Process 7 detached\n", "", 8),
+        (
+            "read(0, strace: Process 7 detached\n <detached ...>\n",
+            "",
+            9,
+        ),
+        ("", "execve(\"/bin/true\", [], 0x7f) = 0\n", 9),
+        ("", "strace: Process 8 attached\n", 8),
+        ("", "strace: Process 8 attached with 2 threads\n", 8),
+    ] {
+        let first = wrap(&format!("{calls}{ending}"), WRAPPERS[0]);
+        let second = wrap(&format!("{beginning}{calls}"), WRAPPERS[0]);
+        let journal = first + &second.replace("[400]", "[500]");
+        let (events, import) = read(&journal).unwrap();
+        let count = |is_kind: fn(&&Event) -> bool| events.iter().filter(is_kind).count();
+        let calls = count(|event| matches!(event, Event::Call(_)));
+        let exits = count(|event| matches!(event, Event::ThreadExit(_)));
+        let found = (calls, exits, import.skipped_lines);
+        assert_eq!(found, (expected_calls, 2, 0), "{journal}");
+    }
+}
+
+#[test]
+fn a_programs_own_timings_are_not_perf_traces() {
+    let clean = "close(3) = 0\n".repeat(5);
+    let mixed = "query (3 ms): SELECT count(*)\nclose(3) = 0\n".repeat(5);
+    assert_reads_as(&mixed, &clean, 5, "timings");
+}
+
+#[test]
 fn pids_that_rise_with_each_line_are_not_line_numbers() {
     let log: String = (700..710)
         .map(|pid| format!("{pid:<5} execve(\"/bin/true\", [], 0x7f) = 0\n"))

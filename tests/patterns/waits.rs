@@ -284,6 +284,15 @@ fn a_slow_pipe_from_outside_holds_the_work_up() {
 }
 
 #[test]
+fn a_commands_redirected_output_is_known_by_its_name() {
+    let sandbox = Sandbox::new();
+    sandbox.run("cordon record -o t -- sh -c 'echo hello' > greeting");
+    let files = snapshot(&sandbox, "t").syscalls.files;
+    let file = files.iter().find(|file| file.name.ends_with("/greeting"));
+    assert_eq!(file.map(|file| file.bytes_written), Some(6), "{files:?}");
+}
+
+#[test]
 fn runs_add_up_and_a_time_filter_cuts_their_waits() {
     let sandbox = Sandbox::new();
     let once = record(&sandbox, "sleep 1");

@@ -47,6 +47,7 @@ static int connect_over_tcp(void)
 	listen(listener, 1);
 	getsockname(listener, (void *)&server, &length);
 	setsockopt(end, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+	setsockopt(end, IPPROTO_TCP, TCP_NODELAY, &(long){1}, sizeof(long));
 	bind(end, (void *)&client, sizeof client);
 	connect(end, (void *)&server, sizeof server);
 	accept4(listener, (void *)&client, &length, SOCK_NONBLOCK);
@@ -80,13 +81,14 @@ static void wait_in_each_way(int fd, int *word)
 	pselect(0, NULL, NULL, NULL, &brief, NULL);
 	epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event);
 	epoll_wait(epoll, &event, 1, 300);
-	epoll_ctl(epoll, EPOLL_CTL_DEL, fd, NULL);
+	epoll_ctl(epoll, EPOLL_CTL_DEL, fd, &event);
 	syscall(SYS_nanosleep, &brief, NULL);
 	clock_nanosleep(CLOCK_MONOTONIC, 0, &brief, NULL);
 	syscall(SYS_clock_gettime, CLOCK_BOOTTIME, &now);
 	syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, 0, &brief);
 	syscall(SYS_futex, word, FUTEX_WAIT_BITSET | FUTEX_CLOCK_REALTIME, 1, NULL, NULL, -1);
 	syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, 3, NULL);
+	syscall(SYS_futex, word, FUTEX_LOCK_PI_PRIVATE, 0, NULL);
 }
 
 static void spawn(void)

@@ -3,7 +3,8 @@
 
 use std::mem::offset_of;
 
-use cordon_model::{Arg, Call, Op, Signature, Syscall};
+use cordon_model::linux::EPOLL_CTL_DEL;
+use cordon_model::{Arg, Args, Call, Op, Signature, Syscall};
 
 use super::addresses::sockaddr_text;
 use super::timeouts::{self, EntryTime};
@@ -114,6 +115,9 @@ fn has_32_bit_times(syscall: Syscall) -> bool {
 /// Fills the fields of a call that come from behind its pointers.
 pub fn decode_pointees(call: &mut Call, pointees: [Pointee; 2], entry: &EntryTime) {
     for (arg, pointee) in pointers(call.syscall.signature()).zip(pointees) {
+        if arg == Arg::OptionValue {
+            call.args.len = Args::UNREAD_OPTION;
+        }
         match pointee {
             Pointee::Bytes(bytes) => {
                 decode(call, arg, bytes, entry);
@@ -138,6 +142,8 @@ fn decode(call: &mut Call, arg: Arg, bytes: &[u8], entry: &EntryTime) -> Option<
         }
         Arg::Address | Arg::ReturnedAddress => call.set_address(sockaddr_text(bytes)?),
         Arg::Pair => [call.args.fd, call.args.fd2] = field(bytes, 0)?,
+        // The kernel ignores the pointer, so it may lead to anything.
+        Arg::EpollEvent if call.args.flags == EPOLL_CTL_DEL => {}
         Arg::OptionValue | Arg::EpollEvent => call.args.len = field::<u32>(bytes, 0)?.into(),
         Arg::PollFds => {
             call.args.fd = field(bytes, offset_of!(libc::pollfd, fd))?;

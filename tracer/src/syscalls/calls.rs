@@ -76,7 +76,7 @@ impl CallProbe {
         object.load_iterator("cordon_sweep", &btf)?;
         object.load_iterator("cordon_last", &btf)?;
         object.load_iterator("cordon_sleepers", &btf)?;
-        // A command has no threads yet, and nothing open.
+        // A command has no threads yet.
         let is_running = context.target.config.kind != abi::TARGET_COMMAND;
         if is_running {
             object.load_iterator("cordon_begin", &btf)?;
@@ -102,6 +102,8 @@ impl CallProbe {
             }
             // This one starts the threads' times, as near as can be to the start of the run.
             object.iterate("cordon_begin")?;
+        } else {
+            descriptors.expect_command();
         }
         Ok(Self {
             object,

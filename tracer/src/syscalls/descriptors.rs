@@ -3,6 +3,7 @@
 use std::collections::hash_map::Entry;
 use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::{fs, mem};
 
@@ -36,6 +37,8 @@ pub struct Descriptors {
     /// once sent.
     tables: FxHashMap<ProcessId, Vec<OpenDescriptor>>,
     sockets: OpenSockets,
+    /// For a command that cordon launches, which is the first process to be announced.
+    inherited: Option<Vec<OpenDescriptor>>,
 }
 
 impl Descriptors {
@@ -46,7 +49,19 @@ impl Descriptors {
             attached_ns: monotonic_ns(),
             tables: FxHashMap::default(),
             sockets: OpenSockets::default(),
+            inherited: None,
         }
+    }
+
+    /// A launched command gets cordon's standard input, output and error. Pipes and sockets are
+    /// left out, since "standard input" says more than the number of an inode.
+    pub fn expect_command(&mut self) {
+        let standard = (libc::STDIN_FILENO..=libc::STDERR_FILENO).filter_map(|fd| {
+            let link = format!("/proc/self/fd/{fd}");
+            let kind = fs::metadata(&link).ok()?.file_type();
+            describe(fd, link.as_ref()).filter(|_| kind.is_file() || kind.is_char_device())
+        });
+        self.inherited = Some(standard.collect());
     }
 
     /// Takes in the output of `cordon_sockets`.
@@ -80,6 +95,7 @@ impl Descriptors {
         sink(event);
 
         let table = self.tables.get_mut(&process).map(mem::take);
+        let table = table.or_else(|| self.inherited.take());
         for OpenDescriptor { fd, name } in table.unwrap_or_default() {
             let mut descriptor = DescriptorInfo {
                 process,

@@ -241,3 +241,15 @@ fn other_files_are_refused_by_cause() {
         Err(ReadError::Version(99))
     ));
 }
+
+#[test]
+fn a_path_beyond_the_kernels_limit_is_damage() {
+    for (length, damaged_blocks) in [(4096, 0), (4097, 1)] {
+        let call = Call {
+            path: Some(vec![b'a'; length].into()),
+            ..Call::default()
+        };
+        let (_, condition) = read(&write(&[Event::Call(call)], None)).unwrap();
+        assert_eq!(condition.damaged_blocks, damaged_blocks);
+    }
+}

@@ -176,9 +176,10 @@ impl Channel {
         if call.raw.result != Some(0) {
             return;
         }
+        let is_on = call.raw.option_value().map(|value| value != 0);
         match (args.fd2 as u64, args.flags) {
-            (IPPROTO_TCP, TCP_NODELAY) => self.no_delay = Some(args.len != 0),
-            (IPPROTO_TCP, TCP_CORK) => self.is_corked = args.len != 0,
+            (IPPROTO_TCP, TCP_NODELAY) => self.no_delay = is_on,
+            (IPPROTO_TCP, TCP_CORK) => self.is_corked = is_on == Some(true),
             // An old recording shows that some option was set, and not which.
             (0, 0) => self.no_delay = None,
             _ => {}

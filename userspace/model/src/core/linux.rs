@@ -67,6 +67,7 @@ pub const AF_NETLINK: u64 = 16;
 pub const IPPROTO_TCP: u64 = 6;
 pub const TCP_NODELAY: u64 = 1;
 pub const TCP_CORK: u64 = 3;
+pub const EPOLL_CTL_DEL: u64 = 2;
 pub const EPOLL_CTL_MOD: u64 = 3;
 pub const EPOLLOUT: u64 = 4;
 pub const EPOLLONESHOT: u64 = 1 << 30;

@@ -22,6 +22,13 @@ pub struct Args {
     pub flags: u64,
 }
 
+impl Args {
+    /// The `len` of a `setsockopt` whose value was not read. No `int` gives it.
+    pub const UNREAD_OPTION: u64 = 1 << u32::BITS;
+    /// The `offset` of a wait whose timeout in milliseconds a log does not show.
+    pub const UNREAD_TIMEOUT: i64 = i64::MIN;
+}
+
 /// One system call by one thread, from entry to return.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Call {
@@ -148,6 +155,9 @@ impl Call {
         if signature.op != Op::Wait || !signature.takes(Arg::Offset) {
             return None;
         }
+        if self.args.offset == Args::UNREAD_TIMEOUT {
+            return None;
+        }
         // The argument is an `int`, so the register's upper half means nothing.
         Some(match u64::try_from(self.args.offset as i32) {
             Ok(milliseconds) => Timeout::After(milliseconds * NS_PER_MS),
@@ -169,6 +179,11 @@ impl Call {
 
     pub fn set_address(&mut self, address: impl Into<PathBytes>) {
         self.path2 = Some(address.into());
+    }
+
+    /// The value that a `setsockopt` gave. `None` if it is no `int`, or could not be read.
+    pub fn option_value(&self) -> Option<u32> {
+        self.args.len.try_into().ok()
     }
 
     /// The descriptor of a `poll` or `ppoll` that watched only one. `args.flags` has the events

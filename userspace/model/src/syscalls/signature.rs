@@ -88,9 +88,10 @@ pub enum Arg {
     Address,
     /// Points to where the kernel puts a socket address. The next argument points to its length.
     ReturnedAddress,
-    /// Points to a socket option's value. One that is an `int` fills the length.
+    /// Points to a socket option's value. One that is an `int` fills the length, and any other
+    /// leaves [`Args::UNREAD_OPTION`](super::call::Args::UNREAD_OPTION) there.
     OptionValue,
-    /// Points to a `struct epoll_event`, whose events fill the length.
+    /// Points to a `struct epoll_event`, whose events fill the length, except in a removal.
     EpollEvent,
     /// Points to an array of `struct pollfd`. If that has one entry, its descriptor and its events
     /// fill the descriptor and the flags.

@@ -12,7 +12,7 @@ use std::{mem, panic, thread};
 
 use anyhow::Result;
 use cordon_analysis::Notes;
-use cordon_model::Event;
+use cordon_model::{DescriptorInfo, Event};
 
 use super::inputs::{InputKind, TraceInput};
 use crate::Pipeline;
@@ -20,6 +20,9 @@ use crate::Pipeline;
 /// Enough that waking the next stage costs little, and few enough to stay in a core's cache.
 const BATCH_EVENTS: usize = 1024;
 const BATCHES_AHEAD: usize = 4;
+/// Far more than the events of an ordinary batch hold, beside its calls. A batch with more is seen
+/// through every stage before parsing goes on, so that large events cannot pile up.
+const LARGE_BATCH_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 struct EventBatch {
@@ -71,14 +74,42 @@ fn parse_in_batches(
     spent: &Receiver<EventBatch>,
 ) -> Result<InputKind> {
     let mut batch = EventBatch::default();
+    let mut batch_bytes = 0;
+    let mut batches_out = 0;
     let kind = input.parse(|event| {
+        if !matches!(event, Event::Call(_)) {
+            batch_bytes += size_estimate(&event);
+        }
         batch.events.push(event);
-        if batch.events.len() == BATCH_EVENTS {
-            let next = spent.try_recv().unwrap_or_default();
-            let _ = parsed.send(mem::replace(&mut batch, next));
+        let is_large = batch_bytes > LARGE_BATCH_BYTES;
+        if batch.events.len() == BATCH_EVENTS || is_large {
+            let next = spent.try_recv().ok();
+            batches_out += usize::from(next.is_none());
+            let _ = parsed.send(mem::replace(&mut batch, next.unwrap_or_default()));
             batch.events.clear();
+            batch_bytes = 0;
+            while is_large && batches_out > 0 && spent.recv().is_ok() {
+                batches_out -= 1;
+            }
         }
     });
     let _ = parsed.send(batch);
     kind
+}
+
+/// About how many bytes an event other than a call holds.
+fn size_estimate(event: &Event) -> usize {
+    match event {
+        // A log made with `-y` has one of these for nearly every call.
+        Event::Descriptor(descriptor) if descriptor.socket.is_none() => descriptor.name.len(),
+        Event::Descriptor(DescriptorInfo {
+            name,
+            socket: Some(socket),
+            ..
+        }) => {
+            let addresses = socket.local.iter().chain(&socket.peer);
+            name.len() + addresses.map(String::len).sum::<usize>()
+        }
+        _ => serde_json::to_vec(event).map_or(0, |json| json.len()),
+    }
 }

@@ -12,6 +12,9 @@ use rustc_hash::FxHashMap;
 use super::blocked_time;
 use crate::core::columns::{ColumnId, ColumnNumber, ColumnReader, ColumnWriter};
 
+/// As for `PATH_MAX`. No tracer writes a longer path, so one is damage.
+const MAX_PATH_BYTES: usize = 4096;
+
 /// Bits of the kind column. A reader ignores any others, so a new field takes a new bit and a new
 /// column.
 mod has {
@@ -221,6 +224,9 @@ impl FieldReader<'_, '_> {
 
     fn path(&mut self) -> Option<PathBytes> {
         let size = self.columns.number(ColumnId::PathLength)?;
+        if size > MAX_PATH_BYTES {
+            return None;
+        }
         Some(self.columns.raw(ColumnId::PathText, size)?.into())
     }
 

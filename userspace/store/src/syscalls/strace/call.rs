@@ -1,7 +1,7 @@
 //! Fills a call from the text of its arguments, with the values that a recording of it would have.
 
-use cordon_model::linux::AT_FDCWD;
-use cordon_model::{Arg, Call, Op};
+use cordon_model::linux::{AT_FDCWD, EPOLL_CTL_DEL};
+use cordon_model::{Arg, Args, Call, Op};
 
 use super::address::socket_address;
 use super::flags::flags;
@@ -35,9 +35,21 @@ pub fn read_arguments(
         fd
     };
 
-    for (&arg, item) in wanted.iter().zip(Items::of_arguments(text)) {
-        let value = item.value;
+    let mut items = Items::of_arguments(text);
+    for &arg in wanted {
+        // A call that never returned may lack its later arguments.
+        let item = items.next();
+        let value = item.unwrap_or_default().value;
         match arg {
+            Arg::Offset if signature.op == Op::Wait => {
+                call.args.offset = number(value).unwrap_or(Args::UNREAD_TIMEOUT);
+            }
+            Arg::OptionValue => call.args.len = option_value(value).unwrap_or(Args::UNREAD_OPTION),
+            _ if item.is_none() => {}
+            // strace leaves out the value that `FUTEX_LOCK_PI` ignores, so the timeout comes early.
+            Arg::Len if signature.op == Op::Futex && matches!(value, b"NULL" | [b'{', ..]) => {
+                read_timeout(call, Arg::Timespec, value, unix_start_ns);
+            }
             Arg::Fd => call.args.fd = descriptor(value),
             // This is a pid, which `-Y` annotates as `-y` does a descriptor.
             Arg::Fd2 if signature.op == Op::Wait => call.args.fd2 = integer(value),
@@ -52,20 +64,13 @@ pub fn read_arguments(
                 call.args.fd = pair.next().unwrap_or(-1);
                 call.args.fd2 = pair.next().unwrap_or(-1);
             }
-            // strace leaves out the unused argument of some futex operations, so a timeout can come
-            // one place early.
-            Arg::Skip if signature.op != Op::Futex => {}
-            Arg::Timespec | Arg::Timeval | Arg::Skip => {
-                if let Some(timeout) = timeout(call, arg, value, unix_start_ns) {
-                    call.set_timeout(timeout);
-                }
-            }
+            Arg::Timespec | Arg::Timeval => read_timeout(call, arg, value, unix_start_ns),
             Arg::Address | Arg::ReturnedAddress => {
                 if let Some(address) = socket_address(value) {
                     call.set_address(address);
                 }
             }
-            Arg::OptionValue => call.args.len = option_value(value).unwrap_or(0),
+            Arg::EpollEvent if call.args.flags == EPOLL_CTL_DEL => {}
             Arg::EpollEvent => call.args.len = epoll_events(value).unwrap_or(0),
             Arg::PollFds => {
                 if let Some(only) = only_item(value) {
@@ -74,8 +79,14 @@ pub fn read_arguments(
                     call.args.flags = field(b"events").map_or(0, flags);
                 }
             }
-            Arg::CloneArgs => {}
+            Arg::CloneArgs | Arg::Skip => {}
         }
+    }
+}
+
+fn read_timeout(call: &mut Call, arg: Arg, value: &[u8], unix_start_ns: Option<u64>) {
+    if let Some(timeout) = timeout(call, arg, value, unix_start_ns) {
+        call.set_timeout(timeout);
     }
 }
 

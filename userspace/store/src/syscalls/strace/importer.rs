@@ -97,6 +97,10 @@ impl<S: FnMut(Event)> Importer<S> {
     }
 
     pub fn add_line(&mut self, log: &mut LogFile<impl BufRead>) -> io::Result<()> {
+        if log.begins_run {
+            self.abandon_broken();
+            self.end_every_thread();
+        }
         let line = mem::take(&mut log.line);
         if !line.is_empty() && (log.is_foreign || !self.try_each_form(&line, log)?) {
             self.skip(log.number, &line);
@@ -133,6 +137,15 @@ impl<S: FnMut(Event)> Importer<S> {
             LineBody::Remark => return Ok(true),
             LineBody::Attached(pid) => {
                 self.threads.note_attached(pid);
+                return Ok(true);
+            }
+            LineBody::Detached(pid) => {
+                // A thread whose line is broken ends with the `<detached ...>` that completes it.
+                if let Some(key) = self.threads.key_of(pid)
+                    && self.broken.is_none_or(|broken| broken.key != key)
+                {
+                    self.end_thread(key);
+                }
                 return Ok(true);
             }
             LineBody::Call(_, rest) | LineBody::Resumed(_, rest) => {
@@ -229,6 +242,9 @@ impl<S: FnMut(Event)> Importer<S> {
         self.broken = None;
         match ending {
             Some(CallEnding::Returned(returned)) => self.finish_call(key, returned),
+            Some(CallEnding::Unfinished) if text.ends_with(b"<detached ...>") => {
+                self.end_thread(key)
+            }
             Some(CallEnding::Unfinished) => self.has_calls = true,
             None => {
                 self.broken = Some(BrokenLine {
@@ -332,6 +348,12 @@ impl<S: FnMut(Event)> Importer<S> {
         self.threads.end(key, &mut self.sink);
     }
 
+    fn end_every_thread(&mut self) {
+        for key in self.threads.keys() {
+            self.end_thread(key);
+        }
+    }
+
     fn skip(&mut self, number: u64, line: &[u8]) {
         self.import.skipped_lines += 1;
         if self.import.first_skipped.len() < SKIPPED_SHOWN {
@@ -369,9 +391,7 @@ impl<S: FnMut(Event)> Importer<S> {
         if self.import.is_summary {
             (self.sink)(Event::Totals(mem::take(&mut self.summary.totals)));
         }
-        for key in self.threads.keys() {
-            self.end_thread(key);
-        }
+        self.end_every_thread();
         if self.import.has_clock {
             (self.sink)(Event::Tick {
                 time_ns: self.end_ns,

@@ -1,6 +1,6 @@
 //! What kind of line it is, from the text after its prefix.
 
-use cordon_model::Syscall;
+use cordon_model::{Op, Syscall};
 use memchr::{memchr, memchr_iter, memmem};
 
 use super::constants::syscall_named;
@@ -29,6 +29,7 @@ pub enum LineBody<'a> {
     /// The thread with this id has taken over the process by `execve`.
     Superseded(u32),
     Attached(u32),
+    Detached(u32),
     /// A signal, a stack frame, or a message of strace's own.
     Remark,
     Other,
@@ -49,14 +50,15 @@ pub fn classify(text: &[u8]) -> LineBody<'_> {
 
     let text = without_folder_of_strace(text);
     let begins = |starts: &[&[u8]]| starts.iter().any(|start| text.starts_with(start));
-    let is_detached = text.starts_with(b"Process ") && text.ends_with(b" detached");
     if let Some(pid) = pid_after(text, b"+++ superseded by execve in pid ") {
         LineBody::Superseded(pid)
-    } else if let Some(pid) = attached(text) {
+    } else if let Some(pid) = process_that_is(text, b" attached") {
         LineBody::Attached(pid)
+    } else if let Some(pid) = process_that_is(text, b" detached") {
+        LineBody::Detached(pid)
     } else if begins(EXIT_STARTS) {
         LineBody::Exit
-    } else if begins(REMARK_STARTS) || is_detached || is_head_of_dump(text) {
+    } else if begins(REMARK_STARTS) || is_head_of_dump(text) {
         LineBody::Remark
     } else {
         LineBody::Other
@@ -82,8 +84,22 @@ fn resumed(text: &[u8]) -> Option<LineBody<'_>> {
     Some(LineBody::Resumed(syscall_named(name)?, rest))
 }
 
-fn attached(text: &[u8]) -> Option<u32> {
-    let text = text.strip_suffix(b" attached")?;
+/// Whether a run of strace may begin with this line: it starts a program, or attaches to one.
+pub fn may_begin_run(text: &[u8]) -> bool {
+    match classify(text) {
+        LineBody::Call(syscall, _) => syscall.signature().op == Op::Exec,
+        _ => find_attachment(text).is_some(),
+    }
+}
+
+/// Where `strace: Process 7 attached` begins. It may go on, as `with 4 threads`.
+pub fn find_attachment(line: &[u8]) -> Option<usize> {
+    let at = memmem::find(line, b"strace: Process ")?;
+    memmem::find(&line[at..], b" attached").map(|_| at)
+}
+
+fn process_that_is(text: &[u8], state: &[u8]) -> Option<u32> {
+    let text = text.strip_suffix(state)?;
     pid_after(text, b"strace: Process ").or(pid_after(text, b"Process "))
 }
 

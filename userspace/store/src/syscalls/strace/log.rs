@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, BufRead};
 
 use super::ending::{CallEnding, split_ending};
-use super::line::{LineBody, classify, find_embedded};
+use super::line::{LineBody, classify, find_embedded, may_begin_run};
 use super::pasted::{Author, OtherTool, Pasting, Sample};
 use super::prefix::{LogClock, split_prefix};
 use super::threads::makes_thread;
@@ -16,6 +16,8 @@ const MAX_AHEAD_BYTES: usize = 4 << 20;
 const MAX_AHEAD_LINES: usize = 1 << 19;
 /// A sample ends here, though other services' lines have left few of strace's in it.
 const MAX_SAMPLE_BYTES: usize = 256 << 10;
+/// A run of strace is taken to be over if another begins, and it has none of so many next lines.
+const SILENT_LINES: u64 = 64;
 /// A zero byte within this much of the start means that the file is not text.
 const SNIFFED_BYTES: usize = 64;
 
@@ -38,6 +40,8 @@ pub struct LogFile<R> {
     pub line: Vec<u8>,
     /// The line is from another service or tool, however like strace's it looks.
     pub is_foreign: bool,
+    /// The line is the first from another run of strace.
+    pub begins_run: bool,
     pub number: u64,
     pub clock: LogClock,
     bytes: u64,
@@ -60,6 +64,7 @@ impl<R: BufRead> LogFile<R> {
             pid,
             line: Vec::new(),
             is_foreign: false,
+            begins_run: false,
             number: 0,
             clock: LogClock::default(),
             bytes: 0,
@@ -117,6 +122,7 @@ impl<R: BufRead> LogFile<R> {
 
     fn restore_line(&mut self, stage: Stage) -> Result<(), ImportError> {
         self.is_foreign = false;
+        self.begins_run = false;
         if !self.pasting.is_known() {
             if self.number > self.sampled && Pasting::may_begin_log(&self.line) {
                 let sample = self.take_sample()?;
@@ -127,14 +133,34 @@ impl<R: BufRead> LogFile<R> {
         }
         match self.pasting.restore(&mut self.line) {
             Author::Traced => {}
-            // Side by side, two runs would have their threads mixed up.
-            Author::Namesake(wrapper) if stage == Stage::Ended => {
-                self.pasting.follow(wrapper);
-                self.pasting.restore(&mut self.line);
+            Author::Namesake(wrapper) => {
+                let own_part = &self.line[wrapper.length_in(&self.line).unwrap_or(0)..];
+                let (_, text) = split_prefix(own_part.trim_ascii());
+                // Side by side, two runs would have their threads mixed up.
+                if stage == Stage::Ended || may_begin_run(text) && self.has_fallen_silent()? {
+                    self.begins_run = true;
+                    self.pasting.follow(wrapper);
+                    self.pasting.restore(&mut self.line);
+                } else {
+                    self.is_foreign = true;
+                }
             }
-            _ => self.is_foreign = true,
+            Author::Other => self.is_foreign = true,
         }
         Ok(())
+    }
+
+    /// Whether the run that is being followed has none of the next lines.
+    fn has_fallen_silent(&mut self) -> io::Result<bool> {
+        for number in self.number + 1..=self.number + SILENT_LINES {
+            let Some(mut line) = self.peek(number, MAX_SAMPLE_BYTES)?.map(Vec::from) else {
+                break;
+            };
+            if let Author::Traced = self.pasting.restore(&mut line) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// From the current line on.

@@ -168,6 +168,12 @@ impl ThreadTable {
         }
     }
 
+    /// The key of the running thread that a message of strace's means by this id.
+    pub fn key_of(&self, pid: u32) -> Option<u32> {
+        let key = if self.knows(pid) { pid } else { UNNAMED };
+        self.running.contains_key(&key).then_some(key)
+    }
+
     /// A `clone` has returned.
     pub fn clone_returned(&mut self, parent: u32, child: u32, arguments: &[u8]) {
         let early_child = self.get(parent).early_child.take();

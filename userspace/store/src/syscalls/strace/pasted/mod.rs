@@ -15,6 +15,8 @@ pub use other_tools::OtherTool;
 use own_part::{OwnPart, are_numbered, may_have_own_part};
 use wrapper::Wrapper;
 
+use super::line::find_attachment;
+
 /// So many of strace's lines are enough to show the wrapper.
 const SAMPLED_CALLS: usize = 32;
 /// Any text may quote a call or two.
@@ -50,10 +52,10 @@ impl Pasting {
         let length = match wrapper.length_in(line) {
             Some(length) => length,
             None => {
-                let Some(own) = OwnPart::find(line) else {
+                let start = OwnPart::find(line).map(|own| own.start(self.has_line_numbers));
+                let Some(length) = start.or_else(|| find_attachment(line)) else {
                     return Author::Other;
                 };
-                let length = own.start(self.has_line_numbers);
                 let other = Wrapper::like(&line[..length]);
                 if !wrapper.has_source_of(&other) {
                     if !wrapper.is_namesake_of(&other) {

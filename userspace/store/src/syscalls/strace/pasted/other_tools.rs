@@ -4,6 +4,7 @@ use std::fmt;
 
 use memchr::memmem;
 
+use crate::syscalls::strace::constants::syscall_named;
 use crate::syscalls::strace::ending::split_ending;
 use crate::syscalls::strace::numbers::split_while;
 
@@ -20,7 +21,6 @@ pub struct OtherTool {
 /// A line is a tool's if it has all the marks of one of its rows. Runs of white space count as one
 /// space.
 const MARKS: &[(&str, &[&str])] = &[
-    (PERF_TRACE, &[" ms): ", "("]),
     (PERF_TRACE, &["? ( ): "]),
     (PERF_TRACE, &["syscall calls ", "total min avg max stddev"]),
     (BPFTRACE, &["@[tracepoint:syscalls:"]),
@@ -102,6 +102,7 @@ fn by_shape(line: &[u8], words: &[&[u8]]) -> Option<&'static str> {
         word.contains(&b'(') && (is_known || name.starts_with(b"SYS_"))
     };
     match words {
+        _ if is_call_in_perf_trace(words) => Some(PERF_TRACE),
         [.., b"=", result, in_hex] if is_number(result) && in_hex.starts_with(b"(0x") => {
             Some(TRUSS)
         }
@@ -118,6 +119,22 @@ fn by_shape(line: &[u8], words: &[&[u8]]) -> Option<&'static str> {
         _ if words.iter().any(calls_library) && split_ending(line).is_some() => Some(LTRACE),
         _ => None,
     }
+}
+
+/// As `1.5 ( 0.004 ms): cat/71 close(fd: 3)`. With one thread there is no `cat/71`.
+fn is_call_in_perf_trace(words: &[&[u8]]) -> bool {
+    let Some(duration_at) = words.iter().position(|&word| word == b"ms):") else {
+        return false;
+    };
+    let may_precede_call = |word: &[u8]| {
+        let after_comm = memchr::memrchr(b'/', word).map(|slash| &word[slash + 1..]);
+        let is_thread = after_comm.is_some_and(|pid| pid.iter().all(u8::is_ascii_digit));
+        is_thread || matches!(word, b"ms):" | b"[continued]:")
+    };
+    words[duration_at..].windows(2).any(|pair| {
+        let (name, rest) = split_while(pair[1], |&byte| byte != b'(');
+        may_precede_call(pair[0]) && !rest.is_empty() && syscall_named(name).is_some()
+    })
 }
 
 /// A traced program may read or write any of the marks, so from the first quote to the last is
