@@ -82,12 +82,15 @@ fn children(calls: &str) -> String {
 #[test]
 fn a_rule_keeps_the_time_of_the_calls_that_it_keeps() {
     let read = |pid: &str, bytes: u32| {
-        format!(r#"{pid} lseek(3, 8, SEEK_SET) = 8; {pid} read(3, "x", {bytes}) = {bytes}"#)
+        format!(
+            r#"{pid} open("/d/f", O_RDONLY) = 3; {pid} read(3, "x", 99999) = {bytes};
+               {pid} close(3) = 0"#
+        )
     };
-    let own = log("1 getpid() = 1", &read("1", 1_000_000), 20);
-    let alone = found_in(&own, "seek-io").unwrap();
+    let own = log("1 getpid() = 1", &read("1", 30_000), 20);
+    let alone = found_in(&own, "open-read-close").unwrap();
     let small_reads = (read("10#", 1) + ";").repeat(4);
-    let beside = found_in(&(own + &children(&small_reads)), "seek-io").unwrap();
+    let beside = found_in(&(own + &children(&small_reads)), "open-read-close").unwrap();
     assert_eq!(beside.occurrences, alone.occurrences);
     assert!(beside.time_spent_ns.abs_diff(alone.time_spent_ns) <= 1);
 }
