@@ -168,3 +168,14 @@ fn a_live_snapshot_is_small_and_counts_a_call_in_flight_once() {
         "{waits:?}"
     );
 }
+
+#[test]
+fn a_wait_that_a_cut_recording_lacks_is_not_blamed() {
+    let mut stream = Stream::new(Horizon::Whole);
+    stream.call(1, "getppid", 1, 0);
+    stream.times(1, 0..9000, 2);
+    let summary = stream.summary();
+    assert_eq!(summary.wall.held_up_ns(), Some(0));
+    let idle_ms = idle_ns(&summary, WaitRow::NO_CALL, "something that outlasted") / MS;
+    assert_eq!(idle_ms, 8998);
+}

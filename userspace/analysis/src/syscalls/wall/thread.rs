@@ -269,6 +269,7 @@ impl ThreadState {
     /// Gives the backlog the last of it. Returns a wait for any time that it was blocked outside
     /// calls, of which only the length is known.
     pub fn finish(&mut self, now_ns: u64, backlog: &mut Backlog) -> Option<Wait> {
+        let last_awake_ns = self.awake.as_ref().map_or(u64::MAX, |awake| awake.end);
         self.lose_track(backlog);
         if let Some(mut wait) = self.unreturned.take() {
             let end_ns = self.times.map_or(now_ns, |times| times.until_ns);
@@ -291,6 +292,9 @@ impl ThreadState {
         let before_first_call = times.from_ns..self.first_call_ns.unwrap_or(times.until_ns);
         let (words, rank) = if self.has_lost_calls {
             ("calls that were lost", Rank::Never)
+        } else if times.until_ns.saturating_sub(last_awake_ns) > blocked_ns / 2 {
+            // A recording that is cut short lacks the calls that had not returned.
+            ("something that outlasted the trace", Rank::Never)
         } else if blocked_ns / SLOWEST_FAULT_NS < times.major_faults {
             ("page faults that read from disk", Rank::Always)
         } else if length(&before_first_call) > blocked_ns / 2 && times.on_cpu_ns < blocked_ns {
