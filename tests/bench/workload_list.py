@@ -50,7 +50,7 @@ CURL = f"curl -s --noproxy '*' '{URL}?[1-30]'"
 AB = f"ab -q -k -c 16 -n 60000 {URL}"
 HEADERS = " ".join(f"-H 'X-Field-{number}: {number}'" for number in range(12))
 AB_WITH_HEADERS = f"ab -q -k -c 8 -n 20000 {HEADERS} {URL}"
-SYSBENCH = "sysbench mutex --threads=4 --mutex-locks=500000 --mutex-loops=0"
+SYSBENCH = "sysbench mutex --threads=4 --mutex-locks=2000000 --mutex-loops=50"
 BUFFERS = (
     f"{PYTHON} -c 'import zlib\nblock = zlib.compress(bytes(3_000_000))\n"
     "for _ in range(200): zlib.decompress(block)'"

@@ -6,7 +6,7 @@
 
 use std::cmp::Reverse;
 
-use cordon_analysis::Sites;
+use cordon_analysis::{Sites, path_text};
 use cordon_model::syscalls::calibration::Calibration;
 use cordon_model::syscalls::{CallSite, Candidate, ProcessShare, Snippet};
 use cordon_model::time_text;
@@ -212,6 +212,6 @@ fn main_files(totals: &PatternTotals) -> Vec<String> {
     heaviest
         .into_iter()
         .filter(|&(calls, _)| calls as f64 >= LEAST_SHARE * most_calls as f64)
-        .map(|(_, name)| name.clone())
+        .map(|(_, name)| path_text(name))
         .collect()
 }

@@ -1,8 +1,8 @@
 //! Adds up the occurrences of a pattern.
 
 use cordon_analysis::bounded::{Heaviest, hash_of};
-use cordon_analysis::{Coverage, ProcessLabel, path_text};
-use cordon_model::{Sample, StackId, Syscall};
+use cordon_analysis::{Coverage, ProcessLabel};
+use cordon_model::{PathBytes, Sample, StackId, Syscall};
 
 use super::context::{Delay, Occurrence};
 use super::fix::Fix;
@@ -23,7 +23,7 @@ pub struct PatternTotals {
     pub sequences: Heaviest<Vec<Syscall>, 8>,
     pub stacks: Heaviest<StackId, 256>,
     pub processes: Heaviest<ProcessLabel, 64>,
-    pub files: Heaviest<String, 32>,
+    pub files: Heaviest<PathBytes, 32>,
 }
 
 /// How many there were of each system call, where there are only a few different ones.
@@ -130,7 +130,7 @@ impl PatternTotals {
     pub fn add_place(&mut self, owner: &ProcessLabel, file: Option<&[u8]>, calls: u64) {
         self.processes.add(hash_of(owner), calls, || owner.clone());
         if let Some(file) = file {
-            self.files.add(hash_of(file), calls, || path_text(file));
+            self.files.add(hash_of(file), calls, || file.into());
         }
     }
 

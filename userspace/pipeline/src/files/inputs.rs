@@ -66,6 +66,11 @@ impl TraceInput {
         printable(&name)
     }
 
+    /// False for a pipe, whatever it holds.
+    pub fn is_recording_file(&self) -> bool {
+        matches!(self, Self::File(path) if path.is_file() && !is_text_file(path))
+    }
+
     pub fn parse(&self, sink: impl FnMut(Event)) -> Result<InputKind> {
         match self {
             Self::File(path) => {

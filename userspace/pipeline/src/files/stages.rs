@@ -1,13 +1,14 @@
-//! Analyses an input in three stages, each on a thread of its own: parsing, the accounts, and the
-//! rules.
+//! Analyses an input in three stages: parsing, the accounts, and the rules.
 //!
-//! Which stage is slowest depends on the input, so with two cores the scheduler shares them out
-//! better than any fixed split in two would. Events go from stage to stage in batches, through
-//! bounded channels that keep memory flat. A batch then goes round again, and each stage empties
-//! the part that it fills, because freeing memory on a thread other than the one that allocated it
-//! is slow.
+//! The rules have a thread of their own. They take about as long as decoding a recording and
+//! keeping the accounts do together, so those two share the other core. A log takes longer to
+//! parse than to analyse, and so its parser gets a third thread.
+//!
+//! Events go from stage to stage in batches, through bounded channels that keep memory flat. A
+//! batch then goes round again, and each stage empties the part that it fills, because freeing
+//! memory on a thread other than the one that allocated it is slow.
 
-use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::mpsc::{self, Receiver};
 use std::{mem, panic, thread};
 
 use anyhow::Result;
@@ -19,7 +20,7 @@ use crate::Pipeline;
 
 /// Enough that waking the next stage costs little, and few enough to stay in a core's cache.
 const BATCH_EVENTS: usize = 1024;
-const BATCHES_AHEAD: usize = 4;
+const BATCHES_AHEAD: usize = 8;
 /// Far more than the events of an ordinary batch hold, beside its calls. A batch with more is seen
 /// through every stage before parsing goes on, so that large events cannot pile up.
 const LARGE_BATCH_BYTES: usize = 1 << 20;
@@ -42,12 +43,9 @@ pub(super) fn analyse_in_stages(
 
     // A send fails only once the stage that would receive has ended.
     let kind = thread::scope(|scope| {
-        let (send_parsed, parsed) = mpsc::sync_channel(BATCHES_AHEAD);
         let (send_counted, counted) = mpsc::sync_channel::<EventBatch>(BATCHES_AHEAD);
         let (send_spent, spent) = mpsc::channel();
 
-        let parse = move || parse_in_batches(input, &send_parsed, &spent);
-        let parser = thread::Builder::new().spawn_scoped(scope, parse)?;
         let rules = &mut rules;
         thread::Builder::new().spawn_scoped(scope, move || {
             for batch in counted {
@@ -55,10 +53,22 @@ pub(super) fn analyse_in_stages(
                 let _ = send_spent.send(batch);
             }
         })?;
-        for mut batch in parsed {
+        let mut count = |mut batch: EventBatch| {
             inspect(&batch.events);
             analysis.observe_batch(&batch.events, &mut batch.notes);
             let _ = send_counted.send(batch);
+        };
+        if input.is_recording_file() {
+            return parse_in_batches(input, &mut count, &spent);
+        }
+
+        let (send_parsed, parsed) = mpsc::sync_channel(BATCHES_AHEAD);
+        let parser = thread::Builder::new().spawn_scoped(scope, move || {
+            let mut send = |batch| drop(send_parsed.send(batch));
+            parse_in_batches(input, &mut send, &spent)
+        })?;
+        for batch in parsed {
+            count(batch);
         }
         parser
             .join()
@@ -70,7 +80,7 @@ pub(super) fn analyse_in_stages(
 
 fn parse_in_batches(
     input: &TraceInput,
-    parsed: &SyncSender<EventBatch>,
+    pass_on: &mut dyn FnMut(EventBatch),
     spent: &Receiver<EventBatch>,
 ) -> Result<InputKind> {
     let mut batch = EventBatch::default();
@@ -85,7 +95,7 @@ fn parse_in_batches(
         if batch.events.len() == BATCH_EVENTS || is_large {
             let next = spent.try_recv().ok();
             batches_out += usize::from(next.is_none());
-            let _ = parsed.send(mem::replace(&mut batch, next.unwrap_or_default()));
+            pass_on(mem::replace(&mut batch, next.unwrap_or_default()));
             batch.events.clear();
             batch_bytes = 0;
             while is_large && batches_out > 0 && spent.recv().is_ok() {
@@ -93,7 +103,7 @@ fn parse_in_batches(
             }
         }
     });
-    let _ = parsed.send(batch);
+    pass_on(batch);
     kind
 }
 
