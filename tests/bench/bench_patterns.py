@@ -9,7 +9,17 @@ from pathlib import Path
 from harness import PROJECT, figure, heading, report, run, scratch_folder, seconds_and_mebibytes
 
 EXAMPLES = PROJECT / "examples/patterns"
-RULES = sorted(source.stem for source in EXAMPLES.glob("*.c"))
+# Their fixes save waiting, which bench_programs.py measures on real programs.
+WAITS = {
+    "connect-per-request",
+    "lock-contention",
+    "nagle-stall",
+    "round-trips",
+    "sleep-poll",
+    "spawn-per-item",
+    "sync-per-write",
+}
+RULES = sorted({source.stem for source in EXAMPLES.glob("*.c")} - WAITS)
 ROUNDS = 9
 TOLERANCE = 0.3
 
@@ -57,7 +67,7 @@ def predictions() -> None:
 
 
 def all_examples(passes: int, times: int) -> str:
-    """A shell script that sets off every rule."""
+    """A shell script that sets off each of those rules."""
     return "; ".join(f"{rule}-slow {times}" for rule in RULES * passes)
 
 
@@ -111,7 +121,7 @@ if __name__ == "__main__":
     with scratch_folder():
         run(f"{EXAMPLES}/prepare")
         os.environ["CORDON_CALIBRATION"] = str(Path("calibration.json").resolve())
-        run("cordon calibrate --dir .")
+        run("cordon calibrate --force --dir .")
         predictions()
         report_speed()
         import_speed()

@@ -192,7 +192,7 @@ fn longest_wait(summary: &Summary) -> Option<String> {
 pub fn wait_name(wait: &WaitRow) -> String {
     match &wait.on {
         Some(on) if wait.call == WaitRow::NO_CALL => on.clone(),
-        Some(on) => format!("{} on {on}", wait.call),
-        None => wait.call.clone(),
+        Some(on) if !wait.call.contains("sleep") => format!("{} on {on}", wait.call),
+        _ => wait.call.clone(),
     }
 }

@@ -1,7 +1,9 @@
 //! `memory-churn`.
 
+use cordon_model::syscalls::Verdict;
+
 use super::{check_example, fix_in};
-use crate::written::log;
+use crate::written::{analyse_plainly, log};
 
 const RULE: &str = "memory-churn";
 const HEAP: &str = "brk(NULL) = 0x100000";
@@ -60,4 +62,14 @@ fn growth_files_and_stacks_are_no_finding() {
     ] {
         assert_eq!(fix_in(&log(HEAP, &body, 20), RULE), "", "{body}");
     }
+}
+
+#[test]
+fn churn_in_a_log_is_shown_although_its_calls_are_cheap() {
+    let start = format!(r#"execve("/app", [], 0) = 0; {HEAP}"#);
+    let trims = "brk(0x200000) = 0x200000; brk(0x100000) = 0x100000";
+    let found = &analyse_plainly(&log(&start, trims, 5000))
+        .syscalls
+        .candidates[0];
+    assert_eq!((&*found.rule, found.verdict), (RULE, Verdict::Unknown));
 }

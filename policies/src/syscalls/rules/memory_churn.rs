@@ -64,8 +64,8 @@ const GROW: Fix = Fix::new(
      each time.",
 );
 
-const UNCOUNTED_FAULTS: &str =
-    " The trace does not count page faults, which usually cost more than these calls.";
+const UNCOUNTED_FAULTS: &str = " The trace does not count page faults, so the saving has just one for each time; \
+     it may be far more.";
 
 /// Any allocator gives a little back. So there must be this much taken again, or this share of all
 /// calls; and this share of the CPU time, where that is known.
@@ -158,8 +158,19 @@ impl ConsolidationRule for MemoryChurn {
     fn review(&self, mut candidate: Candidate, run: RunFacts) -> Option<Candidate> {
         let pages = self.kept_pages(&candidate);
         match counted_faults(&candidate, run) {
-            Some(counted) => self.add_faults(&mut candidate, counted.min(pages)),
-            None => candidate.advice += UNCOUNTED_FAULTS,
+            Some(counted) => {
+                let faults = counted.min(pages);
+                self.add_faults(&mut candidate, faults);
+                if faults > 0 {
+                    candidate.advice +=
+                        &format!(" The saving includes about {faults} page faults.");
+                }
+            }
+            None => {
+                let least_faults = candidate.occurrences.min(pages);
+                self.add_faults(&mut candidate, least_faults);
+                candidate.advice += UNCOUNTED_FAULTS;
+            }
         }
         let is_much = pages >= LEAST_BYTES / PAGE_BYTES
             || share_of_calls(&candidate, run) >= LEAST_SHARE_OF_CALLS;
@@ -181,9 +192,6 @@ impl MemoryChurn {
         candidate.time_spent_ns = candidate.time_spent_ns.saturating_add(faults_ns);
         let saved_ns = candidate.time_saved_ns;
         candidate.time_saved_ns = saved_ns.map(|saved_ns| saved_ns.saturating_add(faults_ns));
-        if faults > 0 {
-            candidate.advice += &format!(" The saving includes about {faults} page faults.");
-        }
     }
 
     fn report(&mut self, retaken: &Retaken, call: &ResolvedCall, context: &mut RuleContext) {
