@@ -3,6 +3,7 @@
 use cordon_model::syscalls::Verdict;
 
 use super::{check_example, fix_in};
+use crate::common::Sandbox;
 use crate::written::{analyse_plainly, log};
 
 const RULE: &str = "memory-churn";
@@ -72,4 +73,31 @@ fn churn_in_a_log_is_shown_although_its_calls_are_cheap() {
         .syscalls
         .candidates[0];
     assert_eq!((&*found.rule, found.verdict), (RULE, Verdict::Unknown));
+}
+
+#[test]
+fn a_heap_that_malloc_trims_is_found_with_its_page_faults() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "trims.c",
+        "#include <stdlib.h>
+         int main(void) {
+             for (int round = 0; round < 500; round++) {
+                 volatile char *blocks[8];
+                 for (int i = 0; i < 8; i++) {
+                     blocks[i] = malloc(100000);
+                     blocks[i][50000] = 1;
+                 }
+                 for (int i = 0; i < 8; i++) free((char *)blocks[i]);
+             }
+         }",
+    );
+    sandbox.run("cc -o trims trims.c");
+    let first = sandbox.record("", "./trims").list("candidates")[0].clone();
+    assert_eq!([&first["rule"], &first["fix"]], [RULE, "trim-threshold"]);
+    let advice = first["advice"].as_str().unwrap();
+    assert!(advice.contains("The saving includes about"), "{advice}");
+
+    let kept = sandbox.record("", "env MALLOC_TRIM_THRESHOLD_=268435456 ./trims");
+    assert_eq!(kept.candidate(RULE), None);
 }
