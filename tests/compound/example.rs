@@ -25,7 +25,7 @@ fn the_example_goes_the_whole_way() {
         ));
         assert!(
             shown.contains("copy-loop: read -> write")
-                && shown.contains("readdir-stat: getdents64"),
+                && shown.contains(&format!("readdir-stat: {stat}")),
             "{shown}"
         );
         let size: u64 = sandbox.run("stat -c %s after.pack").trim().parse().unwrap();

@@ -32,6 +32,8 @@ pub const PART: ReportPart = ReportPart {
 
 /// How much of each thing a brief report shows.
 struct Layout {
+    /// The code that the first finding advises, if it has any.
+    code: bool,
     /// The findings after the first that come with their advice. The others get a line each.
     advised: usize,
     waits: usize,
@@ -45,12 +47,12 @@ struct Layout {
 /// The most generous first.
 #[rustfmt::skip]
 const LAYOUTS: [Layout; 6] = [
-    Layout { advised: 3, waits: 5, workers: 5, requests: 3, calls: 15, files: 5 },
-    Layout { advised: 3, waits: 4, workers: 4, requests: 2, calls: 8, files: 3 },
-    Layout { advised: 2, waits: 3, workers: 3, requests: 1, calls: 5, files: 3 },
-    Layout { advised: 2, waits: 3, workers: 3, requests: 1, calls: 5, files: 0 },
-    Layout { advised: 1, waits: 2, workers: 2, requests: 1, calls: 3, files: 0 },
-    Layout { advised: 0, waits: 1, workers: 0, requests: 1, calls: 3, files: 0 },
+    Layout { code: true, advised: 3, waits: 5, workers: 5, requests: 3, calls: 15, files: 5 },
+    Layout { code: true, advised: 3, waits: 4, workers: 4, requests: 2, calls: 8, files: 3 },
+    Layout { code: true, advised: 2, waits: 3, workers: 3, requests: 1, calls: 5, files: 3 },
+    Layout { code: true, advised: 2, waits: 3, workers: 3, requests: 1, calls: 5, files: 0 },
+    Layout { code: false, advised: 1, waits: 2, workers: 2, requests: 1, calls: 3, files: 0 },
+    Layout { code: false, advised: 0, waits: 1, workers: 0, requests: 1, calls: 3, files: 0 },
 ];
 
 /// Why the program is slow, and what to change.
@@ -85,6 +87,12 @@ fn brief(snapshot: &Snapshot, layout: &Layout) -> Vec<String> {
     let summary = &snapshot.syscalls;
     let least_wait_ns = summary.wall.active_ns() / LEAST_WAIT;
     let mut blocks = Vec::new();
+    if layout.code
+        && let Some(first) = findings(snapshot).iter().find(|found| found.is_shown)
+        && !first.snippets.is_empty()
+    {
+        blocks.push(snippets(first));
+    }
     blocks.extend(section(time_tables::states(snapshot)));
     blocks.extend(section(time_tables::waits(
         snapshot,
@@ -157,10 +165,7 @@ fn full(snapshot: &Snapshot) -> Vec<String> {
         let mut text = String::from("All findings\n");
         for (rank, finding) in (1..).zip(&findings) {
             text += &advised(rank, finding);
-            for snippet in &finding.snippets {
-                text += &format!("{INDENT}In {}:\n", snippet.language);
-                text += &textwrap::indent(&snippet.code, &format!("{INDENT}    "));
-            }
+            text += &snippets(finding);
         }
         blocks.push(text);
     }
@@ -210,6 +215,15 @@ fn advised(rank: usize, finding: &CandidateText) -> String {
     let mut text = heading(rank, finding) + &wrap(&finding.advice, INDENT, INDENT);
     for place in &finding.places {
         text += &format!("{INDENT}{} {}\n", place.label, place.text);
+    }
+    text
+}
+
+fn snippets(finding: &CandidateText) -> String {
+    let mut text = String::new();
+    for snippet in &finding.snippets {
+        text += &format!("{INDENT}In {}:\n", snippet.language);
+        text += &textwrap::indent(&snippet.code, &format!("{INDENT}    "));
     }
     text
 }
