@@ -87,7 +87,7 @@ fn record(command: &str) -> Scenario {
     }
 }
 
-/// The slack is for the time that a hypervisor takes, which each side books in its own way.
+/// The slack is for the time that a hypervisor takes, which each side counts in its own way.
 #[track_caller]
 fn assert_near(what: &str, found: u64, truth: u64) {
     println!("{what}: {found}, against {truth}");

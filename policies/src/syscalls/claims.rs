@@ -14,9 +14,9 @@ const REMEMBERED: u64 = 1 << 22;
 
 /// Names a rule among those that run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Claimant(u8);
+pub struct ClaimingRule(u8);
 
-impl Claimant {
+impl ClaimingRule {
     const NOBODY: Self = Self(0);
     /// Has a runtime's own calls, and those that a policy silenced. They are in no totals.
     pub const SILENCED: Self = Self(1);
@@ -31,8 +31,8 @@ impl Claimant {
 /// Some calls that one rule took over from another.
 #[derive(Clone, Copy, Debug)]
 pub struct Takeover {
-    pub by: Claimant,
-    pub from: Claimant,
+    pub by: ClaimingRule,
+    pub from: ClaimingRule,
     pub calls: u64,
     pub work_ns: f64,
 }
@@ -58,9 +58,9 @@ impl CallClaims {
     /// A new call has come, and takes the place of the oldest.
     pub fn begin(&mut self, call: &ResolvedCall) {
         let claimant = if call.is_runtimes_own {
-            Claimant::SILENCED
+            ClaimingRule::SILENCED
         } else {
-            Claimant::NOBODY
+            ClaimingRule::NOBODY
         };
         self.set(call.serial, claimant);
         self.latest = call.serial;
@@ -71,11 +71,11 @@ impl CallClaims {
     }
 
     pub fn is_free(&self, call: &HeldCall) -> bool {
-        self.claimant(call.serial) == Some(Claimant::NOBODY)
+        self.claimant(call.serial) == Some(ClaimingRule::NOBODY)
     }
 
     /// Claims all of the calls, or none if any is claimed already.
-    pub fn claim(&mut self, calls: &[HeldCall], by: Claimant) -> bool {
+    pub fn claim(&mut self, calls: &[HeldCall], by: ClaimingRule) -> bool {
         if !calls.iter().all(|call| self.is_free(call)) {
             return false;
         }
@@ -86,13 +86,13 @@ impl CallClaims {
     }
 
     /// Claims the calls, whoever has them.
-    pub fn take_over(&mut self, calls: &[HeldCall], by: Claimant) {
+    pub fn take_over(&mut self, calls: &[HeldCall], by: ClaimingRule) {
         for call in calls {
             let Some(from) = self.claimant(call.serial) else {
                 continue;
             };
             self.set(call.serial, by);
-            if ![Claimant::NOBODY, Claimant::SILENCED, by].contains(&from) {
+            if ![ClaimingRule::NOBODY, ClaimingRule::SILENCED, by].contains(&from) {
                 let takeover = self.takeover(by, from);
                 takeover.calls += 1;
                 takeover.work_ns += call.work_ns;
@@ -104,7 +104,7 @@ impl CallClaims {
         &self.takeovers
     }
 
-    fn takeover(&mut self, by: Claimant, from: Claimant) -> &mut Takeover {
+    fn takeover(&mut self, by: ClaimingRule, from: ClaimingRule) -> &mut Takeover {
         let is_same = |takeover: &Takeover| takeover.by == by && takeover.from == from;
         let index = self.takeovers.iter().position(is_same).unwrap_or_else(|| {
             self.takeovers.push(Takeover {
@@ -119,12 +119,12 @@ impl CallClaims {
     }
 
     /// `None` for a call that is too old to be remembered.
-    fn claimant(&self, serial: u64) -> Option<Claimant> {
+    fn claimant(&self, serial: u64) -> Option<ClaimingRule> {
         let is_remembered = self.latest - serial < REMEMBERED;
-        is_remembered.then(|| Claimant(self.claimants[(serial % REMEMBERED) as usize]))
+        is_remembered.then(|| ClaimingRule(self.claimants[(serial % REMEMBERED) as usize]))
     }
 
-    fn set(&mut self, serial: u64, Claimant(number): Claimant) {
+    fn set(&mut self, serial: u64, ClaimingRule(number): ClaimingRule) {
         self.claimants[(serial % REMEMBERED) as usize] = number;
     }
 }

@@ -6,7 +6,7 @@ use cordon_analysis::{ProcessLabel, ResolvedCall};
 use cordon_model::syscalls::calibration::Calibration;
 use cordon_model::{Sample, Syscall};
 
-use super::claims::{CallClaims, Claimant};
+use super::claims::{CallClaims, ClaimingRule};
 use super::dispatch::Interest;
 use super::fix::Fix;
 use super::settings::Tuning;
@@ -81,7 +81,7 @@ pub struct RuleContext<'a> {
     pub rule: &'a str,
     pub tuning: &'a Tuning,
     pub costs: &'a Calibration,
-    pub(super) claimant: Claimant,
+    pub(super) claimant: ClaimingRule,
     pub(super) claims: &'a mut CallClaims,
     pub(super) totals: &'a mut PatternTotals,
     pub(super) interest: &'a mut Interest,
@@ -117,7 +117,7 @@ impl RuleContext<'_> {
         let claimant = self.claimant_of(&occurrence);
         self.claims.take_over(occurrence.calls, claimant);
         self.count(&occurrence, claimant);
-        if claimant != Claimant::SILENCED {
+        if claimant != ClaimingRule::SILENCED {
             self.totals.add_delay(delay);
         }
     }
@@ -126,14 +126,14 @@ impl RuleContext<'_> {
     pub fn report_other_end(&mut self, occurrence: Occurrence) {
         let claimant = self.claimant_of(&occurrence);
         self.claims.take_over(occurrence.calls, claimant);
-        if claimant != Claimant::SILENCED {
+        if claimant != ClaimingRule::SILENCED {
             self.totals.add_calls(&occurrence);
         }
     }
 
     /// Of a silenced occurrence, only the calls are kept, so that they make no storm.
-    fn count(&mut self, occurrence: &Occurrence, claimant: Claimant) {
-        if claimant != Claimant::SILENCED {
+    fn count(&mut self, occurrence: &Occurrence, claimant: ClaimingRule) {
+        if claimant != ClaimingRule::SILENCED {
             self.totals.add(occurrence);
             return;
         }
@@ -143,11 +143,11 @@ impl RuleContext<'_> {
     }
 
     /// Silenced calls are claimed too, or they would come back under another rule's name.
-    fn claimant_of(&self, occurrence: &Occurrence) -> Claimant {
+    fn claimant_of(&self, occurrence: &Occurrence) -> ClaimingRule {
         let calls = occurrence.calls;
         let is_runtimes_own = !calls.is_empty() && calls.iter().all(|call| call.is_runtimes_own);
         if is_runtimes_own || self.tuning.silences(occurrence.owner, occurrence.file) {
-            Claimant::SILENCED
+            ClaimingRule::SILENCED
         } else {
             self.claimant
         }

@@ -17,7 +17,7 @@ use cordon_model::syscalls::{Candidate, Verdict};
 use super::rules::frequent_sequence;
 use super::savings;
 use super::totals::CallCounts;
-use super::verdict::{Yardstick, fill_shares};
+use super::verdict::{ReferenceTimes, fill_shares};
 
 /// A shorter loop says no more than the names of its calls do.
 const SHORTEST_TELLING_LOOP: usize = 3;
@@ -34,16 +34,16 @@ pub struct Finding<'a> {
 }
 
 /// What the findings with a cause have left.
-pub struct Unexplained<'a> {
+pub struct UnexplainedCalls<'a> {
     pub run: RunFacts<'a>,
-    pub yardstick: Yardstick,
+    pub reference: ReferenceTimes,
     /// The time that their delays take, as if none overlapped.
     pub explained_wall_ns: u64,
     explained: CallCounts,
     all_calls: u64,
 }
 
-impl<'a> Unexplained<'a> {
+impl<'a> UnexplainedCalls<'a> {
     /// `silenced` are the calls that the user has asked not to hear of.
     pub fn after(
         found: &[Finding],
@@ -53,7 +53,7 @@ impl<'a> Unexplained<'a> {
     ) -> Self {
         let mut rest = Self {
             run,
-            yardstick: Yardstick::of(run),
+            reference: ReferenceTimes::of(run),
             explained_wall_ns: 0,
             explained: silenced,
             all_calls: all_calls.max(run.summary.total_calls()),
@@ -110,20 +110,24 @@ pub fn judge(found: &mut [Finding], run: RunFacts) {
     let run_ns = run.cost.run_ns.or(logged_ns);
     savings::limit_wall(&mut candidates_of(found), run_ns);
 
-    let yardstick = Yardstick::of(run);
+    let reference = ReferenceTimes::of(run);
     for finding in found {
         let candidate = &mut finding.candidate;
         fill_shares(candidate, run.cost);
         candidate.verdict = if finding.is_a_long_wait && candidate.wall_spent_ns.is_none() {
             Verdict::Unknown
         } else {
-            yardstick.verdict(candidate)
+            reference.verdict(candidate)
         };
     }
 }
 
 /// All that is to be listed, the most time at stake first.
-pub fn in_order(found: Vec<Finding>, storms: Vec<Candidate>, rest: &Unexplained) -> Vec<Candidate> {
+pub fn in_order(
+    found: Vec<Finding>,
+    storms: Vec<Candidate>,
+    rest: &UnexplainedCalls,
+) -> Vec<Candidate> {
     let mut listed: Vec<_> = found.into_iter().map(|finding| finding.candidate).collect();
     let real = listed.iter().filter(|candidate| is_shown(candidate));
     let least_real_ns = real
@@ -143,7 +147,7 @@ pub fn in_order(found: Vec<Finding>, storms: Vec<Candidate>, rest: &Unexplained)
         savings::limit_cpu(&mut [&mut storm], rest.run.cost.cpu_ns);
         savings::limit_wall(&mut [&mut storm], rest.run.cost.run_ns);
         if is_shown(&storm) {
-            storm.verdict = rest.yardstick.verdict(&storm);
+            storm.verdict = rest.reference.verdict(&storm);
         }
         if listed.iter().any(|other| describes_better(other, &storm)) {
             continue;

@@ -8,8 +8,8 @@ use super::candidate::CandidateMaker;
 use super::compound::CompoundAdvice;
 use super::context::RuleContext;
 use super::dispatch::WantedCalls;
-use super::exchanges::Traffic;
-use super::ranking::Unexplained;
+use super::exchanges::ExchangeEvent;
+use super::ranking::UnexplainedCalls;
 use super::totals::PatternTotals;
 
 /// Any program has a few occurrences of most patterns while it starts.
@@ -21,7 +21,7 @@ pub trait ConsolidationRule: Send {
     fn call(&mut self, _call: &ResolvedCall, _context: &mut RuleContext) {}
 
     /// Is given in place of calls to a rule that is defined [`RuleDefinition::for_exchanges`].
-    fn traffic(&mut self, _traffic: &Traffic, _context: &mut RuleContext) {}
+    fn traffic(&mut self, _traffic: &ExchangeEvent, _context: &mut RuleContext) {}
 
     /// A rule that leaves this out keeps nothing by file, and is not told again.
     fn file_done(&mut self, _file: FileId, context: &mut RuleContext) {
@@ -55,7 +55,7 @@ pub trait ConsolidationRule: Send {
     }
 
     /// For a rule that can make its candidates only once all the others have been judged.
-    fn catch_rest(&self, _maker: &CandidateMaker, _rest: &Unexplained) -> Vec<Candidate> {
+    fn catch_rest(&self, _maker: &CandidateMaker, _rest: &UnexplainedCalls) -> Vec<Candidate> {
         Vec::new()
     }
 }

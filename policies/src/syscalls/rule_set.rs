@@ -8,15 +8,15 @@ use cordon_model::syscalls::{Candidate, Part};
 use cordon_model::{ProcessId, ThreadId};
 
 use super::candidate::{CandidateMaker, KeptShare};
-use super::claims::{CallClaims, Claimant};
+use super::claims::{CallClaims, ClaimingRule};
 use super::compound::CompoundAdvice;
 use super::context::RuleContext;
 use super::custom;
 use super::dispatch::{Dispatch, Interest, RuleMask};
-use super::exchanges::{ExchangeTracker, Reporter, Traffic};
+use super::exchanges::{ExchangeEvent, ExchangeTracker, Reporter};
 use super::forms;
 use super::programs;
-use super::ranking::{self, Finding, Unexplained};
+use super::ranking::{self, Finding, UnexplainedCalls};
 use super::rule::{ConsolidationRule, MIN_OCCURRENCES};
 use super::rules::RULES;
 use super::settings::{Settings, Tuning};
@@ -59,7 +59,7 @@ impl ActiveRule {
             rule: &self.name,
             tuning: &self.tuning,
             costs,
-            claimant: Claimant::of_rule(index),
+            claimant: ClaimingRule::of_rule(index),
             claims,
             totals: &mut self.totals,
             interest: &mut self.interest,
@@ -114,7 +114,7 @@ impl RuleSet {
     /// Gives the tracker of exchanges a call or a closed file, and passes on what it reports.
     #[inline]
     fn track(&mut self, act: impl Fn(&mut ExchangeTracker, &Calibration, Reporter)) {
-        let mut report = |traffic: Traffic| {
+        let mut report = |traffic: ExchangeEvent| {
             for place in self.dispatch.for_exchanges() {
                 let index = self.own_rules + place;
                 self.rules[index].run(index, &self.costs, &mut self.claims, |rule, context| {
@@ -139,10 +139,10 @@ impl RuleSet {
 
     /// The rules that have taken calls over and yet have nothing to report. Those calls count for
     /// the rules that had them.
-    fn withdrawn(&self, run: RunFacts) -> Vec<Claimant> {
+    fn withdrawn(&self, run: RunFacts) -> Vec<ClaimingRule> {
         let mut withdrawn = Vec::new();
         for (index, rule) in self.rules.iter().enumerate() {
-            let claimant = Claimant::of_rule(index);
+            let claimant = ClaimingRule::of_rule(index);
             let mut takeovers = self.claims.takeovers().iter();
             if takeovers.any(|takeover| takeover.by == claimant)
                 && self.findings(rule, claimant, &[], run).is_empty()
@@ -157,8 +157,8 @@ impl RuleSet {
     fn findings<'a>(
         &self,
         rule: &'a ActiveRule,
-        claimant: Claimant,
-        withdrawn: &[Claimant],
+        claimant: ClaimingRule,
+        withdrawn: &[ClaimingRule],
         run: RunFacts,
     ) -> Vec<Finding<'a>> {
         let mut patterns = rule.matcher.own_totals(self.claims.calls_so_far());
@@ -192,8 +192,8 @@ impl RuleSet {
     /// The share of these patterns that no other rule has taken over.
     fn kept_share(
         &self,
-        claimant: Claimant,
-        withdrawn: &[Claimant],
+        claimant: ClaimingRule,
+        withdrawn: &[ClaimingRule],
         patterns: &[&PatternTotals],
     ) -> KeptShare {
         let takeovers = self.claims.takeovers().iter();
@@ -214,11 +214,11 @@ impl RuleSet {
     }
 
     /// What a rule has taken over from others, the most time first.
-    fn parts(&self, claimant: Claimant) -> Vec<Part> {
+    fn parts(&self, claimant: ClaimingRule) -> Vec<Part> {
         let mut parts = Vec::new();
         for (index, rule) in self.rules.iter().enumerate() {
             for takeover in self.claims.takeovers() {
-                if takeover.by == claimant && takeover.from == Claimant::of_rule(index) {
+                if takeover.by == claimant && takeover.from == ClaimingRule::of_rule(index) {
                     parts.push(Part {
                         rule: rule.name.clone(),
                         calls: takeover.calls,
@@ -273,14 +273,14 @@ impl CallObserver for RuleSet {
         let mut silenced = CallCounts::default();
         let withdrawn = self.withdrawn(run);
         for (index, rule) in self.rules.iter().enumerate() {
-            found.extend(self.findings(rule, Claimant::of_rule(index), &withdrawn, run));
+            found.extend(self.findings(rule, ClaimingRule::of_rule(index), &withdrawn, run));
             if rule.tuning.has_silences() {
                 silenced.add_all(&rule.totals.calls_by_name);
             }
         }
         ranking::judge(&mut found, run);
 
-        let rest = Unexplained::after(&found, silenced, self.claims.calls_so_far(), run);
+        let rest = UnexplainedCalls::after(&found, silenced, self.claims.calls_so_far(), run);
         let mut storms = Vec::new();
         for rule in &self.rules {
             storms.extend(rule.matcher.catch_rest(&self.maker(rule, run), &rest));

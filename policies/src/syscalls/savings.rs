@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 
 use cordon_analysis::RunFacts;
-use cordon_model::syscalls::{Candidate, ThreadRow};
+use cordon_model::syscalls::{Candidate, ThreadTimeRow};
 
 /// One process must make this share of a candidate's calls, and one thread use this share of that
 /// process's CPU time, for the saving to count as that thread's.
@@ -67,7 +67,7 @@ pub fn wall_saving_ns(candidate: &Candidate, run: RunFacts) -> Option<u64> {
     let threads = &run.summary.threads;
     let own_threads = || threads.iter().filter(|thread| thread.pid == process.pid);
     let main = own_threads().max_by_key(|thread| thread.wall.on_cpu_ns)?;
-    let on_cpu_ns = |thread: &ThreadRow| thread.wall.on_cpu_ns.unwrap_or(0) as f64;
+    let on_cpu_ns = |thread: &ThreadTimeRow| thread.wall.on_cpu_ns.unwrap_or(0) as f64;
     let others = threads.iter().filter(|other| !std::ptr::eq(*other, main));
     let is_main = on_cpu_ns(main) >= MAIN_SHARE * own_threads().map(on_cpu_ns).sum::<f64>();
     let is_critical = working_ns(main) >= WORKING_SHARE * run.cost.run_ns? as f64;
@@ -77,7 +77,7 @@ pub fn wall_saving_ns(candidate: &Candidate, run: RunFacts) -> Option<u64> {
 }
 
 /// The time that the thread ran, waited for a CPU, or was held up.
-fn working_ns(thread: &ThreadRow) -> f64 {
+fn working_ns(thread: &ThreadTimeRow) -> f64 {
     let figure = |time_ns: Option<u64>| time_ns.unwrap_or(0) as f64;
     let wall = &thread.wall;
     figure(wall.on_cpu_ns) + figure(wall.runnable_ns) + figure(wall.blocked_ns)

@@ -38,7 +38,7 @@ const START_UP_FIXES: &[&str] = &["library-path", "locale"];
 const START_UP_PATHS: &[&str] = &["/lib/python", "/lib/ruby", "/lib/jvm", "/lib/gcc", "/perl"];
 
 /// The times that a candidate is measured against.
-pub struct Yardstick {
+pub struct ReferenceTimes {
     /// The part of the run in which nothing was going on.
     idle_ns: f64,
     /// What a saving of wall time is a share of.
@@ -51,7 +51,7 @@ pub struct Yardstick {
     is_excerpt: bool,
 }
 
-impl Yardstick {
+impl ReferenceTimes {
     pub fn of(run: RunFacts) -> Self {
         let wall = &run.summary.wall;
         let as_float = |time_ns: Option<u64>| time_ns.map(|time_ns| time_ns as f64);

@@ -7,9 +7,9 @@ use cordon_model::linux::{IPPROTO_TCP, MSG_MORE, TCP_CORK, TCP_NODELAY};
 use cordon_model::{FileKind, Op, ProcessId};
 
 use super::process::{FinishedWait, WaitCounts};
-use super::service::{Address, Service};
-use super::setup::Opening;
-use super::{Endpoint, Role};
+use super::service::{Address, PeerService};
+use super::setup::ConnectionOpening;
+use super::{Endpoint, EndpointRole};
 use crate::syscalls::context::HeldCall;
 
 /// A stream that goes only one way never ends an exchange, so only this many calls of one are held.
@@ -68,7 +68,7 @@ pub struct Channel {
     pub is_corked: bool,
     pub is_listening: bool,
     /// Known while it is new to the trace and has had few exchanges.
-    pub opening: Option<Opening>,
+    pub opening: Option<ConnectionOpening>,
 
     pub calls: Vec<HeldCall>,
     /// How many of them there were after the latest transfer.
@@ -94,8 +94,8 @@ impl Channel {
             endpoint: Endpoint {
                 file: file.clone(),
                 owner: call.owner.clone(),
-                role: Role::Unknown,
-                service: Service::Unknown,
+                role: EndpointRole::Unknown,
+                service: PeerService::Unknown,
                 peer_is_traced: false,
                 wrote_first: false,
                 is_timed: call.is_timed,
@@ -130,13 +130,13 @@ impl Channel {
         endpoint.file = file.clone();
         let peer = file.peer().map(Address);
         let local = file.local_address().map(Address);
-        if endpoint.role == Role::Unknown {
+        if endpoint.role == EndpointRole::Unknown {
             endpoint.role = match (local, peer) {
-                (Some(_), _) if file.kind == FileKind::Connection => Role::Server,
-                (_, Some(_)) if file.kind == FileKind::Stream => Role::Client,
-                (_, Some(peer)) if peer.has_ephemeral_port() => Role::Server,
-                (_, Some(_)) => Role::Client,
-                _ => Role::Unknown,
+                (Some(_), _) if file.kind == FileKind::Connection => EndpointRole::Server,
+                (_, Some(_)) if file.kind == FileKind::Stream => EndpointRole::Client,
+                (_, Some(peer)) if peer.has_ephemeral_port() => EndpointRole::Server,
+                (_, Some(_)) => EndpointRole::Client,
+                _ => EndpointRole::Unknown,
             };
         }
         if let Some(address) = peer.or(local) {
@@ -145,8 +145,8 @@ impl Channel {
             self.is_tcp = Some(false);
         }
         self.endpoint.service = match file.kind {
-            FileKind::Pipe => Service::Helper,
-            _ => Service::of(self.listener(), &self.endpoint.owner.comm),
+            FileKind::Pipe => PeerService::Helper,
+            _ => PeerService::of(self.listener(), &self.endpoint.owner.comm),
         };
     }
 
@@ -154,8 +154,8 @@ impl Channel {
     pub fn listener(&self) -> Option<Address<'_>> {
         let file = &self.endpoint.file;
         match self.endpoint.role {
-            Role::Client => file.peer().map(Address),
-            Role::Server | Role::Unknown => file.local_address().map(Address),
+            EndpointRole::Client => file.peer().map(Address),
+            EndpointRole::Server | EndpointRole::Unknown => file.local_address().map(Address),
         }
     }
 

@@ -17,13 +17,13 @@ const LONGEST_PARSE_NS: u64 = 1_000_000;
 
 /// The lookups since a process last connected.
 #[derive(Default)]
-pub struct Lookups {
+pub struct NameLookups {
     pub calls: Vec<HeldCall>,
     pub time_ns: u64,
     ended_ns: u64,
 }
 
-impl Lookups {
+impl NameLookups {
     pub fn add_call(&mut self, call: &ResolvedCall) {
         self.add(&[HeldCall::of(call)], call.start_ns, call.end_ns());
     }

@@ -30,25 +30,25 @@ use cordon_model::syscalls::Candidate;
 use super::context::HeldCall;
 use super::timing::drop_empty_times;
 pub use channel::Exchange;
-pub use service::{Service, is_web_program};
+pub use service::{PeerService, is_web_program};
 pub use tracker::ExchangeTracker;
 
 /// What the tracker tells the rules.
-pub enum Traffic<'a> {
+pub enum ExchangeEvent<'a> {
     Stall(Stall<'a>),
     Reconnection(Reconnection<'a>),
     RoundTrip(RoundTrip<'a>),
 }
 
 /// Where the tracker sends it.
-pub type Reporter<'a> = &'a mut dyn FnMut(Traffic);
+pub type Reporter<'a> = &'a mut dyn FnMut(ExchangeEvent);
 
 /// One end of a connection, or of a pair of pipes.
 pub struct Endpoint {
     pub file: Arc<TracedFile>,
     pub owner: Arc<ProcessLabel>,
-    pub role: Role,
-    pub service: Service,
+    pub role: EndpointRole,
+    pub service: PeerService,
     /// The other end is in the trace too, and sees the same exchanges.
     pub peer_is_traced: bool,
     /// The first transfer that the trace shows was a write.
@@ -61,7 +61,7 @@ pub struct Endpoint {
 
 /// Which end asks, and which answers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum EndpointRole {
     Client,
     Server,
     Unknown,

@@ -6,7 +6,7 @@ use cordon_analysis::{FileId, ResolvedCall};
 use cordon_model::FileKind;
 
 use super::channel::Channel;
-use super::lookups::Lookups;
+use super::lookups::NameLookups;
 use crate::syscalls::context::HeldCall;
 
 /// A process that uses sockets or pipes.
@@ -15,7 +15,7 @@ pub struct NetworkProcess {
     pub waits: WaitCounts,
     /// The latest wait that found something, until a read takes it for its own.
     pub wait: Option<FinishedWait>,
-    pub lookups: Lookups,
+    pub lookups: NameLookups,
     pub pipes: PipePair,
     /// Until it has, the other ends of its pipes are its own.
     pub has_forked: bool,

@@ -7,7 +7,7 @@ const FIRST_EPHEMERAL_PORT: u16 = 32768;
 
 /// The protocols that have advice of their own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Service {
+pub enum PeerService {
     Postgres,
     Mysql,
     Redis,
@@ -18,7 +18,7 @@ pub enum Service {
     Unknown,
 }
 
-impl Service {
+impl PeerService {
     /// The address is the one that the server listens on.
     pub(super) fn of(address: Option<Address>, comm: &str) -> Self {
         let by_address = address.and_then(|address| match address.port() {
@@ -50,12 +50,12 @@ impl Service {
     }
 
     fn on_path(path: &[u8]) -> Option<Self> {
-        const WORDS: [(&[u8], Service); 5] = [
-            (b".s.PGSQL.", Service::Postgres),
-            (b"mysql", Service::Mysql),
-            (b"redis", Service::Redis),
-            (b"valkey", Service::Redis),
-            (b"memcache", Service::Memcached),
+        const WORDS: [(&[u8], PeerService); 5] = [
+            (b".s.PGSQL.", PeerService::Postgres),
+            (b"mysql", PeerService::Mysql),
+            (b"redis", PeerService::Redis),
+            (b"valkey", PeerService::Redis),
+            (b"memcache", PeerService::Memcached),
         ];
         let has = |word: &[u8]| path.windows(word.len()).any(|part| part == word);
         let found = WORDS.iter().find(|(word, _)| has(word));
@@ -63,17 +63,17 @@ impl Service {
     }
 
     fn of_program(comm: &str) -> Option<Self> {
-        const PREFIXES: [(&str, Service); 10] = [
-            ("postgres", Service::Postgres),
-            ("postmaster", Service::Postgres),
-            ("psql", Service::Postgres),
-            ("pgbench", Service::Postgres),
-            ("pg_", Service::Postgres),
-            ("mysql", Service::Mysql),
-            ("mariadb", Service::Mysql),
-            ("redis-", Service::Redis),
-            ("valkey-", Service::Redis),
-            ("memc", Service::Memcached),
+        const PREFIXES: [(&str, PeerService); 10] = [
+            ("postgres", PeerService::Postgres),
+            ("postmaster", PeerService::Postgres),
+            ("psql", PeerService::Postgres),
+            ("pgbench", PeerService::Postgres),
+            ("pg_", PeerService::Postgres),
+            ("mysql", PeerService::Mysql),
+            ("mariadb", PeerService::Mysql),
+            ("redis-", PeerService::Redis),
+            ("valkey-", PeerService::Redis),
+            ("memc", PeerService::Memcached),
         ];
         if is_web_program(comm) {
             return Some(Self::Web);

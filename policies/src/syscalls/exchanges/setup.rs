@@ -10,8 +10,8 @@ use cordon_analysis::ResolvedCall;
 use cordon_model::Op;
 
 use super::channel::{Channel, Exchange};
-use super::lookups::Lookups;
-use super::{Reconnection, Reporter, Role, Service, Traffic, Worker};
+use super::lookups::NameLookups;
+use super::{EndpointRole, ExchangeEvent, PeerService, Reconnection, Reporter, Worker};
 use crate::syscalls::context::HeldCall;
 
 /// Between two calls that open a connection, more time than this went on something else.
@@ -41,11 +41,11 @@ const TLS_FINISHED_BYTES: [u64; 5] = [64, 80, 85, 93, 126];
 
 /// How a connection began.
 #[derive(Default)]
-pub struct Opening {
+pub struct ConnectionOpening {
     pub started_ns: u64,
     pub fd: i32,
     pub is_netlink: bool,
-    pub lookups: Lookups,
+    pub lookups: NameLookups,
     /// An earlier connection to the same peer had been closed by then.
     pub replaces_another: bool,
     pub worker: Option<Worker>,
@@ -64,7 +64,7 @@ struct Sizes {
     reply: u64,
 }
 
-impl Opening {
+impl ConnectionOpening {
     pub fn new(call: &ResolvedCall) -> Self {
         // The time that `accept` waited for a client is not the connection's.
         let started_ns = call.end_ns().saturating_sub(call.work_ns as u64);
@@ -116,23 +116,28 @@ impl Channel {
     /// Recognises PostgreSQL on any port, by its first exchanges. Another protocol may send a
     /// number and get a byte back too, but it then goes on doing so.
     pub fn identify_by_sizes(&mut self) {
-        if self.endpoint.service != Service::Unknown || self.opening.is_none() {
+        if self.endpoint.service != PeerService::Unknown || self.opening.is_none() {
             return;
         }
         let is_other = |sizes| sizes != POSTGRES_TLS_QUESTION;
         let questions = self.sizes().position(is_other);
         if matches!(questions, Some(1..=MOST_POSTGRES_QUESTIONS)) {
-            self.endpoint.service = Service::Postgres;
+            self.endpoint.service = PeerService::Postgres;
         }
     }
 
     /// Reports a connection that has closed. `startup` has the other calls of its worker process.
-    pub fn report_reconnection(&self, opening: Opening, startup: &[HeldCall], report: Reporter) {
+    pub fn report_reconnection(
+        &self,
+        opening: ConnectionOpening,
+        startup: &[HeldCall],
+        report: Reporter,
+    ) {
         let handshake = self.handshake_exchanges();
         let first_request = self.held_exchanges.get(handshake);
         let first_request = first_request.filter(|_| handshake > 0);
         let (opening_calls, ready_ns) = match first_request {
-            Some(request) if self.endpoint.role == Role::Client => {
+            Some(request) if self.endpoint.role == EndpointRole::Client => {
                 (request.first_call, request.started_ns)
             }
             // A server's exchange ends with the next request, which is not part of the handshake.
@@ -167,7 +172,7 @@ impl Channel {
             .saturating_add(self.unseen_setup_ns(opening.time_ns, handshake_ns, ready_ns))
             .saturating_add(closing_ns as u64);
         let started_ns = opening.started_ns.saturating_sub(opening.lookups.time_ns);
-        report(Traffic::Reconnection(Reconnection {
+        report(ExchangeEvent::Reconnection(Reconnection {
             endpoint: &self.endpoint,
             calls: &calls,
             lifetime: started_ns..self.last_call_ns,
@@ -180,13 +185,13 @@ impl Channel {
 
     /// The set-up that lies within its first requests, taken to be half of their time at most.
     fn unseen_setup_ns(&self, opening_ns: u64, handshake_ns: u64, ready_ns: u64) -> u64 {
-        if handshake_ns > 0 && self.endpoint.service == Service::Postgres {
+        if handshake_ns > 0 && self.endpoint.service == PeerService::Postgres {
             // A new backend has yet to read the catalogues that its statements need.
             return handshake_ns.min(self.last_call_ns.saturating_sub(ready_ns)) / 2;
         }
         match self.held_exchanges.first() {
             // The server has yet to wake and accept, which costs about what connecting did.
-            Some(first) if handshake_ns == 0 && self.endpoint.role == Role::Client => {
+            Some(first) if handshake_ns == 0 && self.endpoint.role == EndpointRole::Client => {
                 let accepting_ns = opening_ns.saturating_add(first.runnable_ns);
                 accepting_ns.min(first.answered_ns.saturating_sub(first.started_ns) / 2)
             }
@@ -196,7 +201,7 @@ impl Channel {
 
     /// Each request so far with its reply, whichever end this is.
     fn sizes(&self) -> impl Iterator<Item = Sizes> {
-        let is_client = self.endpoint.role == Role::Client;
+        let is_client = self.endpoint.role == EndpointRole::Client;
         let mut last_received = self.bytes_unasked;
         let sizes_of = move |exchange: &Exchange| {
             let earlier = std::mem::replace(&mut last_received, exchange.bytes_received);
@@ -213,10 +218,10 @@ impl Channel {
     /// How many of its first exchanges only made it ready for use.
     fn handshake_exchanges(&self) -> usize {
         match self.endpoint.service {
-            Service::Postgres => self.postgres_login().unwrap_or(0),
+            PeerService::Postgres => self.postgres_login().unwrap_or(0),
             // The server greets, and the client logs in.
-            Service::Mysql if self.endpoint.role == Role::Client => 1,
-            Service::Mysql => 2,
+            PeerService::Mysql if self.endpoint.role == EndpointRole::Client => 1,
+            PeerService::Mysql => 2,
             _ => usize::from(self.begins_with_tls()),
         }
     }

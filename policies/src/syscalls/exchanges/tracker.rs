@@ -11,7 +11,7 @@ use super::channel::{Channel, Exchange, LEAST_PAUSE_NS, StallSigns, runnable_ns}
 use super::lookups::is_on_lookup_file;
 use super::process::{FinishedWait, NetworkProcess, is_standard, may_talk_to_helper};
 use super::stalls::StallJudge;
-use super::{Reporter, Role, RoundTrip, Service, Stall, StallCause, Traffic};
+use super::{EndpointRole, ExchangeEvent, PeerService, Reporter, RoundTrip, Stall, StallCause};
 use crate::syscalls::context::HeldCall;
 use crate::syscalls::socket_calls::SocketCall;
 
@@ -48,7 +48,7 @@ struct Listener {
     /// The connections that it accepts inherit this.
     no_delay: Option<bool>,
     /// Known if its server is traced.
-    service: Option<Service>,
+    service: Option<PeerService>,
     /// The connections of traced clients whose other end has yet to show.
     unmatched_clients: u32,
 }
@@ -235,16 +235,16 @@ fn find_peer(channel: &mut Channel, listeners: &mut Recent<Listener, 256>) {
     let is_settled = channel.opening.is_some() && channel.finished_exchanges > 0;
     let may_match = !is_settled && channel.is_local() != Some(false);
     let endpoint = &mut channel.endpoint;
-    if endpoint.role == Role::Server && may_match && listener.unmatched_clients > 0 {
+    if endpoint.role == EndpointRole::Server && may_match && listener.unmatched_clients > 0 {
         endpoint.peer_is_traced = true;
         listener.unmatched_clients -= 1;
         listeners.insert(key, listener);
-    } else if endpoint.role == Role::Client
+    } else if endpoint.role == EndpointRole::Client
         && is_on_this_host
         && let Some(service) = listener.service
     {
         endpoint.peer_is_traced = true;
-        if endpoint.service == Service::Unknown {
+        if endpoint.service == PeerService::Unknown {
             endpoint.service = service;
         }
     }
@@ -269,7 +269,7 @@ fn report_stall(
     calls.retain(|call| call.bytes > 0 && (call.syscall.signature().op == Op::Read) == is_by_peer);
     channel.calls_until_closing = first_call;
     channel.exchange.has_stalled = true;
-    report(Traffic::Stall(Stall {
+    report(ExchangeEvent::Stall(Stall {
         endpoint: &channel.endpoint,
         cause: finding.cause,
         calls: &calls,
@@ -302,7 +302,7 @@ fn finish_exchange(channel: &mut Channel, report: Reporter) {
         if !exchange.has_stalled
             && let Some(calls) = channel.calls.get(exchange.first_call..end)
         {
-            report(Traffic::RoundTrip(RoundTrip {
+            report(ExchangeEvent::RoundTrip(RoundTrip {
                 endpoint: &channel.endpoint,
                 exchange,
                 calls,

@@ -8,7 +8,9 @@ use cordon_model::syscalls::Candidate;
 use cordon_model::{Op, Syscall};
 
 use crate::syscalls::context::{Delay, Occurrence, RuleContext};
-use crate::syscalls::exchanges::{Reconnection, Role, Service, Traffic, Worker, settle_wall_times};
+use crate::syscalls::exchanges::{
+    EndpointRole, ExchangeEvent, PeerService, Reconnection, Worker, settle_wall_times,
+};
 use crate::syscalls::fix::Fix;
 use crate::syscalls::rule::{ConsolidationRule, RuleDefinition};
 
@@ -72,14 +74,14 @@ struct ConnectPerRequest {
 }
 
 impl ConsolidationRule for ConnectPerRequest {
-    fn traffic(&mut self, traffic: &Traffic, context: &mut RuleContext) {
-        let Traffic::Reconnection(connection) = traffic else {
+    fn traffic(&mut self, traffic: &ExchangeEvent, context: &mut RuleContext) {
+        let ExchangeEvent::Reconnection(connection) = traffic else {
             return;
         };
         let endpoint = connection.endpoint;
-        let is_other_end = endpoint.role == Role::Server && endpoint.peer_is_traced;
+        let is_other_end = endpoint.role == EndpointRole::Server && endpoint.peer_is_traced;
         let fix = match endpoint.role {
-            Role::Client => *self.client_fix.insert(client_fix(connection)),
+            EndpointRole::Client => *self.client_fix.insert(client_fix(connection)),
             _ if is_other_end => self.client_fix.unwrap_or(server_fix(connection)),
             _ => server_fix(connection),
         };
@@ -131,7 +133,7 @@ impl ConnectPerRequest {
     /// Makes the sequence of the first call of each kind that marks a connection's life.
     fn outline(&mut self, connection: &Reconnection) {
         let steps: &[Op] = match connection.endpoint.role {
-            Role::Client => &[Op::Socket, Op::Connect, Op::Close],
+            EndpointRole::Client => &[Op::Socket, Op::Connect, Op::Close],
             _ => &[Op::Accept, Op::Spawn, Op::Close],
         };
         self.sequence.clear();
@@ -165,7 +167,7 @@ impl ConnectPerRequest {
 fn client_fix(connection: &Reconnection) -> &'static Fix {
     let comm = &connection.endpoint.owner.comm;
     match connection.endpoint.service {
-        Service::Postgres => &POSTGRES_POOL,
+        PeerService::Postgres => &POSTGRES_POOL,
         service if service.is_data_store() => &POOL,
         _ if comm == "nginx" => &UPSTREAM,
         _ if comm.starts_with("python") => &KEEP_OPEN_IN_PYTHON,
@@ -175,7 +177,7 @@ fn client_fix(connection: &Reconnection) -> &'static Fix {
 
 fn server_fix(connection: &Reconnection) -> &'static Fix {
     match connection.endpoint.service {
-        Service::Postgres => &POSTGRES_POOL,
+        PeerService::Postgres => &POSTGRES_POOL,
         service if service.is_data_store() => &POOL,
         _ if connection.worker.is_some() => &SERVE_KEPT_OR_POOL,
         _ => &SERVE_KEPT,

@@ -10,7 +10,7 @@ use cordon_analysis::{FileId, ResolvedCall, RunFacts};
 use cordon_model::syscalls::Candidate;
 use cordon_model::{Op, ProcessId, ThreadId, errno_name};
 
-use self::attempts::{Attempt, Failure, Step};
+use self::attempts::{Attempt, Failure, RetryStep};
 use crate::syscalls::context::{Delay, HeldCall, Occurrence, RuleContext};
 use crate::syscalls::rule::{ConsolidationRule, RuleDefinition};
 use crate::syscalls::timing::drop_empty_times;
@@ -82,8 +82,8 @@ struct Round {
 
 impl ConsolidationRule for FruitlessRetry {
     fn call(&mut self, call: &ResolvedCall, context: &mut RuleContext) {
-        let step = Step::of(call);
-        if self.spins.is_empty() && !matches!(step, Step::Attempt(_)) {
+        let step = RetryStep::of(call);
+        if self.spins.is_empty() && !matches!(step, RetryStep::Attempt(_)) {
             return;
         }
         // A log with no times does not show that a wait slept, for work that another thread did.
@@ -101,10 +101,10 @@ impl ConsolidationRule for FruitlessRetry {
         }
         match (step, index) {
             // Handling an error may well involve a wait, or reading a file to its end.
-            (Step::Attempt(attempt), Some(index)) if self.spins[index].outweighs(&attempt) => {
+            (RetryStep::Attempt(attempt), Some(index)) if self.spins[index].outweighs(&attempt) => {
                 self.spins[index].add(call, context);
             }
-            (Step::Attempt(attempt), _) => {
+            (RetryStep::Attempt(attempt), _) => {
                 let index = index.unwrap_or_else(|| self.begin(call));
                 let spin = &mut self.spins[index];
                 spin.add_attempt(call, attempt, context);
@@ -159,7 +159,7 @@ impl FruitlessRetry {
 }
 
 impl Spin {
-    fn goes_on(&self, call: &ResolvedCall, step: &Step) -> bool {
+    fn goes_on(&self, call: &ResolvedCall, step: &RetryStep) -> bool {
         let is_handling_error = self.failure >= Failure::Error;
         let longest_gap_ns = if call.is_timed && !is_handling_error {
             LONGEST_GAP_NS
@@ -174,10 +174,10 @@ impl Spin {
         }
         match step {
             // A pool that is opening has many connections in progress at once.
-            Step::Attempt(_) => call.op != Op::Connect || self.connecting.is_none(),
-            Step::Idle => true,
-            Step::Chore => is_handling_error && !self.failure.is_overcome_by(call),
-            Step::Progress => false,
+            RetryStep::Attempt(_) => call.op != Op::Connect || self.connecting.is_none(),
+            RetryStep::Idle => true,
+            RetryStep::Chore => is_handling_error && !self.failure.is_overcome_by(call),
+            RetryStep::Progress => false,
         }
     }
 

@@ -99,13 +99,13 @@ struct Memory {
     /// The last `brk` that shrank the heap, until it grows again.
     trim: Option<HeldCall>,
     /// The latest first, in all three.
-    mapped: VecDeque<Region>,
+    mapped: VecDeque<MappedRegion>,
     unmapped: VecDeque<GivenBack>,
     purged: VecDeque<Purged>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Region {
+struct MappedRegion {
     address: u64,
     bytes: u64,
 }
@@ -243,7 +243,7 @@ impl Memory {
 
     fn map(&mut self, mmap: &ResolvedCall, address: u64) -> Option<Retaken> {
         let bytes = mmap.raw.args.len;
-        remember(&mut self.mapped, Region { address, bytes });
+        remember(&mut self.mapped, MappedRegion { address, bytes });
         let is_alike =
             |other: &GivenBack| bytes.max(other.bytes) / LIKE_SIZES <= bytes.min(other.bytes);
         let earlier = self.unmapped.iter().position(is_alike)?;
@@ -260,7 +260,7 @@ impl Memory {
     fn unmap(&mut self, munmap: &ResolvedCall) -> Option<Retaken> {
         let bytes = munmap.raw.args.len;
         let pages = bytes.div_ceil(PAGE_BYTES);
-        let is_same = |region: &Region| region.bytes.div_ceil(PAGE_BYTES) == pages;
+        let is_same = |region: &MappedRegion| region.bytes.div_ceil(PAGE_BYTES) == pages;
         let region = self.mapped.iter().position(is_same)?;
         self.mapped.remove(region);
         let call = HeldCall::of(munmap);
@@ -273,7 +273,7 @@ impl Memory {
         let mut regions = self.mapped.iter_mut();
         let region = regions.find(|region| region.address == args.offset as u64)?;
         let bytes = args.len;
-        let old = std::mem::replace(region, Region { address, bytes });
+        let old = std::mem::replace(region, MappedRegion { address, bytes });
         let step = bytes.checked_sub(old.bytes)?;
         // Its new pages would fault however it grew.
         (step < old.bytes / SMALL_STEP).then_some(Retaken {

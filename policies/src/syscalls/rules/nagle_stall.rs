@@ -5,7 +5,7 @@ use cordon_analysis::RunFacts;
 use cordon_model::syscalls::Candidate;
 
 use crate::syscalls::context::{Delay, Occurrence, RuleContext};
-use crate::syscalls::exchanges::{Role, Stall, StallCause, Traffic};
+use crate::syscalls::exchanges::{EndpointRole, ExchangeEvent, Stall, StallCause};
 use crate::syscalls::fix::Fix;
 use crate::syscalls::rule::{ConsolidationRule, RuleDefinition};
 use crate::syscalls::timing::drop_empty_times;
@@ -67,8 +67,8 @@ struct NagleStall {
 }
 
 impl ConsolidationRule for NagleStall {
-    fn traffic(&mut self, traffic: &Traffic, context: &mut RuleContext) {
-        let Traffic::Stall(stall) = traffic else {
+    fn traffic(&mut self, traffic: &ExchangeEvent, context: &mut RuleContext) {
+        let ExchangeEvent::Stall(stall) = traffic else {
             return;
         };
         let (Some(first), Some(last)) = (stall.calls.first(), stall.calls.last()) else {
@@ -116,7 +116,9 @@ fn fix_for(stall: &Stall) -> &'static Fix {
         StallCause::WritesOrPause => &NO_DELAY_IF_WAITING,
         StallCause::Writes if comm == "java" => &NO_DELAY_IN_JAVA,
         StallCause::Writes if comm == "node" => &NO_DELAY_IN_NODE,
-        StallCause::Writes if comm.starts_with("python") && stall.endpoint.role != Role::Client => {
+        StallCause::Writes
+            if comm.starts_with("python") && stall.endpoint.role != EndpointRole::Client =>
+        {
             &NO_DELAY_IN_PYTHON
         }
         StallCause::Writes => &NO_DELAY,

@@ -13,7 +13,7 @@ use cordon_model::{Op, Syscall};
 
 use crate::syscalls::context::{Delay, HeldCall, Occurrence, RuleContext};
 use crate::syscalls::exchanges::{
-    Role, RoundTrip, Service, Traffic, is_web_program, settle_wall_times,
+    EndpointRole, ExchangeEvent, PeerService, RoundTrip, is_web_program, settle_wall_times,
 };
 use crate::syscalls::fix::Fix;
 use crate::syscalls::rule::{ConsolidationRule, RuleDefinition};
@@ -106,8 +106,8 @@ struct LatestExchange {
 }
 
 impl ConsolidationRule for RoundTrips {
-    fn traffic(&mut self, traffic: &Traffic, context: &mut RuleContext) {
-        let Traffic::RoundTrip(trip) = traffic else {
+    fn traffic(&mut self, traffic: &ExchangeEvent, context: &mut RuleContext) {
+        let ExchangeEvent::RoundTrip(trip) = traffic else {
             return;
         };
         let RoundTrip {
@@ -166,9 +166,9 @@ impl RoundTrips {
             endpoint, exchange, ..
         } = trip;
         let is_client = match endpoint.role {
-            Role::Client => !is_web_program(&endpoint.owner.comm),
-            Role::Server => false,
-            Role::Unknown => {
+            EndpointRole::Client => !is_web_program(&endpoint.owner.comm),
+            EndpointRole::Server => false,
+            EndpointRole::Unknown => {
                 let sizes = [exchange.bytes_sent, exchange.bytes_received];
                 endpoint.wrote_first && !exchange.waited_in_epoll && sizes != [EVENTFD_BYTES; 2]
             }
@@ -216,7 +216,7 @@ impl RoundTrips {
             }
         }
         let calls = &self.calls[..];
-        let is_server = endpoint.role == Role::Server;
+        let is_server = endpoint.role == EndpointRole::Server;
         let kept_share = 1.0 / BATCH as f64;
         let work_ns: f64 = calls.iter().map(|call| call.work_ns).sum();
         let starts_batch = (self.at_clients + self.at_servers).is_multiple_of(BATCH);
@@ -256,14 +256,14 @@ fn outline(calls: &[HeldCall]) -> Option<[Syscall; 2]> {
     Some([calls.first()?.syscall, calls.iter().rfind(is_read)?.syscall])
 }
 
-fn fix_for(service: Service) -> &'static Fix {
+fn fix_for(service: PeerService) -> &'static Fix {
     match service {
-        Service::Postgres => &POSTGRES,
-        Service::Mysql => &MYSQL,
-        Service::Redis => &REDIS,
-        Service::Memcached => &MEMCACHED,
-        Service::Web => &WEB,
-        Service::Helper => &HELPER,
-        Service::Unknown => &PIPELINE,
+        PeerService::Postgres => &POSTGRES,
+        PeerService::Mysql => &MYSQL,
+        PeerService::Redis => &REDIS,
+        PeerService::Memcached => &MEMCACHED,
+        PeerService::Web => &WEB,
+        PeerService::Helper => &HELPER,
+        PeerService::Unknown => &PIPELINE,
     }
 }

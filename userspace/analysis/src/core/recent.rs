@@ -26,7 +26,7 @@ struct IndexSlot {
 }
 
 /// Where a search of one generation ended.
-enum Probe {
+enum SlotSearch {
     Found { place: usize },
     Free { row: usize },
 }
@@ -60,11 +60,11 @@ impl<V: Copy, const N: usize> Recent<V, N> {
             self.begin_generation();
         }
         match self.probe(self.newer, key) {
-            Probe::Found { place } => {
+            SlotSearch::Found { place } => {
                 let (_, kept) = &mut self.generations[self.newer][place];
                 Some(std::mem::replace(kept, value))
             }
-            Probe::Free { row } => {
+            SlotSearch::Free { row } => {
                 let entries = &mut self.generations[self.newer];
                 entries.push((key, value));
                 self.index[row][self.newer] = IndexSlot {
@@ -88,21 +88,21 @@ impl<V: Copy, const N: usize> Recent<V, N> {
 
     fn get_in(&self, generation: usize, key: u64) -> Option<V> {
         match self.probe(generation, key) {
-            Probe::Found { place } => Some(self.generations[generation][place].1),
-            Probe::Free { .. } => None,
+            SlotSearch::Found { place } => Some(self.generations[generation][place].1),
+            SlotSearch::Free { .. } => None,
         }
     }
 
     #[inline]
-    fn probe(&self, generation: usize, key: u64) -> Probe {
+    fn probe(&self, generation: usize, key: u64) -> SlotSearch {
         let mut row = hash_of(key) as usize % Self::ROWS;
         loop {
             let slot = self.index[row][generation];
             let Some(place) = usize::from(slot.number).checked_sub(1) else {
-                return Probe::Free { row };
+                return SlotSearch::Free { row };
             };
             if slot.tag == tag_of(key) && self.generations[generation][place].0 == key {
-                return Probe::Found { place };
+                return SlotSearch::Found { place };
             }
             row = (row + 1) % Self::ROWS;
         }

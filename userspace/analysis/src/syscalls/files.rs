@@ -12,7 +12,7 @@ use cordon_model::linux::*;
 use cordon_model::{Arg, Call, DescriptorInfo, FileKind, Op};
 use rustc_hash::FxHashMap;
 
-use super::paths::ResolvedPath;
+use super::paths::PathBuffer;
 use super::traced_file::{ACCEPTED_ON, FileSlot, socket_name};
 pub use super::traced_file::{FileId, FileRegistry, TracedFile};
 
@@ -45,8 +45,8 @@ pub struct FileTable {
     unseen_children: i64,
     closed_since_fork: FxHashMap<i32, Arc<TracedFile>>,
     /// These three hold what the operands of the latest call borrow, so that no call allocates.
-    path: ResolvedPath,
-    path2: ResolvedPath,
+    path: PathBuffer,
+    path2: PathBuffer,
     last_closed: Option<Arc<TracedFile>>,
 }
 
@@ -57,8 +57,8 @@ impl Default for FileTable {
             working_directory: Some(Vec::new()),
             unseen_children: 0,
             closed_since_fork: FxHashMap::default(),
-            path: ResolvedPath::default(),
-            path2: ResolvedPath::default(),
+            path: PathBuffer::default(),
+            path2: PathBuffer::default(),
             last_closed: None,
         }
     }

@@ -7,12 +7,12 @@ const MAX_PATH_BYTES: usize = 4096;
 
 /// A path that may be unknown, and whose memory is used again for the next.
 #[derive(Default)]
-pub struct ResolvedPath {
+pub struct PathBuffer {
     bytes: Vec<u8>,
     is_known: bool,
 }
 
-impl ResolvedPath {
+impl PathBuffer {
     pub fn get(&self) -> Option<&[u8]> {
         self.is_known.then_some(&self.bytes)
     }
@@ -82,7 +82,7 @@ mod tests {
             ("", "./x/..", ""),
             ("", "../../x", "../../x"),
         ] {
-            let mut resolved = ResolvedPath::default();
+            let mut resolved = PathBuffer::default();
             resolved.resolve(base.as_bytes(), path.as_bytes());
             assert_eq!(resolved.get(), Some(expected.as_bytes()));
         }

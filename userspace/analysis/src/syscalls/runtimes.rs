@@ -100,7 +100,7 @@ const SYSMON_LONGEST_NS: u64 = 10_000_000;
 
 /// What a system call says about runtimes.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Kind {
+enum RuntimeKind {
     #[default]
     Other,
     CountsCpus,
@@ -115,16 +115,16 @@ enum Kind {
     GoManaging,
 }
 
-fn kind_of(Syscall(id): Syscall) -> Kind {
-    static KINDS: LazyLock<Vec<Kind>> = LazyLock::new(|| {
+fn kind_of(Syscall(id): Syscall) -> RuntimeKind {
+    static KINDS: LazyLock<Vec<RuntimeKind>> = LazyLock::new(|| {
         let kind = |id| match Syscall(id).known_name().unwrap_or_default() {
-            "sched_getaffinity" => Kind::CountsCpus,
-            "nanosleep" => Kind::Nanosleep,
-            "epoll_pwait" | "tgkill" => Kind::SysmonWork,
-            "futex" | "madvise" | "mprotect" | "sched_yield" => Kind::Managing,
+            "sched_getaffinity" => RuntimeKind::CountsCpus,
+            "nanosleep" => RuntimeKind::Nanosleep,
+            "epoll_pwait" | "tgkill" => RuntimeKind::SysmonWork,
+            "futex" | "madvise" | "mprotect" | "sched_yield" => RuntimeKind::Managing,
             "epoll_ctl" | "getpid" | "gettid" | "rt_sigprocmask" | "rt_sigreturn"
-            | "sigaltstack" => Kind::GoManaging,
-            _ => Kind::Other,
+            | "sigaltstack" => RuntimeKind::GoManaging,
+            _ => RuntimeKind::Other,
         };
         (0..Syscall::IDS as u16).map(kind).collect()
     });
@@ -138,7 +138,7 @@ pub struct ThreadSigns {
     /// It has used a file, which `sysmon` never does.
     cannot_be_sysmon: bool,
     has_slept_like_sysmon: bool,
-    previous: Kind,
+    previous: RuntimeKind,
 }
 
 /// What is known of one process.
@@ -164,17 +164,17 @@ impl ThreadSigns {
         process.is_node = matches!(info.comm.as_str(), "node" | "nodejs");
     }
 
-    fn acts_as_sysmon(&mut self, call: &Call, kind: Kind) -> bool {
+    fn acts_as_sysmon(&mut self, call: &Call, kind: RuntimeKind) -> bool {
         if self.cannot_be_sysmon {
             return false;
         }
         match kind {
-            Kind::Nanosleep => {
+            RuntimeKind::Nanosleep => {
                 let timeout = call.timeout();
                 self.has_slept_like_sysmon = timeout == Some(Timeout::After(SYSMON_LONGEST_NS));
                 timeout == Some(Timeout::After(SYSMON_SHORTEST_NS))
             }
-            Kind::SysmonWork => self.has_slept_like_sysmon,
+            RuntimeKind::SysmonWork => self.has_slept_like_sysmon,
             _ => false,
         }
     }
@@ -192,13 +192,13 @@ impl Runtimes {
     ) -> bool {
         let kind = kind_of(call.syscall);
         let previous = std::mem::replace(&mut thread.previous, kind);
-        if kind == Kind::Other {
+        if kind == RuntimeKind::Other {
             match op {
                 Op::Exec if call.result == Some(0) => {
                     process.is_go = false;
                     process.was_seen_starting = true;
                 }
-                Op::Open if previous == Kind::CountsCpus => {
+                Op::Open if previous == RuntimeKind::CountsCpus => {
                     process.is_go |= call.path.as_deref() == Some(GO_FIRST_FILE);
                 }
                 _ => {}
@@ -215,8 +215,8 @@ impl Runtimes {
         }
         let is_go = process.is_go || (is_stray && self.strays_are_go);
         thread.has_runtime_name
-            || (is_go && kind != Kind::CountsCpus)
-            || (process.is_node && kind == Kind::Managing)
+            || (is_go && kind != RuntimeKind::CountsCpus)
+            || (process.is_node && kind == RuntimeKind::Managing)
     }
 }
 

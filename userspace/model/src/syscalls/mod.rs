@@ -15,4 +15,4 @@ pub use summary::{
     EdgeRow, FileRow, Omitted, PathRow, ProcessRow, RequestPath, Requests, Series, SlowCall,
     Summary, SyscallRow, Timeline,
 };
-pub use wall::{Bottleneck, ThreadRow, WaitRow, Waiter, Wall};
+pub use wall::{Bottleneck, ThreadTimeRow, WaitRow, Waiter, Wall};

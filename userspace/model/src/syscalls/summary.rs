@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::candidate::Candidate;
-use super::wall::{Bottleneck, ThreadRow, WaitRow, Wall};
+use super::wall::{Bottleneck, ThreadTimeRow, WaitRow, Wall};
 use crate::core::zero_is_unknown;
 
 /// What the target's system calls were, and what to change about them. Each list has the heaviest
@@ -29,7 +29,7 @@ pub struct Summary {
     pub busy_ns: Option<u64>,
     /// Those that held the work up come before the idle ones.
     pub waits: Vec<WaitRow>,
-    pub threads: Vec<ThreadRow>,
+    pub threads: Vec<ThreadTimeRow>,
     pub bottleneck: Option<Bottleneck>,
     pub omitted: Omitted,
 }

@@ -73,7 +73,7 @@ pub struct Waiter {
 /// The totals of one thread.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct ThreadRow {
+pub struct ThreadTimeRow {
     pub pid: Option<u32>,
     pub tid: Option<u32>,
     /// The process's name.

@@ -17,8 +17,8 @@ use crate::syscalls::context::HeldCall;
 use crate::syscalls::exchanges::channel::Channel;
 use crate::syscalls::exchanges::lookups::is_resolver;
 use crate::syscalls::exchanges::service::Address;
-use crate::syscalls::exchanges::setup::Opening;
-use crate::syscalls::exchanges::{Reporter, Role, Service, Worker};
+use crate::syscalls::exchanges::setup::ConnectionOpening;
+use crate::syscalls::exchanges::{EndpointRole, PeerService, Reporter, Worker};
 use crate::syscalls::socket_calls::SocketCall;
 
 /// Connections beyond these are not followed.
@@ -36,9 +36,9 @@ impl ExchangeTracker {
             return false;
         }
         let mut channel = Channel::new(call, file);
-        let mut opening = Opening::new(call);
+        let mut opening = ConnectionOpening::new(call);
         if call.op == Op::Accept {
-            channel.endpoint.role = Role::Server;
+            channel.endpoint.role = EndpointRole::Server;
             channel.no_delay = self.register(&channel).no_delay;
             find_peer(&mut channel, &mut self.listeners);
             opening.replaces_another = self.replaces_another(&channel);
@@ -88,10 +88,10 @@ impl ExchangeTracker {
     }
 
     fn connect(&mut self, call: &ResolvedCall, file: &Arc<TracedFile>, channel: &mut Channel) {
-        if channel.endpoint.role == Role::Client {
+        if channel.endpoint.role == EndpointRole::Client {
             return;
         }
-        channel.endpoint.role = Role::Client;
+        channel.endpoint.role = EndpointRole::Client;
         channel.identify(file);
         let is_under_way = matches!(call.raw.errno(), None | Some(EINPROGRESS));
         if !is_under_way || file.kind == FileKind::Datagram || is_lookup(channel) {
@@ -112,7 +112,7 @@ impl ExchangeTracker {
 
     /// Notes that this end of a listener's connections is traced.
     fn register(&mut self, channel: &Channel) -> Listener {
-        let is_client = channel.endpoint.role == Role::Client;
+        let is_client = channel.endpoint.role == EndpointRole::Client;
         let address = channel.listener();
         let Some(address) = address.filter(|address| !is_client || address.is_on_this_host())
         else {
@@ -164,16 +164,16 @@ impl ExchangeTracker {
         let mut channel = Channel::new(call, file);
         let endpoint = &mut channel.endpoint;
         let is_pair = matches!(file.kind, FileKind::Pipe | FileKind::Stream);
-        if endpoint.role == Role::Unknown && is_pair {
+        if endpoint.role == EndpointRole::Unknown && is_pair {
             // Only `socketpair` makes a stream that is not followed from its start.
-            endpoint.service = Service::Helper;
+            endpoint.service = PeerService::Helper;
             endpoint.role = match call.op {
-                Op::Read => Role::Server,
-                _ => Role::Client,
+                Op::Read => EndpointRole::Server,
+                _ => EndpointRole::Client,
             };
             channel.is_tcp = Some(false);
-        } else if endpoint.role == Role::Unknown && process.accepted.is_some() {
-            endpoint.role = Role::Server;
+        } else if endpoint.role == EndpointRole::Unknown && process.accepted.is_some() {
+            endpoint.role = EndpointRole::Server;
         }
         self.register(&channel);
         Some(channel)
@@ -291,7 +291,7 @@ fn is_lookup(channel: &Channel) -> bool {
     let file = &channel.endpoint.file;
     let peer = file
         .peer()
-        .filter(|_| channel.endpoint.role == Role::Client);
+        .filter(|_| channel.endpoint.role == EndpointRole::Client);
     let is_unused = || channel.calls.iter().all(|call| call.bytes == 0);
     let opening = channel.opening.as_ref();
     opening.is_some_and(|opening| opening.is_netlink)
@@ -303,7 +303,7 @@ fn is_lookup(channel: &Channel) -> bool {
 /// listener's from one host.
 fn peer_key(channel: &Channel) -> u64 {
     let file = &channel.endpoint.file;
-    if channel.endpoint.role == Role::Client {
+    if channel.endpoint.role == EndpointRole::Client {
         return hash_of((file.name_hash, channel.process));
     }
     let host = file.peer().map(|peer| Address(peer).host());

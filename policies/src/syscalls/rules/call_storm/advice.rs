@@ -5,7 +5,7 @@ use cordon_model::linux::{
 };
 use cordon_model::{Op, Syscall};
 
-use super::Role;
+use super::CallRole;
 use crate::syscalls::fix::Fix;
 
 pub const ON_TIME: &str = "This call takes more of the time than any other.";
@@ -25,19 +25,19 @@ pub fn is_futex_wait(operation: u64) -> bool {
 }
 
 /// For a call that is made too often, or takes too much CPU time.
-pub fn for_call(syscall: Syscall, role: Role) -> &'static Fix {
+pub fn for_call(syscall: Syscall, role: CallRole) -> &'static Fix {
     let name = syscall.known_name().unwrap_or_default();
     let by_name = BY_NAME.iter().find(|(names, _)| names.contains(&name));
     if let Some((_, fix)) = by_name {
         return fix;
     }
     match (syscall.signature().op, role) {
-        (Op::Futex, Role::Other) => &WAKE_LESS,
+        (Op::Futex, CallRole::Other) => &WAKE_LESS,
         (Op::Futex | Op::Wait | Op::Accept, _) => &MORE_PER_WAKE_UP,
-        (Op::Read, Role::Exchange) => &RECEIVE_MORE,
+        (Op::Read, CallRole::Exchange) => &RECEIVE_MORE,
         (Op::Read | Op::ReadAt, _) => &READ_MORE,
         (Op::Write | Op::WriteAt | Op::Copy, _) => &WRITE_LESS_OFTEN,
-        (Op::Identity | Op::Fstat, _) | (_, Role::Fstat) => &REMEMBER,
+        (Op::Identity | Op::Fstat, _) | (_, CallRole::Fstat) => &REMEMBER,
         (Op::Stat | Op::Access | Op::ReadLink, _) => &FEWER_PATHS,
         (Op::Open | Op::Close | Op::Change, _) => &FEWER_FILES,
         (Op::Sync, _) => &SYNC_LESS,

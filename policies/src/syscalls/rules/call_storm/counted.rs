@@ -8,10 +8,10 @@ use cordon_model::syscalls::{Candidate, SyscallRow};
 use cordon_model::{Op, Syscall};
 
 use super::{
-    LEAST_CALLS, LEAST_SHARE_FOR_EXCHANGE, LEAST_SHARE_OF_CALLS, LEAST_TIME_NS, Role, advice,
+    CallRole, LEAST_CALLS, LEAST_SHARE_FOR_EXCHANGE, LEAST_SHARE_OF_CALLS, LEAST_TIME_NS, advice,
 };
 use crate::syscalls::candidate::CandidateMaker;
-use crate::syscalls::ranking::Unexplained;
+use crate::syscalls::ranking::UnexplainedCalls;
 use crate::syscalls::totals::PatternTotals;
 
 /// Of all calls. The reads and the writes of a copy are just under a half each.
@@ -25,7 +25,7 @@ const LOOKUPS_PER_CHANGE: f64 = 8.0;
 
 const IF_SMALL: &str = "each of these calls moves little";
 
-pub fn candidates(maker: &CandidateMaker, rest: &Unexplained) -> Vec<Candidate> {
+pub fn candidates(maker: &CandidateMaker, rest: &UnexplainedCalls) -> Vec<Candidate> {
     if maker.tuning.silences(&Default::default(), None) {
         return Vec::new();
     }
@@ -33,7 +33,11 @@ pub fn candidates(maker: &CandidateMaker, rest: &Unexplained) -> Vec<Candidate> 
     rows.filter_map(|row| candidate(row, maker, rest)).collect()
 }
 
-fn candidate(row: &SyscallRow, maker: &CandidateMaker, rest: &Unexplained) -> Option<Candidate> {
+fn candidate(
+    row: &SyscallRow,
+    maker: &CandidateMaker,
+    rest: &UnexplainedCalls,
+) -> Option<Candidate> {
     let syscall = Syscall::named(&row.name)?;
     let op = syscall.signature().op;
     let is_transfer = matches!(
@@ -50,7 +54,7 @@ fn candidate(row: &SyscallRow, maker: &CandidateMaker, rest: &Unexplained) -> Op
     };
 
     let share_of_calls = rest.share_of_calls(row.count);
-    let share_of_time = rest.yardstick.weight(row.time_ns, None);
+    let share_of_time = rest.reference.weight(row.time_ns, None);
     let may_wait = is_transfer || op == Op::Futex;
     let opening = if row.count >= LEAST_CALLS && share_of_calls >= least_share {
         advice::on_count(share_of_calls)
@@ -60,7 +64,7 @@ fn candidate(row: &SyscallRow, maker: &CandidateMaker, rest: &Unexplained) -> Op
         return None;
     };
 
-    let mut totals = PatternTotals::of_call(syscall, advice::for_call(syscall, Role::Other));
+    let mut totals = PatternTotals::of_call(syscall, advice::for_call(syscall, CallRole::Other));
     totals.occurrences = row.count;
     totals.work_ns = match row.time_ns {
         Some(time_ns) => time_ns as f64,

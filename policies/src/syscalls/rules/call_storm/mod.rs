@@ -19,7 +19,7 @@ use cordon_model::{FileKind, Op, Syscall};
 use crate::syscalls::candidate::{CandidateMaker, KeptShare};
 use crate::syscalls::channels::is_corking;
 use crate::syscalls::context::{Delay, RuleContext};
-use crate::syscalls::ranking::Unexplained;
+use crate::syscalls::ranking::UnexplainedCalls;
 use crate::syscalls::rule::{ConsolidationRule, RuleDefinition};
 use crate::syscalls::timing::DelayClock;
 use crate::syscalls::totals::PatternTotals;
@@ -58,7 +58,7 @@ const PLACE_STRIDE: u64 = 31;
 
 /// The part that a call plays.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Role {
+enum CallRole {
     /// It waits for a peer or another thread, or passes data to or from one.
     Exchange,
     /// It asks about an open file, although the same system call may also look up a path.
@@ -77,7 +77,7 @@ struct CallStorm {
 /// The calls of one system call in one role.
 struct CallGroup {
     syscall: Syscall,
-    role: Role,
+    role: CallRole,
     totals: PatternTotals,
     /// The calls since a file and a process were last noted.
     unplaced: u64,
@@ -109,7 +109,7 @@ impl ConsolidationRule for CallStorm {
         group.add(call, file);
     }
 
-    fn catch_rest(&self, maker: &CandidateMaker, rest: &Unexplained) -> Vec<Candidate> {
+    fn catch_rest(&self, maker: &CandidateMaker, rest: &UnexplainedCalls) -> Vec<Candidate> {
         if rest.run.cost.syscall_cpu_ns.is_none() {
             return counted::candidates(maker, rest);
         }
@@ -158,7 +158,7 @@ impl CallGroup {
         }
     }
 
-    fn candidate(&self, maker: &CandidateMaker, rest: &Unexplained) -> Option<Candidate> {
+    fn candidate(&self, maker: &CandidateMaker, rest: &UnexplainedCalls) -> Option<Candidate> {
         let explained_share = rest.explained_calls(self.syscall) as f64 / self.totals.calls as f64;
         if explained_share >= EXPLAINED_SHARE {
             return None;
@@ -171,12 +171,12 @@ impl CallGroup {
         candidate.wall_spent_ns = held_up_ns(&candidate, rest);
 
         let least_share = match self.role {
-            Role::Exchange => LEAST_SHARE_FOR_EXCHANGE,
-            Role::Fstat | Role::Other => LEAST_SHARE_OF_CALLS,
+            CallRole::Exchange => LEAST_SHARE_FOR_EXCHANGE,
+            CallRole::Fstat | CallRole::Other => LEAST_SHARE_OF_CALLS,
         };
         let takes_most = |cpu_ns: Option<u64>, wall_ns: Option<u64>| {
             cpu_ns.max(wall_ns) >= Some(LEAST_TIME_NS)
-                && rest.yardstick.weight(cpu_ns, wall_ns) >= LEAST_SHARE_OF_TIME
+                && rest.reference.weight(cpu_ns, wall_ns) >= LEAST_SHARE_OF_TIME
         };
         let share_of_calls = rest.share_of_calls(candidate.occurrences);
         let opening = if candidate.occurrences >= LEAST_CALLS && share_of_calls >= least_share {
@@ -186,13 +186,14 @@ impl CallGroup {
             candidate.fix = fix.name.into();
             candidate.advice = fix.advice.into();
             advice::ON_WAIT.into()
-        } else if self.role != Role::Exchange && takes_most(Some(candidate.time_spent_ns), None) {
+        } else if self.role != CallRole::Exchange && takes_most(Some(candidate.time_spent_ns), None)
+        {
             advice::ON_TIME.into()
         } else {
             return None;
         };
         let weight = rest
-            .yardstick
+            .reference
             .weight(Some(candidate.time_spent_ns), candidate.wall_spent_ns);
         if share_of_calls < LEAST_SHARE_TO_LEAD && weight < LEAST_TIME_FOR_A_STEP {
             candidate.verdict = Verdict::Negligible;
@@ -204,7 +205,7 @@ impl CallGroup {
 
 /// The part of the candidate's blocked time that held the work up, unless other findings' delays
 /// account for it. They may not have claimed the very calls that waited.
-fn held_up_ns(candidate: &Candidate, rest: &Unexplained) -> Option<u64> {
+fn held_up_ns(candidate: &Candidate, rest: &UnexplainedCalls) -> Option<u64> {
     let held_share = rest
         .run
         .held_share(&candidate.sequence, &candidate.processes)?;
@@ -214,17 +215,17 @@ fn held_up_ns(candidate: &Candidate, rest: &Unexplained) -> Option<u64> {
 }
 
 /// `None` for a call that is never part of a storm.
-fn role_of(call: &ResolvedCall) -> Option<Role> {
+fn role_of(call: &ResolvedCall) -> Option<CallRole> {
     let block_bytes = match call.op {
         // The time of a spawn is the child's.
         Op::Sleep | Op::Spawn | Op::Exec => return None,
-        Op::Wait | Op::Accept => return Some(Role::Exchange),
-        Op::Futex if advice::is_futex_wait(call.raw.args.flags) => return Some(Role::Exchange),
+        Op::Wait | Op::Accept => return Some(CallRole::Exchange),
+        Op::Futex if advice::is_futex_wait(call.raw.args.flags) => return Some(CallRole::Exchange),
         Op::Read | Op::Write | Op::Copy => STREAM_BLOCK_BYTES,
         Op::ReadAt | Op::WriteAt => RANDOM_BLOCK_BYTES,
-        Op::Fstat => return Some(Role::Fstat),
-        _ if is_corking(call) => return Some(Role::Exchange),
-        _ => return Some(Role::Other),
+        Op::Fstat => return Some(CallRole::Fstat),
+        _ if is_corking(call) => return Some(CallRole::Exchange),
+        _ => return Some(CallRole::Other),
     };
     let bytes = call.bytes();
     if bytes >= block_bytes && call.blocked_ns <= bytes.saturating_mul(SLOWEST_NS_PER_BYTE) {
@@ -234,8 +235,8 @@ fn role_of(call: &ResolvedCall) -> Option<Role> {
         .file
         .is_some_and(|file| file.kind != FileKind::Notifier && file.may_have_peer());
     Some(if has_peer {
-        Role::Exchange
+        CallRole::Exchange
     } else {
-        Role::Other
+        CallRole::Other
     })
 }

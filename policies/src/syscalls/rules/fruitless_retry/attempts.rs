@@ -64,7 +64,7 @@ const RAISE_SYSTEM_LIMIT: Fix = Fix::new(
 const LONGEST_SLEEP_NS: u64 = 1_000_000;
 
 /// What a call is to a spin.
-pub enum Step {
+pub enum RetryStep {
     /// It failed, or did nothing.
     Attempt(Attempt),
     /// Any loop may make it, and it gets no work done.
@@ -103,7 +103,7 @@ pub enum Failure {
     NoFilesInSystem,
 }
 
-impl Step {
+impl RetryStep {
     pub fn of(call: &ResolvedCall) -> Self {
         if call.bytes() > 0 {
             let is_on_socket = |kind| matches!(kind, FileKind::Stream | FileKind::Connection);

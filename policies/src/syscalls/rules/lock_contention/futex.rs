@@ -41,12 +41,12 @@ const REMEMBERED_SLEEPERS: usize = 32;
 
 /// What a `futex` call does.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Action {
+pub enum FutexAction {
     Sleep,
     Wake,
 }
 
-impl Action {
+impl FutexAction {
     pub fn of(call: &ResolvedCall) -> Option<Self> {
         match call.raw.args.flags & FUTEX_CMD_MASK {
             FUTEX_WAIT | FUTEX_WAIT_BITSET | FUTEX_LOCK_PI | FUTEX_LOCK_PI2 => Some(Self::Sleep),
@@ -66,7 +66,7 @@ pub enum LockKind {
 /// What the calls on one futex have shown. The two words of a condition variable or an rwlock count
 /// as one futex.
 #[derive(Default)]
-pub struct Evidence {
+pub struct LockEvidence {
     calls: u64,
     calls_after_other_wait: u64,
     sleeps: u32,
@@ -83,13 +83,13 @@ pub struct Evidence {
     sleepers: Vec<ThreadId>,
 }
 
-impl Evidence {
-    pub fn add(&mut self, call: &ResolvedCall, action: Action, follows_other_wait: bool) {
+impl LockEvidence {
+    pub fn add(&mut self, call: &ResolvedCall, action: FutexAction, follows_other_wait: bool) {
         self.calls += 1;
         self.calls_after_other_wait += u64::from(follows_other_wait);
         match action {
-            Action::Sleep => self.add_sleep(call),
-            Action::Wake => self.add_wake(call.raw.thread),
+            FutexAction::Sleep => self.add_sleep(call),
+            FutexAction::Wake => self.add_wake(call.raw.thread),
         }
     }
 

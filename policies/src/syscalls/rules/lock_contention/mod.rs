@@ -19,7 +19,7 @@ use cordon_model::syscalls::Candidate;
 use cordon_model::{Op, ProcessId, ThreadId, time_text};
 use rustc_hash::FxHashMap;
 
-use self::futex::{Action, Evidence, LockKind};
+use self::futex::{FutexAction, LockEvidence, LockKind};
 use self::monitors::Monitors;
 use crate::syscalls::context::{Delay, HeldCall, Occurrence, RuleContext};
 use crate::syscalls::fix::Fix;
@@ -80,7 +80,7 @@ struct LockingThread {
 
 #[derive(Default)]
 struct Futex {
-    evidence: Evidence,
+    evidence: LockEvidence,
     held: Vec<LockCall>,
 }
 
@@ -140,7 +140,7 @@ impl ConsolidationRule for LockContention {
 impl LockContention {
     fn add_futex_call(&mut self, call: &ResolvedCall, context: &mut RuleContext) {
         let address = call.raw.args.offset;
-        let Some(action) = Action::of(call) else {
+        let Some(action) = FutexAction::of(call) else {
             return;
         };
         // An old recording has neither addresses nor values, so a lock cannot be told in it.
@@ -151,7 +151,7 @@ impl LockContention {
         let key = address & !(LOCK_BYTES - 1);
         let thread = self.threads.entry(call.raw.thread).or_default();
         let follows_other_wait = thread.awaited.take().is_some_and(|other| other != key);
-        if action == Action::Sleep {
+        if action == FutexAction::Sleep {
             make_room(futexes);
             futexes.entry(key).or_default();
         }
@@ -160,13 +160,13 @@ impl LockContention {
         };
         futex.evidence.add(call, action, follows_other_wait);
 
-        if action == Action::Sleep && !futex::expects_contended(call) {
+        if action == FutexAction::Sleep && !futex::expects_contended(call) {
             thread.awaited = Some(key);
         }
 
         let latest = match action {
-            Action::Sleep => LockCall::wait(call, &mut thread.clock),
-            Action::Wake => LockCall::wake(call),
+            FutexAction::Sleep => LockCall::wait(call, &mut thread.clock),
+            FutexAction::Wake => LockCall::wake(call),
         };
         let Some(kind) = futex.evidence.lock_kind() else {
             if let Some(wait) = &latest.wait {

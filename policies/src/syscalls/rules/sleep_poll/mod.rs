@@ -18,7 +18,7 @@ use cordon_model::{Op, ProcessId, ThreadId, time_text};
 use rustc_hash::FxHashMap;
 
 use self::poller::{Ended, LastSleep, Poller, Purpose};
-use self::steps::{CheckKind, Sleep, Step};
+use self::steps::{CheckKind, PollStep, Sleep};
 use crate::syscalls::context::{Delay, HeldCall, Occurrence, RuleContext};
 use crate::syscalls::fix::Fix;
 use crate::syscalls::rule::{ConsolidationRule, MIN_OCCURRENCES, RuleDefinition};
@@ -136,8 +136,8 @@ impl ConsolidationRule for SleepPoll {
         } else if is_exit {
             self.add_exit(call, context);
         } else if may_sleep(call) || self.threads.contains_key(&call.raw.thread) {
-            match Step::of(call) {
-                Step::Sleep(sleep) => self.add_sleep(sleep, call, context),
+            match PollStep::of(call) {
+                PollStep::Sleep(sleep) => self.add_sleep(sleep, call, context),
                 step => self.add_step(call.raw.thread, step, call, context),
             }
         }
@@ -225,7 +225,7 @@ impl SleepPoll {
     fn add_step(
         &mut self,
         id: ThreadId,
-        step: Step,
+        step: PollStep,
         call: &ResolvedCall,
         context: &mut RuleContext,
     ) {
@@ -247,7 +247,7 @@ impl SleepPoll {
             return;
         };
         if exit.owner.comm != "sleep" && !self.polls_for_child(parent) {
-            self.add_step(parent, Step::of_exit(exit), exit, context);
+            self.add_step(parent, PollStep::of_exit(exit), exit, context);
         }
     }
 

@@ -6,7 +6,7 @@
 use std::mem;
 use std::ops::Range;
 
-use super::steps::{Check, CheckKind, Sleep, Step, Work};
+use super::steps::{Check, CheckKind, PollStep, Sleep, Work};
 use crate::syscalls::context::HeldCall;
 
 /// A lap may fail at other things too, as in a search of `PATH`.
@@ -116,10 +116,10 @@ impl Poller {
     }
 
     /// Any step but a sleep.
-    pub fn add(&mut self, step: Step, call: HeldCall) -> Option<Ended> {
+    pub fn add(&mut self, step: PollStep, call: HeldCall) -> Option<Ended> {
         self.lap.calls += 1;
         match step {
-            Step::Failed(check) => {
+            PollStep::Failed(check) => {
                 if self.lap.failed.len() == REMEMBERED_CHECKS {
                     self.lap.failed.remove(0);
                     self.lap.failed_calls.remove(0);
@@ -128,14 +128,14 @@ impl Poller {
                 self.lap.failed_calls.push(call);
                 None
             }
-            Step::Passed(check, work) => {
+            PollStep::Passed(check, work) => {
                 let was_awaited = self.episode.awaited.contains(&check);
                 let ended = was_awaited.then(|| self.end(Purpose::Until(check.kind)));
                 let by_work = work.and_then(|work| self.add_work(work));
                 ended.or(by_work)
             }
-            Step::Work(work) => self.add_work(work),
-            Step::Sleep(_) | Step::Nothing => None,
+            PollStep::Work(work) => self.add_work(work),
+            PollStep::Sleep(_) | PollStep::Nothing => None,
         }
     }
 

@@ -21,7 +21,7 @@ const DEADLINE_DRIFT_NS: u64 = 30 * US;
 const LOGGED_OVERSHOOT_NS: u64 = 300 * US;
 
 /// A call's part in the loop.
-pub enum Step {
+pub enum PollStep {
     Sleep(Sleep),
     Failed(Check),
     /// It may be the check that failed before, and if not it may be work.
@@ -75,7 +75,7 @@ pub enum Work {
     Other,
 }
 
-impl Step {
+impl PollStep {
     pub fn of(call: &ResolvedCall) -> Self {
         match call.op {
             Op::Sleep => sleep(call, false),
@@ -116,15 +116,15 @@ impl Step {
     }
 }
 
-fn failed(kind: CheckKind, subject: u64) -> Step {
-    Step::Failed(Check { kind, subject })
+fn failed(kind: CheckKind, subject: u64) -> PollStep {
+    PollStep::Failed(Check { kind, subject })
 }
 
-fn passed(kind: CheckKind, subject: u64, work: Option<Work>) -> Step {
-    Step::Passed(Check { kind, subject }, work)
+fn passed(kind: CheckKind, subject: u64, work: Option<Work>) -> PollStep {
+    PollStep::Passed(Check { kind, subject }, work)
 }
 
-fn sleep(call: &ResolvedCall, is_timeout: bool) -> Step {
+fn sleep(call: &ResolvedCall, is_timeout: bool) -> PollStep {
     let asked_ns = match call.raw.timeout() {
         Some(Timeout::After(asked_ns)) => Some(asked_ns),
         _ => None,
@@ -136,9 +136,9 @@ fn sleep(call: &ResolvedCall, is_timeout: bool) -> Step {
             .or(took_ns)
             .is_some_and(|ns| ns < SHORTEST_SLEEP_NS)
     {
-        return Step::Nothing;
+        return PollStep::Nothing;
     }
-    Step::Sleep(Sleep {
+    PollStep::Sleep(Sleep {
         length_ns: took_ns.or(asked_ns).unwrap_or(0),
         is_fixed: asked_ns.is_some_and(|asked_ns| is_round(asked_ns, call)),
         is_timeout,
@@ -154,16 +154,16 @@ fn is_round(asked_ns: u64, sleep: &ResolvedCall) -> bool {
     }
 }
 
-fn wait(call: &ResolvedCall) -> Step {
+fn wait(call: &ResolvedCall) -> PollStep {
     let raw = call.raw;
     let name = raw.syscall.known_name().unwrap_or_default();
     if matches!(name, "wait4" | "waitpid" | "waitid") {
         return match raw.result {
             // `waitid` returns 0 whatever it finds.
-            _ if raw.args.flags & WNOHANG == 0 || name == "waitid" => Step::Nothing,
+            _ if raw.args.flags & WNOHANG == 0 || name == "waitid" => PollStep::Nothing,
             Some(0) => failed(CheckKind::Child, 0),
             Some(1..) => passed(CheckKind::Child, 0, None),
-            _ => Step::Nothing,
+            _ => PollStep::Nothing,
         };
     }
     match (raw.timeout(), raw.result) {
@@ -171,22 +171,22 @@ fn wait(call: &ResolvedCall) -> Step {
         (Some(Timeout::After(0)), Some(1..)) => passed(CheckKind::Data, 0, None),
         // With no descriptors to watch, it is a plain sleep.
         (Some(Timeout::After(_)), Some(0)) => sleep(call, raw.args.len != 0),
-        _ => Step::Nothing,
+        _ => PollStep::Nothing,
     }
 }
 
-fn futex(call: &ResolvedCall) -> Step {
+fn futex(call: &ResolvedCall) -> PollStep {
     let wakes = call.raw.args.flags & FUTEX_CMD_MASK == FUTEX_WAKE;
     match call.raw.result {
         _ if call.raw.errno() == Some(ETIMEDOUT) => sleep(call, true),
-        Some(1..) if wakes => Step::Work(Work::Other),
-        _ => Step::Nothing,
+        Some(1..) if wakes => PollStep::Work(Work::Other),
+        _ => PollStep::Nothing,
     }
 }
 
-fn on_path(call: &ResolvedCall) -> Step {
+fn on_path(call: &ResolvedCall) -> PollStep {
     let Some(path) = call.path else {
-        return Step::Nothing;
+        return PollStep::Nothing;
     };
     let subject = hash_of(path);
     let work = match call.op {
@@ -198,14 +198,14 @@ fn on_path(call: &ResolvedCall) -> Step {
     match call.raw.errno() {
         // A lock file is taken by making it.
         Some(ENOENT | EEXIST) => failed(CheckKind::Path, subject),
-        Some(_) => Step::Nothing,
+        Some(_) => PollStep::Nothing,
         None => passed(CheckKind::Path, subject, work),
     }
 }
 
-fn read(call: &ResolvedCall) -> Step {
+fn read(call: &ResolvedCall) -> PollStep {
     let Some(file) = call.file else {
-        return Step::Nothing;
+        return PollStep::Nothing;
     };
     // An accept that succeeds has the new connection as its file.
     let subject = hash_of(call.raw.args.fd);
@@ -216,16 +216,16 @@ fn read(call: &ResolvedCall) -> Step {
             subject,
             file.may_have_peer().then_some(Work::Receives),
         ),
-        _ => Step::Nothing,
+        _ => PollStep::Nothing,
     }
 }
 
-fn write(call: &ResolvedCall) -> Step {
+fn write(call: &ResolvedCall) -> PollStep {
     const STANDARD_OUTPUTS: [i32; 2] = [1, 2];
     match call.file {
-        _ if call.bytes() == 0 => Step::Nothing,
-        _ if STANDARD_OUTPUTS.contains(&call.raw.args.fd) => Step::Work(Work::Slight),
-        Some(file) if file.may_have_peer() => Step::Work(Work::Sends),
-        _ => Step::Work(Work::Other),
+        _ if call.bytes() == 0 => PollStep::Nothing,
+        _ if STANDARD_OUTPUTS.contains(&call.raw.args.fd) => PollStep::Work(Work::Slight),
+        Some(file) if file.may_have_peer() => PollStep::Work(Work::Sends),
+        _ => PollStep::Work(Work::Other),
     }
 }

@@ -10,7 +10,7 @@ use cordon_model::linux::{EAGAIN, ETIMEDOUT};
 use cordon_model::{FileKind, Op};
 
 use super::call_kind::CallKind;
-use super::context::{RunContext, SeenCall};
+use super::context::{JudgedCall, RunContext};
 use super::locks::takes_priority_lock;
 use super::roles::ProcessRole;
 use super::wait::{Rank, Subject, Wait, length};
@@ -57,7 +57,7 @@ pub struct Classifier<'a> {
 
 impl Classifier<'_> {
     /// `call` is the one that waited.
-    pub fn classify(&mut self, call: &SeenCall, thread: &ThreadFacts) -> Option<OpenQuestion> {
+    pub fn classify(&mut self, call: &JudgedCall, thread: &ThreadFacts) -> Option<OpenQuestion> {
         let was_cut = call
             .raw
             .result
@@ -88,7 +88,7 @@ impl Classifier<'_> {
     }
 
     /// Returns whether `call`, a later one of the same thread, has answered the question.
-    pub fn answer(&mut self, question: OpenQuestion, call: &SeenCall) -> bool {
+    pub fn answer(&mut self, question: OpenQuestion, call: &JudgedCall) -> bool {
         match question {
             OpenQuestion::HasWork(rank) if call.shows_work() => self.wait.rank = rank,
             OpenQuestion::WasRequestWaiting if call.finds_request() => {
@@ -131,7 +131,7 @@ impl Classifier<'_> {
         self.context.roles.of(self.wait.actor.process)
     }
 
-    fn other(&mut self, call: &SeenCall, was_cut: bool) {
+    fn other(&mut self, call: &JudgedCall, was_cut: bool) {
         self.wait.rank = Rank::Always;
         match (call.operands.file, call.operands.path) {
             (Some(file), _) if call.op() == Op::Connect => {
@@ -237,7 +237,7 @@ impl Classifier<'_> {
 
     fn poll(
         &mut self,
-        call: &SeenCall,
+        call: &JudgedCall,
         thread: &ThreadFacts,
         was_cut: bool,
     ) -> Option<OpenQuestion> {
@@ -284,7 +284,7 @@ impl Classifier<'_> {
 
     fn futex(
         &mut self,
-        call: &SeenCall,
+        call: &JudgedCall,
         thread: &ThreadFacts,
         was_cut: bool,
     ) -> Option<OpenQuestion> {
@@ -349,7 +349,7 @@ impl Classifier<'_> {
         None
     }
 
-    fn child(&mut self, call: &SeenCall) {
+    fn child(&mut self, call: &JudgedCall) {
         let returns_pid = call.op() == Op::Spawn || call.kind == CallKind::ChildWait;
         let pid = call.raw.returned().filter(|_| returns_pid);
         let by_pid = pid.and_then(|pid| self.context.programs.get(pid));

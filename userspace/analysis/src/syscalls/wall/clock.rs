@@ -6,7 +6,7 @@ use cordon_model::linux::EAGAIN;
 use cordon_model::{FileKind, Op, RunSource, Timeout};
 
 use super::call_kind::CallKind;
-use super::context::SeenCall;
+use super::context::JudgedCall;
 use super::locks::is_wake;
 use crate::syscalls::cost::blocked_ns;
 
@@ -16,7 +16,7 @@ const STRACE_SURE_WAIT_NS: u64 = 10_000_000;
 
 /// The clock of one run, and what the run has shown so far. Times are since the run began.
 #[derive(Clone, Default)]
-pub struct RunClock {
+pub struct CallClock {
     pub source: RunSource,
     /// Where the run began on the report's time line.
     pub offset_ns: u64,
@@ -35,11 +35,11 @@ pub struct CallTimes {
     pub blocked: Range<u64>,
 }
 
-impl RunClock {
+impl CallClock {
     /// `previous_end_ns` is that of the thread's last call.
     pub fn time(
         &mut self,
-        call: &SeenCall,
+        call: &JudgedCall,
         work_ns: f64,
         previous_end_ns: Option<u64>,
     ) -> CallTimes {
@@ -71,7 +71,7 @@ impl RunClock {
 }
 
 /// Whether waiting is a usual part of the call.
-pub fn often_sleeps(call: &SeenCall) -> bool {
+pub fn often_sleeps(call: &JudgedCall) -> bool {
     let raw = call.raw;
     if raw.errno() == Some(EAGAIN) || raw.timeout() == Some(Timeout::After(0)) {
         return false;

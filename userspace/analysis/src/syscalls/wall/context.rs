@@ -10,7 +10,7 @@ use super::locks::Locks;
 use super::pipes::Pipes;
 use super::roles::{Roles, ServerEvidence};
 use super::stages::{ProgramId, Stages};
-use super::wait::{Actor, Rank, Subject, Wait};
+use super::wait::{Rank, Subject, ThreadIdentity, Wait};
 use crate::core::bounded::Recent;
 use crate::syscalls::files::{CallOperands, TracedFile};
 
@@ -18,14 +18,14 @@ use crate::syscalls::files::{CallOperands, TracedFile};
 const CHILDREN_KEPT: usize = 4096;
 
 /// A call, with what the judging of waits needs beside it.
-pub struct SeenCall<'a> {
+pub struct JudgedCall<'a> {
     pub raw: &'a Call,
     pub operands: &'a CallOperands<'a>,
     pub kind: CallKind,
     pub has_slept: bool,
 }
 
-impl SeenCall<'_> {
+impl JudgedCall<'_> {
     pub fn op(&self) -> Op {
         match (self.kind, self.operands.op) {
             (CallKind::ReceiveMany, _) => Op::Read,
@@ -82,7 +82,12 @@ pub struct RunContext {
 impl RunContext {
     /// Takes in a call that has returned. For one that moved data on a socket, returns whether its
     /// thread now owes an answer.
-    pub fn follow(&mut self, call: &SeenCall, actor: &Actor, time_ns: u64) -> Option<bool> {
+    pub fn follow(
+        &mut self,
+        call: &JudgedCall,
+        actor: &ThreadIdentity,
+        time_ns: u64,
+    ) -> Option<bool> {
         let file = call.operands.file;
         let result = call.raw.returned()?;
         match (call.op(), call.kind) {
@@ -105,9 +110,9 @@ impl RunContext {
 
     fn follow_data(
         &mut self,
-        call: &SeenCall,
+        call: &JudgedCall,
         file: &Arc<TracedFile>,
-        actor: &Actor,
+        actor: &ThreadIdentity,
         time_ns: u64,
     ) -> Option<bool> {
         let is_read = call.op() == Op::Read;

@@ -10,9 +10,9 @@
 
 use std::ops::Range;
 
-use super::ledger::Ledger;
 use super::stages::ProgramId;
-use super::wait::{Actor, Rank, Wait, length, overlap, scale};
+use super::wait::{Rank, ThreadIdentity, Wait, length, overlap, scale};
+use super::wall_totals::WallTotals;
 
 /// Of waits and of stretches awake. Each is looked at about twice, so this sets only the memory and
 /// how far ahead the judge sees.
@@ -33,7 +33,7 @@ const CONTESTED: [Rank; 6] = [
 #[derive(Clone, Default)]
 pub struct Backlog {
     pub waits: Vec<PendingWait>,
-    awake: Vec<Stretch>,
+    awake: Vec<TimeStretch>,
     settled_ns: u64,
     /// How many entries the last settling left.
     left: usize,
@@ -49,7 +49,7 @@ pub struct PendingWait {
 
 /// A time in which one thread was awake, or waiting.
 #[derive(Clone)]
-struct Stretch {
+struct TimeStretch {
     during: Range<u64>,
     program: ProgramId,
     is_selected: bool,
@@ -59,8 +59,8 @@ struct Stretch {
     wait_index: Option<u32>,
 }
 
-impl Stretch {
-    fn awake(actor: &Actor, during: Range<u64>) -> Self {
+impl TimeStretch {
+    fn awake(actor: &ThreadIdentity, during: Range<u64>) -> Self {
         Self {
             during,
             program: actor.program,
@@ -82,9 +82,9 @@ impl Backlog {
         }
     }
 
-    pub fn add_awake(&mut self, actor: &Actor, during: Range<u64>) {
+    pub fn add_awake(&mut self, actor: &ThreadIdentity, during: Range<u64>) {
         if !during.is_empty() {
-            self.awake.push(Stretch::awake(actor, during));
+            self.awake.push(TimeStretch::awake(actor, during));
         }
     }
 
@@ -110,11 +110,11 @@ impl Backlog {
     pub fn settle(
         &mut self,
         until_ns: u64,
-        ledger: &mut Ledger,
-        mut done: impl FnMut(&mut Ledger, &Wait, u64),
+        wall_totals: &mut WallTotals,
+        mut done: impl FnMut(&mut WallTotals, &Wait, u64),
     ) {
         let window = self.settled_ns..until_ns;
-        let mut stretches = self.take_stretches(&window, ledger);
+        let mut stretches = self.take_stretches(&window, wall_totals);
         stretches.sort_by_key(|stretch| stretch.during.start);
 
         // The worse ranks go first, since they are judged against the whole of the better ones.
@@ -129,13 +129,13 @@ impl Backlog {
                 return true;
             }
             let held_ns = pending.whole_held_ns();
-            pending.add_unseen_part(held_ns, window.start, ledger);
-            done(ledger, &pending.wait, held_ns);
+            pending.add_unseen_part(held_ns, window.start, wall_totals);
+            done(wall_totals, &pending.wait, held_ns);
             false
         });
         for stretch in &stretches {
             if stretch.is_selected && stretch.rank != Rank::NewWork {
-                ledger.add_working(stretch.rank.stage(stretch.program), &stretch.during);
+                wall_totals.add_working(stretch.rank.stage(stretch.program), &stretch.during);
             }
         }
         self.settled_ns = until_ns;
@@ -143,16 +143,20 @@ impl Backlog {
     }
 
     /// The parts that lie in the window.
-    fn take_stretches(&mut self, window: &Range<u64>, ledger: &mut Ledger) -> Vec<Stretch> {
+    fn take_stretches(
+        &mut self,
+        window: &Range<u64>,
+        wall_totals: &mut WallTotals,
+    ) -> Vec<TimeStretch> {
         let mut stretches = Vec::with_capacity(self.awake.len() + self.waits.len());
         self.awake.retain_mut(|stretch| {
             if stretch.is_selected && stretch.during.start < window.start {
                 let settled = overlap(&stretch.during, &(0..window.start));
-                ledger.add_settled_working(Some(stretch.program), &settled, window.start);
+                wall_totals.add_settled_working(Some(stretch.program), &settled, window.start);
             }
             let during = overlap(&stretch.during, window);
             if !during.is_empty() {
-                stretches.push(Stretch { during, ..*stretch });
+                stretches.push(TimeStretch { during, ..*stretch });
             }
             stretch.during.start = stretch.during.start.max(window.end);
             !stretch.during.is_empty()
@@ -163,10 +167,10 @@ impl Backlog {
             let during = overlap(&wait.during, window);
             pending.judged_ns += length(&during);
             if wait.rank != Rank::Never && !during.is_empty() {
-                stretches.push(Stretch {
+                stretches.push(TimeStretch {
                     rank: wait.rank,
                     wait_index: Some(index as u32),
-                    ..Stretch::awake(&wait.actor, during)
+                    ..TimeStretch::awake(&wait.actor, during)
                 });
             }
         }
@@ -174,7 +178,7 @@ impl Backlog {
     }
 
     /// Judges the waits of one rank, and shortens the stretch of each that was mostly idle.
-    fn judge_rank(&mut self, rank: Rank, stretches: &mut [Stretch]) {
+    fn judge_rank(&mut self, rank: Rank, stretches: &mut [TimeStretch]) {
         let better = stretches.iter().filter(|stretch| stretch.rank < rank);
         let explained = Union::of(better.map(|stretch| &stretch.during));
         for stretch in stretches.iter_mut().filter(|stretch| stretch.rank == rank) {
@@ -192,7 +196,7 @@ impl Backlog {
 
 impl PendingWait {
     /// Counts as busy what it held of the time that was settled before it arrived.
-    fn add_unseen_part(&self, held_ns: u64, settled_ns: u64, ledger: &mut Ledger) {
+    fn add_unseen_part(&self, held_ns: u64, settled_ns: u64, wall_totals: &mut WallTotals) {
         let Wait {
             actor,
             during,
@@ -202,7 +206,7 @@ impl PendingWait {
         let unseen_ns = length(during).saturating_sub(self.judged_ns);
         if actor.is_selected && unseen_ns > 0 {
             let held = during.start..during.start + scale(unseen_ns, held_ns, length(during));
-            ledger.add_settled_working(rank.stage(actor.program), &held, settled_ns);
+            wall_totals.add_settled_working(rank.stage(actor.program), &held, settled_ns);
         }
     }
 
@@ -227,10 +231,10 @@ impl PendingWait {
 /// The union of some ranges, which says quickly how much of any other range it covers.
 struct Union {
     /// In order, and apart.
-    pieces: Vec<Piece>,
+    pieces: Vec<WaitPiece>,
 }
 
-struct Piece {
+struct WaitPiece {
     during: Range<u64>,
     /// The length of the pieces before it.
     earlier_ns: u64,
@@ -239,7 +243,7 @@ struct Piece {
 impl Union {
     /// The ranges are in the order of their starts.
     fn of<'a>(ranges: impl Iterator<Item = &'a Range<u64>>) -> Self {
-        let mut pieces: Vec<Piece> = Vec::new();
+        let mut pieces: Vec<WaitPiece> = Vec::new();
         for range in ranges {
             match pieces.last_mut() {
                 Some(last) if range.start <= last.during.end => {
@@ -248,7 +252,7 @@ impl Union {
                 last => {
                     let earlier_ns = last.map_or(0, |last| last.earlier_ns + length(&last.during));
                     let during = range.clone();
-                    pieces.push(Piece { during, earlier_ns });
+                    pieces.push(WaitPiece { during, earlier_ns });
                 }
             }
         }

@@ -1,7 +1,7 @@
 //! Where the time went: on a CPU, runnable or blocked, and which waits held the work up.
 //! `docs/waits.md` explains the figures.
 //!
-//! The scheduler's counts for each thread go straight into the `ledger`. A call that slept becomes
+//! The scheduler's counts for each thread go straight into the `wall_totals`. A call that slept becomes
 //! a `wait`, to which `classify` gives a subject and a rank, from the run's `context`. The `judge`
 //! then compares it with what the other threads were doing, and it ends in the `wait_table`.
 //!
@@ -12,7 +12,6 @@ mod classify;
 mod clock;
 mod context;
 mod judge;
-mod ledger;
 mod locks;
 mod pipes;
 mod report;
@@ -23,6 +22,7 @@ mod sums;
 mod thread;
 mod wait;
 mod wait_table;
+mod wall_totals;
 
 use std::mem;
 
@@ -33,17 +33,17 @@ use cordon_model::{
 use rustc_hash::FxHashMap;
 
 use self::call_kind::CallKind;
-use self::clock::{RunClock, often_sleeps};
-use self::context::{RunContext, SeenCall};
+use self::clock::{CallClock, often_sleeps};
+use self::context::{JudgedCall, RunContext};
 use self::judge::Backlog;
-use self::ledger::Ledger;
 use self::report::Shortfalls;
 pub use self::report::WallReport;
 use self::roles::ServerEvidence;
 use self::sums::TimeSums;
 use self::thread::ThreadState;
-use self::wait::{Actor, Rank, Wait, WaitSample, length, overlap};
-use self::wait_table::{Names, WaitPart};
+use self::wait::{Rank, ThreadIdentity, Wait, WaitSample, length, overlap};
+use self::wait_table::{SubjectNames, WaitPart};
+use self::wall_totals::WallTotals;
 use super::files::{CallOperands, FileId};
 use super::filter::Filter;
 use super::processes::ProcessCallTotals;
@@ -61,13 +61,13 @@ pub struct WallTracker {
     filter: Filter,
 
     /// These four are of the current run.
-    clock: RunClock,
+    clock: CallClock,
     context: RunContext,
     threads: FxHashMap<ThreadId, ThreadState>,
     backlog: Backlog,
 
     last_thread_serial: u64,
-    ledger: Ledger,
+    wall_totals: WallTotals,
     shortfalls: Shortfalls,
 }
 
@@ -88,12 +88,12 @@ impl WallTracker {
             page_fault_ns: calibration.page_fault_ns,
             tracing_ns: calibration.tracer.added_ns,
             filter: filter.clone(),
-            clock: RunClock::default(),
+            clock: CallClock::default(),
             context: RunContext::default(),
             threads: FxHashMap::default(),
             backlog: Backlog::default(),
             last_thread_serial: 0,
-            ledger: Ledger::default(),
+            wall_totals: WallTotals::default(),
             shortfalls: Shortfalls::default(),
         };
         tracker.start_run(RunSource::Cordon, 0);
@@ -103,18 +103,19 @@ impl WallTracker {
     /// `offset_ns` is where the run begins on the report's time line.
     pub fn start_run(&mut self, source: RunSource, offset_ns: u64) {
         self.finish_run(offset_ns);
-        self.clock = RunClock {
+        self.clock = CallClock {
             source,
             offset_ns,
-            ..RunClock::default()
+            ..CallClock::default()
         };
         self.context = RunContext::default();
         self.backlog = Backlog::default();
-        self.ledger.busy.start_run();
-        self.ledger.stages.start_run();
+        self.wall_totals.busy.start_run();
+        self.wall_totals.stages.start_run();
         let from_ns = self.filter.from_ns.unwrap_or(0);
         let to_ns = self.filter.to_ns.unwrap_or(u64::MAX);
-        self.ledger.window = from_ns.saturating_sub(offset_ns)..to_ns.saturating_sub(offset_ns);
+        self.wall_totals.window =
+            from_ns.saturating_sub(offset_ns)..to_ns.saturating_sub(offset_ns);
     }
 
     fn finish_run(&mut self, now_ns: u64) {
@@ -129,27 +130,27 @@ impl WallTracker {
         let known = self.threads.get(&info.id).map(|thread| &thread.actor);
         let is_new = known.is_none();
         self.last_thread_serial += 1;
-        let actor = Actor {
+        let actor = ThreadIdentity {
             thread_serial: known.map_or(self.last_thread_serial, |actor| actor.thread_serial),
             process_serial: process.serial,
             process: known.map_or(info.process, |actor| actor.process),
-            program: self.ledger.stages.id_of(&info.comm),
+            program: self.wall_totals.stages.id_of(&info.comm),
             owner: process.owner.clone(),
             is_selected: process.is_selected,
         };
         self.describe_process(&actor, info, is_new);
-        self.ledger.describe_thread(&actor, info);
+        self.wall_totals.describe_thread(&actor, info);
 
         let thread = self.threads.entry(info.id);
         let thread = thread.or_insert_with(|| ThreadState::new(actor.clone()));
         // What it has done so far belongs to its former name.
         thread.report_awake(&mut self.backlog);
-        self.ledger
+        self.wall_totals
             .add(&thread.actor, &mem::take(&mut thread.uncredited));
         thread.actor = actor;
     }
 
-    fn describe_process(&mut self, actor: &Actor, info: &ThreadInfo, is_new_thread: bool) {
+    fn describe_process(&mut self, actor: &ThreadIdentity, info: &ThreadInfo, is_new_thread: bool) {
         let roles = &mut self.context.roles;
         let parent = roles.processes.get_mut(&info.parent).map(|parent| {
             parent.has_had_children = true;
@@ -164,7 +165,7 @@ impl WallTracker {
                 role.server = ServerEvidence::Inherited;
             }
             if parent.program != actor.program {
-                self.ledger
+                self.wall_totals
                     .stages
                     .add_dependency(parent.program, actor.program);
             }
@@ -206,7 +207,7 @@ impl WallTracker {
         let Some(thread) = self.threads.get_mut(&raw.thread) else {
             return;
         };
-        let mut call = SeenCall {
+        let mut call = JudgedCall {
             raw,
             operands: timed.operands,
             kind: CallKind::of(raw.syscall),
@@ -241,7 +242,7 @@ impl WallTracker {
             let sums = thread.add_times(times, &mut self.backlog);
             // The counts come too seldom to be cut at a given time.
             if !self.filter.narrows_time() {
-                self.ledger.add(&thread.actor, &sums);
+                self.wall_totals.add(&thread.actor, &sums);
             }
         }
         self.settle_if_full();
@@ -272,7 +273,7 @@ impl WallTracker {
             parent.last_exited_child = Some(exited.program);
         }
         self.settle_if_full();
-        self.ledger.drop_lighter_threads();
+        self.wall_totals.drop_lighter_threads();
     }
 
     fn finish_thread(&mut self, thread: &mut ThreadState, now_ns: u64) {
@@ -288,24 +289,24 @@ impl WallTracker {
             } else {
                 0
             };
-            enter_wait(&mut self.ledger, &self.context, &wait, held_ns);
+            enter_wait(&mut self.wall_totals, &self.context, &wait, held_ns);
         }
-        self.ledger.add(&thread.actor, &thread.uncredited);
-        self.ledger.end_thread(&thread.actor, now_ns);
+        self.wall_totals.add(&thread.actor, &thread.uncredited);
+        self.wall_totals.end_thread(&thread.actor, now_ns);
     }
 
     /// A live view forgets the threads that exited before this time.
     pub fn forget_threads_before(&mut self, time_ns: u64) {
-        self.ledger.forget_threads_before(time_ns);
+        self.wall_totals.forget_threads_before(time_ns);
     }
 
     pub fn forget_process(&mut self, serial: u64) {
-        self.ledger.processes.remove(&serial);
+        self.wall_totals.processes.remove(&serial);
     }
 
     /// How long the process with this serial has worked, as far as that is counted yet.
     pub fn working_ns(&self, serial: u64) -> u64 {
-        let process = self.ledger.processes.get(&serial);
+        let process = self.wall_totals.processes.get(&serial);
         process.map_or(0, |process| process.sums.working_ns())
     }
 
@@ -322,29 +323,32 @@ impl WallTracker {
         for pending in &mut self.backlog.waits {
             if pending.wait.during.start < until_ns {
                 self.context
-                    .review(&mut pending.wait, &mut self.ledger.stages);
+                    .review(&mut pending.wait, &mut self.wall_totals.stages);
             }
         }
-        self.backlog
-            .settle(until_ns, &mut self.ledger, |ledger, wait, held_ns| {
-                enter_wait(ledger, &self.context, wait, held_ns);
-            });
+        self.backlog.settle(
+            until_ns,
+            &mut self.wall_totals,
+            |wall_totals, wait, held_ns| {
+                enter_wait(wall_totals, &self.context, wait, held_ns);
+            },
+        );
     }
 }
 
 /// Enters the part of a judged wait that the report covers.
-fn enter_wait(ledger: &mut Ledger, context: &RunContext, wait: &Wait, held_ns: u64) {
-    let whole_ns = length(&overlap(&wait.during, &ledger.window));
+fn enter_wait(wall_totals: &mut WallTotals, context: &RunContext, wait: &Wait, held_ns: u64) {
+    let whole_ns = length(&overlap(&wait.during, &wall_totals.window));
     if !wait.actor.is_selected || whole_ns == 0 {
         return;
     }
     let held_ns = wait::scale(whole_ns, held_ns, length(&wait.during));
     let idle_ns = whole_ns - held_ns;
-    ledger.add(&wait.actor, &TimeSums::of_wait(whole_ns, idle_ns));
+    wall_totals.add(&wait.actor, &TimeSums::of_wait(whole_ns, idle_ns));
 
-    let names = Names {
+    let names = SubjectNames {
         pipes: &context.pipes,
-        stages: &ledger.stages,
+        stages: &wall_totals.stages,
     };
     for (blocked_ns, is_idle) in [(held_ns, false), (idle_ns, true)] {
         let part = WaitPart {
@@ -352,7 +356,7 @@ fn enter_wait(ledger: &mut Ledger, context: &RunContext, wait: &Wait, held_ns: u
             is_idle,
             whole_ns,
         };
-        ledger.waits.add(wait, part, &names);
+        wall_totals.waits.add(wait, part, &names);
     }
 }
 

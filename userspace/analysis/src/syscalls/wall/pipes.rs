@@ -3,7 +3,7 @@
 use cordon_model::FileKind;
 use rustc_hash::FxHashSet;
 
-use super::wait::{Actor, Party};
+use super::wait::{Party, ThreadIdentity};
 use crate::core::bounded::{Recent, hash_of};
 use crate::syscalls::files::TracedFile;
 
@@ -42,7 +42,7 @@ impl Pipes {
         }
     }
 
-    pub fn add_use(&mut self, file: &TracedFile, actor: &Actor, is_read: bool) {
+    pub fn add_use(&mut self, file: &TracedFile, actor: &ThreadIdentity, is_read: bool) {
         let user = Some(Party {
             process: actor.process,
             program: actor.program,

@@ -5,8 +5,8 @@ use cordon_model::{Event, RunSource, Snapshot};
 
 use super::WallTracker;
 use super::call_kind::CallKind;
-use super::clock::RunClock;
-use super::context::SeenCall;
+use super::clock::CallClock;
+use super::context::JudgedCall;
 use super::stages::RunTimes;
 use super::sums::WallBasis;
 use crate::core::run::{Horizon, RunState};
@@ -28,7 +28,7 @@ pub struct Shortfalls {
 }
 
 impl Shortfalls {
-    pub fn add_run(&mut self, run: &RunClock) {
+    pub fn add_run(&mut self, run: &CallClock) {
         if run.has_calls || run.has_thread_times {
             let is_recording = run.source == RunSource::Cordon;
             self.has_calls = true;
@@ -58,7 +58,7 @@ impl WallTracker {
                     op: raw.syscall.signature().op,
                     ..CallOperands::default()
                 };
-                let call = SeenCall {
+                let call = JudgedCall {
                     raw,
                     operands: &operands,
                     kind: CallKind::of(raw.syscall),
@@ -81,7 +81,7 @@ impl WallTracker {
 
 impl WallReport {
     pub fn of_process(&self, serial: u64) -> Wall {
-        let process = self.tracker.ledger.processes.get(&serial);
+        let process = self.tracker.wall_totals.processes.get(&serial);
         process
             .map(|process| process.sums.wall(self.basis))
             .unwrap_or_default()
@@ -89,7 +89,7 @@ impl WallReport {
 
     pub fn fill(&self, snapshot: &mut Snapshot, run: &RunState, sites: &Sites) {
         let WallTracker {
-            ledger,
+            wall_totals,
             shortfalls,
             filter,
             ..
@@ -108,26 +108,27 @@ impl WallReport {
             has_times: !shortfalls.lacks_thread_times,
             ..self.basis
         };
-        summary.wall = ledger.total.wall(basis);
-        let threads = ledger.thread_rows(self.basis, most_rows);
+        summary.wall = wall_totals.total.wall(basis);
+        let threads = wall_totals.thread_rows(self.basis, most_rows);
         summary.threads = threads.rows;
         summary.omitted.threads = threads.omitted;
-        let waits = ledger.waits.rows(sites, most_rows);
+        let waits = wall_totals.waits.rows(sites, most_rows);
         summary.waits = waits.rows;
         summary.omitted.waits = waits.omitted;
         if !basis.has_waits {
             return;
         }
 
-        let busy_ns = ledger.busy.total_ns;
+        let busy_ns = wall_totals.busy.total_ns;
         summary.busy_ns = (!shortfalls.lacks_starts).then_some(busy_ns);
         let end_ns = run.now_ns().min(filter.to_ns.unwrap_or(u64::MAX));
         let run_ns = end_ns
             .saturating_sub(filter.from_ns.unwrap_or(0))
             .max(busy_ns);
         let times = RunTimes { run_ns, busy_ns };
-        summary.bottleneck = ledger
-            .stages
-            .bottleneck(&times, ledger.processes.values(), basis);
+        summary.bottleneck =
+            wall_totals
+                .stages
+                .bottleneck(&times, wall_totals.processes.values(), basis);
     }
 }

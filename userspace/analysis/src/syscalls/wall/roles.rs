@@ -10,7 +10,7 @@ use cordon_model::{FileKind, ProcessId};
 use rustc_hash::FxHashMap;
 
 use super::stages::ProgramId;
-use super::wait::{Actor, Party};
+use super::wait::{Party, ThreadIdentity};
 use crate::core::bounded::{Recent, hash_of};
 use crate::syscalls::files::{FileId, TracedFile};
 
@@ -128,7 +128,7 @@ impl Roles {
     pub fn conversation(
         &mut self,
         socket: &TracedFile,
-        actor: &Actor,
+        actor: &ThreadIdentity,
         is_read: bool,
     ) -> Conversation {
         if let Some(known) = self.sockets.get(&socket.id) {
@@ -164,7 +164,7 @@ impl Roles {
     pub fn add_data(
         &mut self,
         socket: &Arc<TracedFile>,
-        actor: &Actor,
+        actor: &ThreadIdentity,
         is_read: bool,
         time_ns: u64,
     ) -> bool {

@@ -9,9 +9,9 @@ use std::ops::Range;
 use cordon_model::syscalls::Bottleneck;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::ledger::ProcessTotals;
 use super::sums::{TimeSums, WallBasis};
 use super::wait::{length, scale};
+use super::wall_totals::ProcessTotals;
 
 /// Later programs share one stage, which is never named.
 const MAX_PROGRAMS: usize = 4096;

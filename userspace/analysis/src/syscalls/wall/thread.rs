@@ -6,11 +6,11 @@ use cordon_model::{Op, ThreadTimes};
 
 use super::call_kind::CallKind;
 use super::classify::{Classifier, OpenQuestion, ThreadFacts};
-use super::context::{RunContext, SeenCall};
+use super::context::{JudgedCall, RunContext};
 use super::judge::Backlog;
 use super::locks::{LastFutex, is_wake};
 use super::sums::TimeSums;
-use super::wait::{Actor, Rank, Subject, Wait, WaitSample, length};
+use super::wait::{Rank, Subject, ThreadIdentity, Wait, WaitSample, length};
 
 /// A wait's question stays open for this many calls. curl makes a dozen between a poll and its
 /// read.
@@ -25,8 +25,8 @@ const SLOWEST_FAULT_NS: u64 = 50_000_000;
 /// A thread that has not exited.
 #[derive(Clone)]
 pub struct ThreadState {
-    pub actor: Actor,
-    /// What the ledger has not been given yet.
+    pub actor: ThreadIdentity,
+    /// What the totals have not been given yet.
     pub uncredited: TimeSums,
     /// It is known to have been awake all through this, and the backlog has not been told yet.
     /// `None` before its first call, and after lost ones.
@@ -54,7 +54,7 @@ struct QuestionedWait {
 }
 
 impl ThreadState {
-    pub fn new(actor: Actor) -> Self {
+    pub fn new(actor: ThreadIdentity) -> Self {
         Self {
             actor,
             uncredited: TimeSums::default(),
@@ -76,7 +76,7 @@ impl ThreadState {
     /// Takes in the start of any call.
     pub fn enter(
         &mut self,
-        call: &SeenCall,
+        call: &JudgedCall,
         start_ns: u64,
         context: &mut RunContext,
         backlog: &mut Backlog,
@@ -107,7 +107,7 @@ impl ThreadState {
     }
 
     /// Takes in the end of any call.
-    pub fn leave(&mut self, call: &SeenCall, end_ns: u64, context: &mut RunContext) {
+    pub fn leave(&mut self, call: &JudgedCall, end_ns: u64, context: &mut RunContext) {
         self.stay_awake(end_ns);
         let shows_work = call.shows_work();
         self.work_calls += u64::from(shows_work);
@@ -132,7 +132,7 @@ impl ThreadState {
     /// A wait in `call`, with its subject and rank as far as the call shows them.
     fn describe(
         &self,
-        call: &SeenCall,
+        call: &JudgedCall,
         during: Range<u64>,
         sample: Option<WaitSample>,
         context: &mut RunContext,
@@ -159,7 +159,7 @@ impl ThreadState {
 
     pub fn block(
         &mut self,
-        call: &SeenCall,
+        call: &JudgedCall,
         during: Range<u64>,
         sample: Option<WaitSample>,
         context: &mut RunContext,
@@ -189,7 +189,7 @@ impl ThreadState {
     /// The call is taken to last until the thread's trace ends.
     pub fn block_until_end(
         &mut self,
-        call: &SeenCall,
+        call: &JudgedCall,
         sample: Option<WaitSample>,
         context: &mut RunContext,
     ) {

@@ -11,7 +11,7 @@ use crate::syscalls::observer::ProcessLabel;
 
 /// A thread, under the name that its process had at the time.
 #[derive(Clone)]
-pub struct Actor {
+pub struct ThreadIdentity {
     /// Unlike ids, these two serials are unique across runs.
     pub thread_serial: u64,
     pub process_serial: u64,
@@ -100,7 +100,7 @@ pub struct WaitSample {
 /// A time for which one thread was blocked in one call.
 #[derive(Clone)]
 pub struct Wait {
-    pub actor: Actor,
+    pub actor: ThreadIdentity,
     /// `None` outside any call.
     pub syscall: Option<Syscall>,
     /// Since the run began.

@@ -27,12 +27,12 @@ const PROCESSES_LISTED: usize = 8;
 /// The waits that have been judged.
 #[derive(Clone, Default)]
 pub struct WaitTable {
-    rows: FxHashMap<RowKey, WaitTotals>,
+    rows: FxHashMap<WaitKey, WaitTotals>,
     dropped: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-struct RowKey {
+struct WaitKey {
     is_idle: bool,
     syscall: Option<Syscall>,
     /// A hash, or `None` where the subject is unknown.
@@ -63,7 +63,7 @@ pub struct WaitPart {
 }
 
 /// What gives a subject its name.
-pub struct Names<'a> {
+pub struct SubjectNames<'a> {
     pub pipes: &'a Pipes,
     pub stages: &'a Stages,
 }
@@ -75,14 +75,14 @@ pub struct WaitRows {
 }
 
 impl WaitTable {
-    pub fn add(&mut self, wait: &Wait, part: WaitPart, names: &Names) {
+    pub fn add(&mut self, wait: &Wait, part: WaitPart, names: &SubjectNames) {
         if part.blocked_ns == 0 {
             return;
         }
         if self.rows.len() >= 2 * ROWS_KEPT {
             self.fold_lighter_half();
         }
-        let key = RowKey {
+        let key = WaitKey {
             is_idle: part.is_idle,
             syscall: wait.syscall,
             subject: names.hash(&wait.subject),
@@ -120,7 +120,7 @@ impl WaitTable {
             };
             let rest = self
                 .rows
-                .entry(RowKey {
+                .entry(WaitKey {
                     subject: None,
                     ..key
                 })
@@ -150,7 +150,7 @@ impl WaitTable {
 }
 
 impl WaitTotals {
-    fn row(&self, key: &RowKey, sites: &Sites) -> WaitRow {
+    fn row(&self, key: &WaitKey, sites: &Sites) -> WaitRow {
         let stacks = self.stacks.sorted();
         let frames = stacks.filter_map(|(weight, &stack)| Some((weight, sites.get(stack)?)));
         let waiter = |(blocked_ns, process): (u64, &ProcessWaits)| Waiter {
@@ -179,7 +179,7 @@ impl WaitTotals {
     }
 }
 
-impl Names<'_> {
+impl SubjectNames<'_> {
     /// Subjects that have the same text have the same hash, which needs no text to be made.
     fn hash(&self, subject: &Subject) -> Option<u64> {
         Some(match subject {

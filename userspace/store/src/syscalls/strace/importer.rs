@@ -15,7 +15,7 @@ use super::address::describe_descriptor;
 use super::call::{new_thread_name, read_arguments};
 use super::ending::{CallEnding, Returned, split_ending};
 use super::line::{LineBody, classify, find_embedded};
-use super::log::{LogFile, Stage};
+use super::log::{LogFile, SourceStage};
 use super::prefix::{LinePrefix, LineTime, split_prefix};
 use super::summary::CountTable;
 use super::syntax::unescape;
@@ -77,13 +77,13 @@ impl<S: FnMut(Event)> Importer<S> {
         }
     }
 
-    pub fn stage(&self) -> Stage {
+    pub fn stage(&self) -> SourceStage {
         if !self.has_strace_lines() {
-            Stage::Preamble
+            SourceStage::Preamble
         } else if self.threads.is_empty() {
-            Stage::Ended
+            SourceStage::Ended
         } else {
-            Stage::Running
+            SourceStage::Running
         }
     }
 

@@ -6,7 +6,7 @@ use std::io::{self, BufRead};
 
 use super::ending::{CallEnding, split_ending};
 use super::line::{LineBody, classify, find_embedded, may_begin_run};
-use super::pasted::{Author, OtherTool, Pasting, Sample};
+use super::pasted::{Author, LineSample, OtherTool, Pasting};
 use super::prefix::{LogClock, split_prefix};
 use super::threads::makes_thread;
 use super::{ImportError, MAX_LINE_BYTES, MAX_PREAMBLE_BYTES};
@@ -23,7 +23,7 @@ const SNIFFED_BYTES: usize = 64;
 
 /// How far the import of a log has come.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Stage {
+pub enum SourceStage {
     /// No line has been strace's.
     Preamble,
     Running,
@@ -78,7 +78,7 @@ impl<R: BufRead> LogFile<R> {
     }
 
     /// Returns whether there was another line.
-    pub fn advance(&mut self, stage: Stage) -> Result<bool, ImportError> {
+    pub fn advance(&mut self, stage: SourceStage) -> Result<bool, ImportError> {
         let is_first = self.number == 0;
         if is_first {
             refuse_binary(self.input.fill_buf()?)?;
@@ -95,7 +95,7 @@ impl<R: BufRead> LogFile<R> {
         self.bytes += size as u64;
 
         let is_given_up = size == 0 || self.bytes > MAX_PREAMBLE_BYTES;
-        if stage == Stage::Preamble && is_given_up {
+        if stage == SourceStage::Preamble && is_given_up {
             if let Some(tool) = self.pasting.other_tool {
                 return Err(ImportError::OtherTool(tool));
             }
@@ -120,7 +120,7 @@ impl<R: BufRead> LogFile<R> {
         Ok(size > 0)
     }
 
-    fn restore_line(&mut self, stage: Stage) -> Result<(), ImportError> {
+    fn restore_line(&mut self, stage: SourceStage) -> Result<(), ImportError> {
         self.is_foreign = false;
         self.begins_run = false;
         if !self.pasting.is_known() {
@@ -137,7 +137,7 @@ impl<R: BufRead> LogFile<R> {
                 let own_part = &self.line[wrapper.length_in(&self.line).unwrap_or(0)..];
                 let (_, text) = split_prefix(own_part.trim_ascii());
                 // Side by side, two runs would have their threads mixed up.
-                if stage == Stage::Ended || may_begin_run(text) && self.has_fallen_silent()? {
+                if stage == SourceStage::Ended || may_begin_run(text) && self.has_fallen_silent()? {
                     self.begins_run = true;
                     self.pasting.follow(wrapper);
                     self.pasting.restore(&mut self.line);
@@ -164,8 +164,8 @@ impl<R: BufRead> LogFile<R> {
     }
 
     /// From the current line on.
-    fn take_sample(&mut self) -> io::Result<Sample> {
-        let mut sample = Sample::default();
+    fn take_sample(&mut self) -> io::Result<LineSample> {
+        let mut sample = LineSample::default();
         sample.add(self.number, &self.line);
         self.sampled = self.number;
         while !sample.is_enough()

@@ -15,7 +15,7 @@ use super::syntax::Items;
 const MICROSECOND_NS: u64 = 1000;
 
 /// What a time among a call's arguments is counted from.
-enum Origin {
+enum DeadlineOrigin {
     StartOfCall,
     UnixEpoch,
     /// That of a clock that no log has, such as the boot.
@@ -35,32 +35,32 @@ pub fn timeout(call: &Call, arg: Arg, value: &[u8], unix_start_ns: Option<u64>) 
         _ => call.errno() == Some(ETIMEDOUT),
     };
     let timeout_ns = match (origin, unix_start_ns) {
-        (Origin::StartOfCall, _) => time_ns,
-        (Origin::UnixEpoch, Some(start_ns)) => time_ns.saturating_sub(start_ns),
+        (DeadlineOrigin::StartOfCall, _) => time_ns,
+        (DeadlineOrigin::UnixEpoch, Some(start_ns)) => time_ns.saturating_sub(start_ns),
         _ => call.duration_ns.filter(|_| has_expired)?,
     };
     Some(Timeout::After(timeout_ns))
 }
 
 /// `None` for a futex operation that does not wait.
-fn origin(call: &Call, op: Op) -> Option<Origin> {
+fn origin(call: &Call, op: Op) -> Option<DeadlineOrigin> {
     let flags = call.args.flags as i32;
     let is_time_of_day = match op {
         Op::Sleep if flags & TIMER_ABSTIME != 0 => call.args.fd2 == CLOCK_REALTIME,
         Op::Futex => match flags & FUTEX_CMD_MASK {
-            FUTEX_WAIT => return Some(Origin::StartOfCall),
+            FUTEX_WAIT => return Some(DeadlineOrigin::StartOfCall),
             FUTEX_LOCK_PI => true,
             FUTEX_WAIT_BITSET | FUTEX_WAIT_REQUEUE_PI | FUTEX_LOCK_PI2 => {
                 flags & FUTEX_CLOCK_REALTIME != 0
             }
             _ => return None,
         },
-        _ => return Some(Origin::StartOfCall),
+        _ => return Some(DeadlineOrigin::StartOfCall),
     };
     Some(if is_time_of_day {
-        Origin::UnixEpoch
+        DeadlineOrigin::UnixEpoch
     } else {
-        Origin::Unknown
+        DeadlineOrigin::Unknown
     })
 }
 

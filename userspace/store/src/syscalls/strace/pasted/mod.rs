@@ -93,7 +93,7 @@ impl Pasting {
     }
 
     /// Settles on the sample's wrapper, if it shows one. Fails if it is mostly another tool's.
-    pub fn learn(&mut self, sample: &Sample) -> Result<(), OtherTool> {
+    pub fn learn(&mut self, sample: &LineSample) -> Result<(), OtherTool> {
         if let Some(tool) = sample.other_tool
             && 2 * sample.other_tools_lines > sample.calls.len()
         {
@@ -124,7 +124,7 @@ impl Pasting {
 
 /// What some lines of a log show.
 #[derive(Default)]
-pub struct Sample {
+pub struct LineSample {
     calls: Vec<SampledCall>,
     has_spelled_colours: bool,
     other_tool: Option<OtherTool>,
@@ -138,7 +138,7 @@ struct SampledCall {
     own: OwnPart,
 }
 
-impl Sample {
+impl LineSample {
     pub fn add(&mut self, number: u64, line: &[u8]) {
         self.has_spelled_colours |= markup::has_spelled_colours(line);
         let line = without_markup(line);

@@ -8,12 +8,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use cordon_model::ThreadInfo;
-use cordon_model::syscalls::ThreadRow;
+use cordon_model::syscalls::ThreadTimeRow;
 use rustc_hash::FxHashMap;
 
 use super::stages::{ProgramId, Stages, WorkingTime};
 use super::sums::{TimeSums, WallBasis};
-use super::wait::{Actor, length, overlap};
+use super::wait::{ThreadIdentity, length, overlap};
 use super::wait_table::WaitTable;
 use crate::syscalls::observer::ProcessLabel;
 
@@ -22,7 +22,7 @@ const MAX_EXITED_THREADS: usize = 2000;
 
 /// All that has been counted and judged, of the selected processes and times.
 #[derive(Clone, Default)]
-pub struct Ledger {
+pub struct WallTotals {
     pub total: TimeSums,
     pub busy: WorkingTime,
     pub stages: Stages,
@@ -56,12 +56,12 @@ struct ThreadTotals {
 
 /// The rows of the busiest threads, and how many more there were.
 pub struct ThreadRows {
-    pub rows: Vec<ThreadRow>,
+    pub rows: Vec<ThreadTimeRow>,
     pub omitted: u64,
 }
 
-impl Ledger {
-    pub fn describe_thread(&mut self, actor: &Actor, info: &ThreadInfo) {
+impl WallTotals {
+    pub fn describe_thread(&mut self, actor: &ThreadIdentity, info: &ThreadInfo) {
         if !actor.is_selected {
             return;
         }
@@ -81,7 +81,7 @@ impl Ledger {
         }
     }
 
-    pub fn add(&mut self, actor: &Actor, sums: &TimeSums) {
+    pub fn add(&mut self, actor: &ThreadIdentity, sums: &TimeSums) {
         if !actor.is_selected {
             return;
         }
@@ -120,7 +120,7 @@ impl Ledger {
         }
     }
 
-    pub fn end_thread(&mut self, actor: &Actor, exit_ns: u64) {
+    pub fn end_thread(&mut self, actor: &ThreadIdentity, exit_ns: u64) {
         if let Some(thread) = self.threads.get_mut(&actor.thread_serial) {
             thread.exit_ns = Some(exit_ns);
             self.exited_threads += 1;
@@ -159,7 +159,7 @@ impl Ledger {
         let mut threads: Vec<_> = self.threads.iter().collect();
         threads
             .sort_unstable_by_key(|&(serial, thread)| (Reverse(thread.sums.working_ns()), serial));
-        let row = |&(_, thread): &(&u64, &ThreadTotals)| ThreadRow {
+        let row = |&(_, thread): &(&u64, &ThreadTotals)| ThreadTimeRow {
             pid: thread.owner.pid,
             tid: thread.tid,
             comm: thread.owner.comm.clone(),
