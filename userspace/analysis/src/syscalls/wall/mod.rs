@@ -1,9 +1,10 @@
 //! Where the time went: on a CPU, runnable or blocked, and which waits held the work up.
 //! `docs/waits.md` explains the figures.
 //!
-//! The scheduler's counts for each thread go straight into the `wall_totals`. A call that slept becomes
-//! a `wait`, to which `classify` gives a subject and a rank, from the run's `context`. The `judge`
-//! then compares it with what the other threads were doing, and it ends in the `wait_table`.
+//! The scheduler's counts for each thread go straight into the `wall_totals`. A call that slept
+//! becomes a `wait`, to which `classify` gives a subject and a rank, from the run's `context`. The
+//! `judge` then compares it with what the other threads were doing, and it ends in the
+//! `wait_table`.
 //!
 //! Every process is followed, whatever the filter selects, so that a filter changes no verdict.
 
