@@ -7,6 +7,7 @@ pub(crate) mod dot;
 mod findings;
 pub(crate) mod html;
 mod metrics;
+pub mod notation;
 mod report;
 mod tables;
 mod time_tables;

@@ -16,7 +16,7 @@ mod thread_queue;
 mod thread_times;
 mod timeouts;
 
-use cordon_model::{Event, ProbeState, ProbeStatus, SyscallMode, Target};
+use cordon_model::{Event, ProbeState, ProbeStatus, Syscall, SyscallMode, Target};
 
 use crate::core::bpf::{Context, require_privilege};
 use crate::core::error::Result;
@@ -43,6 +43,20 @@ pub struct Options {
     pub call_sites: bool,
     /// If it cannot attach, that is reported and the run goes on.
     pub is_optional: bool,
+    /// Given when the calls are to be printed, and not analysed.
+    pub listing: Option<ListingOptions>,
+}
+
+/// What a listing needs of the probe. It gets the structures that calls take and return, and the
+/// calls that are in progress at each sweep.
+#[derive(Clone, Debug, Default)]
+pub struct ListingOptions {
+    /// The kernel leaves out every other call.
+    pub only: Option<Vec<Syscall>>,
+    /// The kernel leaves out the calls that succeed.
+    pub only_failures: bool,
+    /// Takes the stack of every call, and not of a sample. It needs `call_sites`.
+    pub every_stack: bool,
 }
 
 impl Options {
@@ -52,6 +66,7 @@ impl Options {
             ring_bytes,
             call_sites: false,
             is_optional: false,
+            listing: None,
         }
     }
 

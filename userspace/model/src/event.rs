@@ -47,6 +47,14 @@ macro_rules! define_event {
             ThreadTimes(ThreadTimes),
             /// Comes when that call returns or the run ends, before any other call of its thread.
             EarlierCall(Box<EarlierCall>),
+            /// A call that has begun and has yet to return. It comes at most once for a call, and
+            /// does not count as one. For a call that began before tracing, `start_ns` is 0.
+            InProgress(Box<Call>),
+            CommandLine(Box<CommandLine>),
+            /// Comes between its thread's calls, in its place.
+            Signal(Box<DeliveredSignal>),
+            /// Comes after the thread's last call, and before its `ThreadExit`.
+            ThreadEnding(ThreadEnding),
 
             $($variant($job_event),)*
         }

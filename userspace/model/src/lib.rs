@@ -6,7 +6,7 @@ mod core;
 mod event;
 pub mod snapshot;
 
-pub use self::core::frame::Frame;
+pub use self::core::frame::{Frame, Language};
 pub use self::core::probe::{ProbeState, ProbeStatus};
 pub use self::core::run::{ProcessId, RunInfo, RunSource, SyscallMode, ThreadId};
 pub use self::core::target::Target;
@@ -19,6 +19,8 @@ pub use self::syscalls::events::{
     CallTotal, DescriptorInfo, EarlierCall, EdgeCount, FileKind, SocketInfo, ThreadInfo,
     ThreadTimes,
 };
+pub use self::syscalls::extras::{DescriptorLink, Extras, MAX_ARGUMENTS, Pointee};
+pub use self::syscalls::lifecycle::{CommandLine, DeliveredSignal, ExitStatus, ThreadEnding};
 pub use self::syscalls::signature::{Arg, Op, Signature};
 pub use self::syscalls::syscall::Syscall;
 

@@ -61,6 +61,7 @@ prop_compose! {
         (timeout, blocked_ns) in (or_zero::<u64>(), any::<Option<u64>>()),
     ) -> Call {
         Call {
+            extras: None,
             thread, syscall, start_ns, duration_ns, result, args, path, path2, off_cpu, sample,
             packed_timeout: PackedTimeout(timeout),
             // Beside a duration it is rounded.

@@ -19,6 +19,19 @@ pub struct Frame {
     /// In hex. Given where there is no source line, so that the right debug file can be found.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub build_id: Option<String>,
+    /// Given for a frame that a language's own runtime named, and not the module's symbols.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub language: Option<Language>,
+}
+
+/// A language whose frames cordon can name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Language {
+    Python,
+    Go,
+    Java,
+    JavaScript,
 }
 
 impl Frame {

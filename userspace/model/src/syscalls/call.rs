@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::extras::Extras;
 use super::signature::{Arg, Op};
 use super::syscall::Syscall;
 use crate::core::linux::CLONE_THREAD;
@@ -30,7 +31,8 @@ impl Args {
 }
 
 /// One system call by one thread, from entry to return.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Call {
     pub thread: ThreadId,
     pub syscall: Syscall,
@@ -52,6 +54,8 @@ pub struct Call {
     /// recording ended, it is the time until then.
     pub blocked_ns: Option<u64>,
     pub sample: Option<Sample>,
+    /// Only where a listing asks for them.
+    pub extras: Option<Box<Extras>>,
 }
 
 /// How long a call was prepared to wait.
@@ -93,7 +97,8 @@ impl From<Timeout> for PackedTimeout {
 }
 
 /// The thread left the CPU during the call, so the duration is not all work.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum OffCpu {
     Slept,
     Preempted,

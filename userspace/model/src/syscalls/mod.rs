@@ -5,12 +5,17 @@ pub mod call;
 mod candidate;
 pub mod diff;
 pub mod events;
+pub mod extras;
+pub mod lifecycle;
 pub mod signature;
+mod stack_row;
 mod summary;
 pub mod syscall;
 mod wall;
 
 pub use candidate::{CallSite, Candidate, Form, Part, ProcessShare, Snippet, Verdict};
+pub use lifecycle::ProcessNode;
+pub use stack_row::StackRow;
 pub use summary::{
     EdgeRow, FileRow, Omitted, PathRow, ProcessRow, RequestPath, Requests, Series, SlowCall,
     Summary, SyscallRow, Timeline,

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::candidate::Candidate;
+use super::lifecycle::ProcessNode;
+use super::stack_row::StackRow;
 use super::wall::{Bottleneck, ThreadTimeRow, WaitRow, Wall};
 use crate::core::zero_is_unknown;
 
@@ -32,6 +34,8 @@ pub struct Summary {
     pub threads: Vec<ThreadTimeRow>,
     pub bottleneck: Option<Bottleneck>,
     pub omitted: Omitted,
+    pub process_tree: Vec<ProcessNode>,
+    pub stacks: Vec<StackRow>,
 }
 
 /// How many rows each list left out to stay within its bound. They are the lightest, and the totals
