@@ -15,12 +15,14 @@ pub use self::core::{cgroup_path, health, linux};
 pub use self::syscalls::call::{
     Args, Call, OffCpu, PackedTimeout, PathBytes, Sample, StackId, Timeout, errno_name,
 };
+pub use self::syscalls::class::SyscallClass;
 pub use self::syscalls::events::{
     CallTotal, DescriptorInfo, EarlierCall, EdgeCount, FileKind, SocketInfo, ThreadInfo,
     ThreadTimes,
 };
 pub use self::syscalls::extras::{DescriptorLink, Extras, MAX_ARGUMENTS, Pointee};
 pub use self::syscalls::lifecycle::{CommandLine, DeliveredSignal, ExitStatus, ThreadEnding};
+pub use self::syscalls::parameters::{Parameter, Prototype, Returns};
 pub use self::syscalls::signature::{Arg, Op, Signature};
 pub use self::syscalls::syscall::Syscall;
 

@@ -3,10 +3,12 @@
 pub mod calibration;
 pub mod call;
 mod candidate;
+pub mod class;
 pub mod diff;
 pub mod events;
 pub mod extras;
 pub mod lifecycle;
+pub mod parameters;
 pub mod signature;
 mod stack_row;
 mod summary;
