@@ -11,6 +11,8 @@
 
 /* Past this backlog no stack is copied, so that samples never crowd out calls. 0 turns call sites off. */
 const volatile u64 sample_backlog_bytes = 0;
+/* A listing wants the stack of every call, and not of a sample. */
+const volatile bool every_stack = false;
 
 /* A call path is first sampled after so many calls, and its steps stop growing after so many. */
 #define FIRST_SAMPLE 5
@@ -76,6 +78,9 @@ static __noinline u16 copy_stack(struct thread *thread, const struct pt_regs *re
  */
 static __always_inline u16 sample_call(struct thread *thread, const struct pt_regs *regs, u16 syscall)
 {
+	if (every_stack)
+		return thread->role == ROLE_TRACED ? copy_stack(thread, regs, 1) : 0;
+
 	u64 index = ((u32)STACK_POINTER(regs) / 8 + syscall * SYSCALL_STRIDE) * GOLDEN_RATIO_32 >>
 		    (32 - SITE_BITS);
 

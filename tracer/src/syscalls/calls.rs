@@ -133,6 +133,7 @@ impl CallProbe {
         } else {
             0
         };
+        let every_stack = options.listing.as_ref().is_some_and(|it| it.every_stack);
         let Syscall(mmap_id) = Syscall::named("mmap").unwrap_or_default();
         let cgroup = context.target.cgroup.as_ref();
         let cgroup_id = cgroup.and_then(|folder| folder.metadata().ok());
@@ -142,6 +143,7 @@ impl CallProbe {
                 ("signatures", bytemuck::cast_slice(&signatures)),
                 ("wake_bytes", &wake_bytes.to_ne_bytes()),
                 ("sample_backlog_bytes", &sample_bytes.to_ne_bytes()),
+                ("every_stack", &[every_stack.into()]),
                 ("mmap_id", &mmap_id.to_ne_bytes()),
                 ("target_cgroup_id", &cgroup_id.to_ne_bytes()),
             ],
