@@ -18,11 +18,15 @@ fn a_diff_shows_the_calls_and_the_candidate_that_went() {
         .iter()
         .find(|call| call["name"] == "lseek")
         .unwrap();
+    let time_ns = sandbox.json("cordon report --format json --call lseek before");
+    let time_ns = number(&time_ns.list("syscalls")[0]["time_ns"]);
     assert_eq!(
         *lseek,
         json!({
             "name": "lseek", "before": 1000, "after": 0,
-            "per_request": {"before": 1.0, "after": 0.0}
+            "per_request": {"before": 1.0, "after": 0.0},
+            "time_ns": {"before": time_ns, "after": 0},
+            "time_ns_per_request": {"before": time_ns as f64 / 1000.0, "after": 0.0}
         })
     );
     assert_eq!(

@@ -30,6 +30,11 @@ impl<O: CallObserver> Analysis<O> {
         }
     }
 
+    /// Lifts the bound on a snapshot's `stacks`, for an export.
+    pub fn keep_every_stack(&mut self) {
+        self.syscalls.keep_every_stack();
+    }
+
     pub fn observe(&mut self, event: &Event) {
         match event {
             Event::Call(call) => self.syscalls.add_call(call, &mut self.run),

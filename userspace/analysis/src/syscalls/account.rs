@@ -21,6 +21,7 @@ use super::processes::{Processes, ThreadContext};
 use super::requests::RequestTracker;
 use super::runtimes::Runtimes;
 use super::sites::Sites;
+use super::stacks::StackAccount;
 use super::timeline::Buckets;
 use super::wall::stalls::count_stalls;
 use super::wall::{TimedCall, WallTracker};
@@ -48,6 +49,7 @@ pub struct SyscallAccount<O> {
     hotspots: Hotspots,
     timeline: Buckets,
     sites: Sites,
+    stacks: StackAccount,
     runtimes: Runtimes,
     observers: Observers<O>,
 }
@@ -74,6 +76,7 @@ impl<O: CallObserver> SyscallAccount<O> {
             hotspots: Hotspots::default(),
             timeline: Buckets::default(),
             sites: Sites::default(),
+            stacks: StackAccount::default(),
             runtimes: Runtimes::default(),
             observers: Observers {
                 requests: RequestTracker::default(),
@@ -85,6 +88,10 @@ impl<O: CallObserver> SyscallAccount<O> {
 
     pub fn observer_mut(&mut self) -> &mut O {
         &mut self.observers.rules
+    }
+
+    pub fn keep_every_stack(&mut self) {
+        self.stacks.keeps_every_row = true;
     }
 
     /// This is the hot path of `cordon report`.
@@ -115,7 +122,8 @@ impl<O: CallObserver> SyscallAccount<O> {
             self.source != RunSource::Cordon,
         );
 
-        if process.totals.is_selected && self.filter.has_time(start_ns) {
+        let is_selected = process.totals.is_selected && self.filter.has_time(start_ns);
+        if is_selected {
             let span = self.span.get_or_insert(CallSpan {
                 first_ns: start_ns,
                 last_ns: start_ns,
@@ -168,7 +176,15 @@ impl<O: CallObserver> SyscallAccount<O> {
         } else {
             self.cost.add_unselected();
         }
-        self.observers.wall.add_call(&timed);
+        if let Some(mut charged) = self.observers.wall.add_call(&timed)
+            && is_selected
+        {
+            // A log does not show a call's CPU time.
+            if self.source != RunSource::Cordon {
+                charged.cpu_ns = 0;
+            }
+            self.stacks.add_call(charged, raw.syscall, timed.sample);
+        }
 
         for file in registry.closed.drain(..) {
             self.observers.file_done(file);
@@ -270,7 +286,10 @@ impl<O: CallObserver> Account for SyscallAccount<O> {
             }
             Event::ThreadTimes(times) => self.observers.wall.add_times(times),
             Event::EarlierCall(earlier) => self.add_earlier_call(earlier),
-            Event::Stack { id, frames } => self.sites.name(*id, frames),
+            Event::Stack { id, frames } => {
+                self.sites.name(*id, frames);
+                self.stacks.name(self.sites.unique(*id), frames);
+            }
             Event::Cpu { time_ns } => self.cost.add_cpu(*time_ns),
             Event::Gap(thread) => self.processes.gap(*thread, &mut self.observers),
             Event::Break => self.processes.gap_everywhere(&mut self.observers),
@@ -328,6 +347,10 @@ impl<O: CallObserver> Account for SyscallAccount<O> {
             ..Summary::default()
         };
         wall.fill(snapshot, run, &self.sites);
+        if run.horizon() == Horizon::Whole {
+            self.stacks
+                .fill(&mut snapshot.syscalls, &wall, &self.filter);
+        }
 
         let mut candidates = self.observers.rules.candidates(RunFacts {
             sites: &self.sites,

@@ -34,6 +34,7 @@ pub fn diff(runs: BeforeAfter<&Snapshot>, requests: Option<BeforeAfter<u64>>) ->
         }),
         syscalls: call_changes(runs, requests),
         candidates: candidate_changes(runs),
+        thresholds: Vec::new(),
     }
 }
 
@@ -77,10 +78,13 @@ fn call_changes(
             let row = run.syscalls.calls.iter().find(|row| row.name == *name);
             row.map_or(0, |row| row.count)
         });
+        let time_ns = runs.map(|run| time_in_call(run, name));
         changes.push(CallChange {
             name: name.clone(),
             count,
             per_request: requests.map(|requests| count_per_request(count, requests)),
+            time_ns,
+            time_ns_per_request: requests.map(|requests| time_per_request(time_ns, requests)),
         });
     }
 
@@ -91,6 +95,18 @@ fn call_changes(
     };
     changes.sort_by(|a, b| size(b).total_cmp(&size(a)));
     changes
+}
+
+/// A call that was never made took no time, provided that the run shows times at all.
+fn time_in_call(run: &Snapshot, name: &str) -> Option<u64> {
+    let calls = &run.syscalls.calls;
+    match calls.iter().find(|row| row.name == name) {
+        Some(row) => row.time_ns,
+        None => {
+            let has_times = calls.iter().any(|row| row.time_ns.is_some());
+            (has_times || run.cost.run_ns.is_some()).then_some(0)
+        }
+    }
 }
 
 /// The largest change first.

@@ -18,6 +18,7 @@ pub mod relay;
 mod requests;
 mod runtimes;
 pub mod sites;
+mod stacks;
 mod timeline;
 mod traced_file;
 mod wall;

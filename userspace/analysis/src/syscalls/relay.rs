@@ -177,6 +177,14 @@ impl Notes {
         }
     }
 
+    /// The selected calls of `events`, in order. That is the batch that the notes were taken of.
+    pub fn calls<'a>(&'a self, events: &'a [Event]) -> impl Iterator<Item = ResolvedCall<'a>> {
+        self.notes.iter().filter_map(|note| match note {
+            Note::Call(noted) => Some(self.resolve(noted, events)),
+            _ => None,
+        })
+    }
+
     #[inline]
     fn resolve<'a>(&'a self, noted: &NotedCall, events: &'a [Event]) -> ResolvedCall<'a> {
         let Event::Call(raw) = &events[noted.event as usize] else {

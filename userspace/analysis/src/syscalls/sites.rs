@@ -167,7 +167,7 @@ impl Sites {
         }
     }
 
-    fn unique(&mut self, stack: StackId) -> StackId {
+    pub(crate) fn unique(&mut self, stack: StackId) -> StackId {
         let id = self.first_id.saturating_add(stack.0);
         self.next_id = self.next_id.max(id.saturating_add(1));
         StackId(id)

@@ -39,6 +39,44 @@ pub struct Diff {
     /// The largest change first.
     pub syscalls: Vec<CallChange>,
     pub candidates: Vec<CandidateChange>,
+    /// One for each figure that `--fail-above` names.
+    pub thresholds: Vec<ThresholdCheck>,
+}
+
+/// How one figure's growth compares with what was allowed.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct ThresholdCheck {
+    /// As `--fail-above` names it.
+    pub figure: String,
+    pub unit: FigureUnit,
+    /// The values are divided by each run's requests.
+    pub per_request: bool,
+    #[serde(flatten)]
+    pub values: BeforeAfter<Option<f64>>,
+    /// Unknown also where the figure grew from 0.
+    pub change_percent: Option<f64>,
+    pub allowed_percent: f64,
+    pub outcome: ThresholdOutcome,
+    /// Why the outcome is unknown.
+    pub reason: Option<String>,
+}
+
+/// What a figure counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FigureUnit {
+    Calls,
+    Nanoseconds,
+}
+
+/// Whether a figure grew by more than was allowed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ThresholdOutcome {
+    Passed,
+    Failed,
+    /// The traces lack the figure, or a part of it.
+    Unknown,
 }
 
 /// The totals divided by the number of requests served.
@@ -50,13 +88,16 @@ pub struct PerRequest {
     pub syscall_cpu_ns: BeforeAfter<Option<f64>>,
 }
 
-/// How the count of one system call changed.
+/// How the count and the time of one system call changed.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct CallChange {
     pub name: String,
     #[serde(flatten)]
     pub count: BeforeAfter<u64>,
     pub per_request: Option<BeforeAfter<f64>>,
+    /// From entry to return and as traced, so it includes time asleep and some of the tracer's.
+    pub time_ns: BeforeAfter<Option<u64>>,
+    pub time_ns_per_request: Option<BeforeAfter<Option<f64>>>,
 }
 
 /// How one rule's candidates changed.

@@ -17,4 +17,11 @@ pub struct StackRow {
     pub calls: u64,
     pub on_cpu_ns: u64,
     pub blocked_ns: u64,
+    /// The part of `blocked_ns` that held nothing up.
+    pub idle_ns: u64,
+}
+
+impl StackRow {
+    /// The `comm` of calls that were only counted, and of programs that there was no room for.
+    pub const UNKNOWN_PROGRAM: &str = "(unknown program)";
 }

@@ -47,6 +47,7 @@ pub struct Omitted {
     pub waits: u64,
     pub threads: u64,
     pub processes: u64,
+    pub stacks: u64,
 }
 
 impl Summary {

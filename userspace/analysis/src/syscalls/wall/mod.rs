@@ -40,14 +40,17 @@ use self::judge::Backlog;
 use self::report::Shortfalls;
 pub use self::report::WallReport;
 use self::roles::ServerEvidence;
+pub use self::stages::ProgramId;
 use self::sums::TimeSums;
 use self::thread::ThreadState;
+pub use self::wait::scale;
 use self::wait::{Rank, ThreadIdentity, Wait, WaitSample, length, overlap};
 use self::wait_table::{SubjectNames, WaitPart};
 use self::wall_totals::WallTotals;
 use super::files::{CallOperands, FileId};
 use super::filter::Filter;
 use super::processes::ProcessCallTotals;
+use super::stacks::{BlockedTime, ChargedCall};
 
 const NS_PER_US: u64 = 1000;
 /// Standard input, output and error say nothing of whether a process is a server.
@@ -203,11 +206,9 @@ impl WallTracker {
     }
 
     /// This is on the hot path of `cordon report`.
-    pub fn add_call(&mut self, timed: &TimedCall) {
+    pub fn add_call(&mut self, timed: &TimedCall) -> Option<ChargedCall> {
         let raw = timed.raw;
-        let Some(thread) = self.threads.get_mut(&raw.thread) else {
-            return;
-        };
+        let thread = self.threads.get_mut(&raw.thread)?;
         let mut call = JudgedCall {
             raw,
             operands: timed.operands,
@@ -232,9 +233,11 @@ impl WallTracker {
         let cpu_ns = (timed.work_ns + self.tracing_ns) as u64;
         sums.calls += u64::from(timed.is_counted);
         sums.call_cpu_ns = sums.call_cpu_ns.saturating_add(cpu_ns);
+        let program = thread.actor.program;
         if call.has_slept {
             self.settle_if_full();
         }
+        Some(ChargedCall { program, cpu_ns })
     }
 
     pub fn add_times(&mut self, times: &ThreadTimes) {
@@ -343,9 +346,11 @@ fn enter_wait(wall_totals: &mut WallTotals, context: &RunContext, wait: &Wait, h
     if !wait.actor.is_selected || whole_ns == 0 {
         return;
     }
-    let held_ns = wait::scale(whole_ns, held_ns, length(&wait.during));
+    let held_ns = scale(whole_ns, held_ns, length(&wait.during));
     let idle_ns = whole_ns - held_ns;
     wall_totals.add(&wait.actor, &TimeSums::of_wait(whole_ns, idle_ns));
+    let time = BlockedTime { held_ns, idle_ns };
+    wall_totals.add_wait_by_place(wait, time);
 
     let names = SubjectNames {
         pipes: &context.pipes,

@@ -12,6 +12,7 @@ use super::sums::WallBasis;
 use crate::core::run::{Horizon, RunState};
 use crate::syscalls::files::CallOperands;
 use crate::syscalls::sites::Sites;
+use crate::syscalls::stacks::WaitsByPlace;
 
 const OLD_RECORDING: &str = "this recording has no scheduler times, so it lacks the time on a CPU \
     and runnable, and page faults; its waits are estimated from the calls' durations, and lack \
@@ -44,6 +45,12 @@ impl Shortfalls {
 pub struct WallReport {
     tracker: WallTracker,
     basis: WallBasis,
+}
+
+/// The time of all the processes that have one name.
+pub struct ProgramWall<'a> {
+    pub comm: &'a str,
+    pub wall: Wall,
 }
 
 impl WallTracker {
@@ -87,6 +94,28 @@ impl WallReport {
             .unwrap_or_default()
     }
 
+    /// In the order of their ids.
+    pub fn programs(&self) -> Vec<ProgramWall<'_>> {
+        let stages = self.tracker.wall_totals.stages.all().iter();
+        let programs = stages.map(|stage| ProgramWall {
+            comm: &stage.comm,
+            wall: stage.sums.wall(self.basis_of_totals()),
+        });
+        programs.collect()
+    }
+
+    pub fn waits_by_place(&self) -> &WaitsByPlace {
+        &self.tracker.wall_totals.waits_by_place
+    }
+
+    /// A sum over several runs has the scheduler's counts only if each run does.
+    fn basis_of_totals(&self) -> WallBasis {
+        WallBasis {
+            has_times: !self.tracker.shortfalls.lacks_thread_times,
+            ..self.basis
+        }
+    }
+
     pub fn fill(&self, snapshot: &mut Snapshot, run: &RunState, sites: &Sites) {
         let WallTracker {
             wall_totals,
@@ -104,10 +133,7 @@ impl WallReport {
         }
 
         let summary = &mut snapshot.syscalls;
-        let basis = WallBasis {
-            has_times: !shortfalls.lacks_thread_times,
-            ..self.basis
-        };
+        let basis = self.basis_of_totals();
         summary.wall = wall_totals.total.wall(basis);
         let threads = wall_totals.thread_rows(self.basis, most_rows);
         summary.threads = threads.rows;

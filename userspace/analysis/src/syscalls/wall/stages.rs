@@ -28,6 +28,14 @@ const WAITING_LISTED: usize = 8;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ProgramId(u32);
 
+impl ProgramId {
+    /// Ids count from 0, with no gaps.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
 /// How much time some stretches cover.
 #[derive(Clone, Copy, Default)]
 pub struct WorkingTime {
@@ -129,6 +137,11 @@ impl Stages {
 
     pub fn name(&self, program: ProgramId) -> &str {
         &self.stages[program.0 as usize].comm
+    }
+
+    /// In the order of their ids.
+    pub fn all(&self) -> &[Stage] {
+        &self.stages
     }
 
     pub fn get_mut(&mut self, program: ProgramId) -> &mut Stage {

@@ -13,9 +13,10 @@ use rustc_hash::FxHashMap;
 
 use super::stages::{ProgramId, Stages, WorkingTime};
 use super::sums::{TimeSums, WallBasis};
-use super::wait::{ThreadIdentity, length, overlap};
+use super::wait::{ThreadIdentity, Wait, length, overlap, scale};
 use super::wait_table::WaitTable;
 use crate::syscalls::observer::ProcessLabel;
+use crate::syscalls::stacks::{BlockedTime, CallPlace, WaitsByPlace};
 
 /// Of the threads that have exited, only this many of the busiest keep a row.
 const MAX_EXITED_THREADS: usize = 2000;
@@ -27,6 +28,7 @@ pub struct WallTotals {
     pub busy: WorkingTime,
     pub stages: Stages,
     pub waits: WaitTable,
+    pub waits_by_place: WaitsByPlace,
     /// The times of the current run that the report covers.
     pub window: Range<u64>,
     /// Both are by serial.
@@ -92,6 +94,31 @@ impl WallTotals {
         }
         if let Some(thread) = self.threads.get_mut(&actor.thread_serial) {
             thread.sums.add(sums);
+        }
+    }
+
+    /// `time` is the part of the wait that the report covers.
+    pub fn add_wait_by_place(&mut self, wait: &Wait, time: BlockedTime) {
+        let Some(syscall) = wait.syscall else { return };
+        let mut place = CallPlace {
+            program: wait.actor.program,
+            syscall,
+            stack: None,
+        };
+        self.waits_by_place.add(place, time);
+        if let Some(sample) = wait.sample {
+            // A sample of a call that had not returned was taken before its length was known.
+            let whole_ns = length(&wait.during);
+            let sampled_ns = match sample.blocked_ns {
+                0 => 0,
+                blocked_ns => blocked_ns.max(whole_ns),
+            };
+            let sampled = BlockedTime {
+                held_ns: scale(time.held_ns, sampled_ns, whole_ns),
+                idle_ns: scale(time.idle_ns, sampled_ns, whole_ns),
+            };
+            place.stack = Some(sample.stack);
+            self.waits_by_place.add(place, sampled);
         }
     }
 
