@@ -152,13 +152,13 @@ impl CandidateMaker<'_> {
             };
             all_weight += weight;
             if !self.sites.is_runtimes_own(stack) && !self.tuning.silences_site(frames) {
-                unsilenced.push((weight, frames));
+                unsilenced.push((weight, stack));
             }
         }
 
         let unsilenced_weight: u64 = unsilenced.iter().map(|&(weight, _)| weight).sum();
         SampledSites {
-            heaviest: Sites::heaviest_lines(unsilenced, LISTED),
+            heaviest: self.sites.heaviest_lines(unsilenced, LISTED),
             unsilenced_share: match all_weight {
                 0 => 1.0,
                 _ => unsilenced_weight as f64 / all_weight as f64,

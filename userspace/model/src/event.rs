@@ -37,7 +37,7 @@ macro_rules! define_event {
             /// Calls of which only the sums are known, as from `strace -c`.
             Totals(Vec<CallTotal>),
             /// Names a sampled stack, innermost frame first. It may come after the calls that have
-            /// it.
+            /// it, and again if better names are found.
             Stack { id: StackId, frames: Vec<Frame> },
             /// What a descriptor is, learnt otherwise than from the call that made it.
             Descriptor(DescriptorInfo),

@@ -15,7 +15,7 @@ use std::sync::LazyLock;
 
 use cordon_model::{Call, Frame, Op, Syscall, ThreadInfo, Timeout};
 
-use super::sites::starts_with_any;
+use super::own_code::starts_with_any;
 
 /// How the names begin. The kernel keeps only 15 bytes of one.
 const RUNTIME_THREADS: &[&str] = &[

@@ -35,6 +35,15 @@ pub enum Language {
 }
 
 impl Frame {
+    /// The `function` of code that was compiled as the program ran, and that no perf map names.
+    pub const UNNAMED_CODE: &str = "[unnamed code]";
+    /// The `function` of whatever a virtual machine's interpreter was running.
+    pub const INTERPRETED: &str = "[interpreted code]";
+
+    pub fn is_unnamed_code(&self) -> bool {
+        self.function == Self::UNNAMED_CODE
+    }
+
     pub fn module_name(&self) -> Option<&str> {
         self.module.as_deref()?.rsplit('/').next()
     }

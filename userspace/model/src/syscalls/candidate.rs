@@ -1,5 +1,7 @@
 //! What the consolidation rules find.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::core::frame::Frame;
@@ -108,6 +110,8 @@ pub struct CallSite {
     pub share: f64,
     /// Outwards from the site, on its heaviest stack.
     pub callers: Vec<Frame>,
+    /// The whole of that stack, from the frame that entered the kernel outwards.
+    pub stack: Vec<Arc<Frame>>,
 }
 
 /// How many of a candidate's calls one process made.

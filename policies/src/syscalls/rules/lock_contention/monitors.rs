@@ -6,6 +6,7 @@
 //! time that was spent entering a monitor.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use cordon_analysis::bounded::Heaviest;
 use cordon_analysis::{Coverage, ResolvedCall, RunFacts};
@@ -80,7 +81,7 @@ impl Monitors {
         let mut calls = 0;
         let mut spans = Coverage::default();
         for (blocked_ns, sleeps) in self.stacks.sorted() {
-            let frames = run.sites.get(sleeps.stack).unwrap_or_default();
+            let frames = run.sites.whole_stack(sleeps.stack).unwrap_or_default();
             if frames.iter().any(enters_monitor) {
                 waited_ns = waited_ns.saturating_add(blocked_ns);
                 calls += sleeps.calls;
@@ -97,7 +98,7 @@ impl Monitors {
         candidate.wall_spent_ns = Some(waited_ns.min(spans.covered_ns()));
         candidate
             .call_sites
-            .retain(|site| enters_monitor(&site.frame) || site.callers.iter().any(enters_monitor));
+            .retain(|site| site.stack.iter().any(enters_monitor));
         candidate.advice = format!(
             "Threads queue for a lock: they waited about {} between them. {}",
             time_text(waited_ns),
@@ -107,6 +108,6 @@ impl Monitors {
     }
 }
 
-fn enters_monitor(frame: &Frame) -> bool {
+fn enters_monitor(frame: &Arc<Frame>) -> bool {
     ENTERING.iter().any(|name| frame.function.starts_with(name))
 }

@@ -151,8 +151,7 @@ impl WaitTable {
 
 impl WaitTotals {
     fn row(&self, key: &WaitKey, sites: &Sites) -> WaitRow {
-        let stacks = self.stacks.sorted();
-        let frames = stacks.filter_map(|(weight, &stack)| Some((weight, sites.get(stack)?)));
+        let stacks = self.stacks.sorted().map(|(weight, &stack)| (weight, stack));
         let waiter = |(blocked_ns, process): (u64, &ProcessWaits)| Waiter {
             pid: process.owner.pid,
             comm: process.owner.comm.clone(),
@@ -168,7 +167,7 @@ impl WaitTotals {
             blocked_ns: self.blocked_ns,
             count: self.count,
             idle: key.is_idle,
-            call_sites: Sites::heaviest_lines(frames, SITES_LISTED),
+            call_sites: sites.heaviest_lines(stacks, SITES_LISTED),
             processes: self
                 .processes
                 .sorted()
