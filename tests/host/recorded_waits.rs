@@ -256,10 +256,10 @@ fn check_sleepers(sandbox: &Sandbox, environment: &str, target: impl Fn(u32) -> 
     assert_eq!(sandbox.report().counts(), counts.into());
 
     let recording = Recording::read(sandbox);
-    let [cue, reply] = recording.earlier_calls[..] else {
+    let [cue, reply] = &recording.earlier_calls[..] else {
         panic!("{:?}", recording.earlier_calls);
     };
-    let summary = |call: EarlierCall| (call.syscall.name(), call.args.fd, call.result);
+    let summary = |call: &EarlierCall| (call.syscall.name(), call.args.fd, call.result);
     assert_eq!(summary(cue), ("read".into(), 0, Some(1)));
     assert_eq!(summary(reply), ("read".into(), 51, None));
     let pause = recording.first("pause");

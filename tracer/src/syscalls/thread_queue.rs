@@ -228,6 +228,7 @@ impl LooseCall {
                 .blocked_ns
                 .min(until_ns.saturating_sub(from_ns)),
             sample: slept.sample,
+            extras: None,
         }
     }
 }

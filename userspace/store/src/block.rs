@@ -7,12 +7,13 @@ use cordon_model::Event;
 use zstd::bulk::{Compressor, Decompressor};
 
 pub use crate::core::columns::Columns;
-use crate::core::columns::{ColumnId, ColumnReader, ColumnWriter, unpack};
+use crate::core::columns::{COLUMNS, ColumnId, ColumnReader, ColumnWriter, unpack};
 use crate::core::frame::{Framed, HEADER_BYTES, read_frame};
 use crate::core::json::{JsonEvent, parse_event};
 use crate::core::position::BlockPosition;
 use crate::core::versions::FormatVersion;
 use crate::syscalls::call_columns::CallCodec;
+use crate::syscalls::extra_columns::{ExtrasDecoder, ExtrasEncoder};
 
 /// Any other kind is a call.
 const JSON_KIND: u64 = 0;
@@ -22,12 +23,16 @@ const JSON_KIND: u64 = 0;
 pub(crate) struct BlockEncoder {
     columns: ColumnWriter,
     calls: CallCodec,
+    extras: ExtrasEncoder,
 }
 
 impl BlockEncoder {
     pub fn push(&mut self, event: &Event) -> serde_json::Result<()> {
         match event {
-            Event::Call(call) => self.calls.write(call, &mut self.columns),
+            Event::Call(call) => {
+                self.calls.write(call, &mut self.columns);
+                self.extras.write(call.extras.as_deref(), &mut self.columns);
+            }
             _ => self.push_json(&serde_json::to_vec(event)?),
         }
         Ok(())
@@ -55,6 +60,7 @@ impl BlockEncoder {
     pub fn clear(&mut self) {
         self.columns.clear();
         self.calls = CallCodec::default();
+        self.extras = ExtrasEncoder::default();
     }
 }
 
@@ -76,10 +82,16 @@ pub(crate) fn decode_events(
 ) -> Option<()> {
     let mut columns = ColumnReader::new(columns);
     let mut calls = CallCodec::default();
+    let mut extras = ExtrasDecoder::default();
+    let has_extras = !columns.is_empty(ColumnId::Outline);
     while !columns.is_empty(ColumnId::Kind) {
         let kind = columns.number(ColumnId::Kind)?;
         if kind != JSON_KIND {
-            sink(Event::Call(calls.read(kind, &mut columns)?));
+            let mut call = calls.read(kind, &mut columns)?;
+            if has_extras {
+                call.extras = extras.read(&mut columns)?;
+            }
+            sink(Event::Call(call));
             counts.calls += 1;
             continue;
         }
@@ -104,7 +116,7 @@ pub fn all(recording: &[u8]) -> Vec<Columns> {
     let mut blocks = Vec::new();
     while let Ok(Framed::Block(payload)) = read_frame(&mut rest)
         && let Ok(mut decompressor) = Decompressor::new()
-        && let Some(columns) = unpack(&payload, &mut decompressor)
+        && let Some(columns) = unpack(&payload, COLUMNS, &mut decompressor)
     {
         blocks.push(columns);
     }

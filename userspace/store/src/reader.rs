@@ -7,7 +7,7 @@ use cordon_model::Event;
 use zstd::bulk::Decompressor;
 
 use crate::block::{BlockCounts, decode_events};
-use crate::core::columns::unpack;
+use crate::core::columns::{COLUMNS, COLUMNS_BEFORE_EXTRAS, unpack};
 use crate::core::frame::{Framed, HEADER_BYTES, MAGIC, read_frame, read_up_to, version_in_header};
 use crate::core::position::BlockPosition;
 use crate::core::versions::{CURRENT_VERSION, FormatVersion, versions_since};
@@ -61,7 +61,7 @@ pub fn is_recording(start: &[u8]) -> bool {
     start.starts_with(&MAGIC[..SIGNATURE_BYTES])
 }
 
-/// Delivers all the events of a recording.
+/// Delivers all the events of a recording, without the extras of its calls.
 pub fn read_recording(
     input: impl Read,
     mut sink: impl FnMut(Event),
@@ -75,6 +75,8 @@ pub fn read_recording(
 pub struct Reader<R> {
     input: R,
     decompressor: Decompressor<'static>,
+    /// How many of a block's columns to read.
+    columns: usize,
     /// From the version in the latest header on.
     versions: &'static [FormatVersion],
     condition: Condition,
@@ -90,10 +92,23 @@ impl<R: Read> Reader<R> {
             versions: read_header(&mut input)?,
             input,
             decompressor: Decompressor::new()?,
+            columns: COLUMNS_BEFORE_EXTRAS,
             condition: Condition::default(),
             expected: BlockPosition::default(),
             unmeasured_blocks: 0,
         })
+    }
+
+    /// Also reads the [extras](cordon_model::Extras) of calls, which only a listing needs.
+    #[must_use]
+    pub fn with_extras(mut self) -> Self {
+        self.columns = COLUMNS;
+        self
+    }
+
+    /// Of the blocks that have been read so far.
+    pub fn condition(&self) -> Condition {
+        self.condition
     }
 
     /// Delivers one block's events, and says whether more may follow.
@@ -119,7 +134,7 @@ impl<R: Read> Reader<R> {
     }
 
     fn decode(&mut self, payload: &[u8], sink: &mut impl FnMut(Event)) -> Option<()> {
-        let columns = unpack(payload, &mut self.decompressor)?;
+        let columns = unpack(payload, self.columns, &mut self.decompressor)?;
         if let Some(position) = BlockPosition::read(&columns) {
             self.move_to(position, sink)?;
         }

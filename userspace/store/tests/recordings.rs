@@ -1,9 +1,10 @@
 //! What is written comes back, and damage costs no more than it must.
 
 use cordon_model::{
-    Args, Call, Event, OffCpu, PackedTimeout, PathBytes, Sample, StackId, Syscall, ThreadId,
+    Args, Call, DescriptorLink, Event, Extras, OffCpu, PackedTimeout, PathBytes, Pointee, Sample,
+    StackId, Syscall, ThreadId,
 };
-use cordon_store::{Condition, ReadError, Writer, read_recording};
+use cordon_store::{Condition, ReadError, Reader, Writer, read_recording};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -22,8 +23,9 @@ fn write(events: &[Event], limit: Option<u64>) -> Vec<u8> {
 
 fn read(bytes: &[u8]) -> Result<(Vec<Event>, Condition), ReadError> {
     let mut events = Vec::new();
-    let condition = read_recording(bytes, |event| events.push(event))?;
-    Ok((events, condition))
+    let mut reader = Reader::open(bytes)?.with_extras();
+    while reader.next_block(&mut |event| events.push(event))? {}
+    Ok((events, reader.condition()))
 }
 
 fn or_zero<T: Arbitrary + Default + Clone + 'static>() -> impl Strategy<Value = T> {
@@ -47,6 +49,32 @@ prop_compose! {
 }
 
 prop_compose! {
+    fn any_pointee()(position: u8, is_output: bool, is_cut: bool, bytes: Vec<u8>) -> Pointee {
+        Pointee { position, is_output, is_cut, bytes }
+    }
+}
+
+prop_compose! {
+    fn any_link()(
+        fd in any::<i32>(),
+        (is_new, is_deleted) in any::<(bool, bool)>(),
+        target in any_path(),
+    ) -> DescriptorLink {
+        DescriptorLink { fd, is_new, target, is_deleted }
+    }
+}
+
+prop_compose! {
+    fn any_extras()(
+        registers in any::<[Option<u64>; 6]>(),
+        pointees in prop::collection::vec(any_pointee(), 0..3),
+        links in prop::collection::vec(any_link(), 0..3),
+    ) -> Box<Extras> {
+        Box::new(Extras { registers, pointees, links })
+    }
+}
+
+prop_compose! {
     fn any_call()(
         thread in prop_oneof![0..3u64, any::<u64>()].prop_map(ThreadId),
         syscall in any::<u16>().prop_map(Syscall),
@@ -59,9 +87,10 @@ prop_compose! {
         off_cpu in prop::sample::select(&[None, Some(OffCpu::Slept), Some(OffCpu::Preempted)][..]),
         sample in prop::option::of(any_sample()),
         (timeout, blocked_ns) in (or_zero::<u64>(), any::<Option<u64>>()),
+        extras in prop::option::weighted(0.3, any_extras()),
     ) -> Call {
         Call {
-            extras: None,
+            extras,
             thread, syscall, start_ns, duration_ns, result, args, path, path2, off_cpu, sample,
             packed_timeout: PackedTimeout(timeout),
             // Beside a duration it is rounded.
@@ -112,6 +141,20 @@ proptest! {
         let (found, condition) = read(&write(&events, None)).unwrap();
         prop_assert_eq!(found, events);
         prop_assert!(!condition.cut && condition.damaged_blocks == 0);
+    }
+
+    #[test]
+    fn extras_are_read_only_when_asked_for(
+        mut events in prop::collection::vec(any_event(), 0..50),
+    ) {
+        let mut found = Vec::new();
+        read_recording(&write(&events, None)[..], |event| found.push(event)).unwrap();
+        for event in &mut events {
+            if let Event::Call(call) = event {
+                call.extras = None;
+            }
+        }
+        prop_assert_eq!(found, events);
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::call::{Args, Call, OffCpu, Sample};
+use super::extras::Extras;
 use super::syscall::Syscall;
 use crate::core::run::{ProcessId, ThreadId};
 
@@ -45,7 +46,7 @@ pub struct ThreadTimes {
 
 /// The part that was traced of a call that a thread was already asleep in when tracing began. It
 /// does not count as a call.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct EarlierCall {
     pub thread: ThreadId,
@@ -59,6 +60,10 @@ pub struct EarlierCall {
     pub result: Option<i64>,
     pub blocked_ns: u64,
     pub sample: Option<Sample>,
+    /// What it wrote behind its pointers, and the descriptors that it made. Its other arguments
+    /// came with its `Event::InProgress`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub extras: Option<Box<Extras>>,
 }
 
 impl EarlierCall {
@@ -75,6 +80,7 @@ impl EarlierCall {
             off_cpu: Some(OffCpu::Slept),
             blocked_ns: Some(self.blocked_ns),
             sample: self.sample,
+            extras: self.extras.clone(),
             ..Call::default()
         }
     }

@@ -35,9 +35,16 @@ pub enum ColumnId {
     SleepSample,
     /// Belongs to the block, and not to its events.
     Position,
+    // These hold the extras of calls.
+    Outline,
+    Register,
+    Pointee,
+    Link,
 }
 
-const COLUMNS: usize = ColumnId::Position as usize + 1;
+pub const COLUMNS: usize = ColumnId::Link as usize + 1;
+/// All that a reader needs which does not want the extras of calls.
+pub const COLUMNS_BEFORE_EXTRAS: usize = ColumnId::Outline as usize;
 /// Every payload has these. The others were added later, and are empty where it ends before them.
 const REQUIRED_COLUMNS: usize = ColumnId::Sample as usize + 1;
 /// That of a 64-bit number, at seven bits a byte.
@@ -101,11 +108,16 @@ impl ColumnWriter {
     }
 }
 
-/// Undoes [`ColumnWriter::pack`]. `None` if the payload is malformed or too large.
-pub fn unpack(mut payload: &[u8], decompressor: &mut Decompressor) -> Option<Columns> {
+/// Undoes [`ColumnWriter::pack`] for the first `count` columns, and leaves the others empty. `None`
+/// if the payload is malformed or too large.
+pub fn unpack(
+    mut payload: &[u8],
+    count: usize,
+    decompressor: &mut Decompressor,
+) -> Option<Columns> {
     let mut columns = Columns::default();
     let mut room = MAX_BLOCK_BYTES;
-    for (index, column) in columns.iter_mut().enumerate() {
+    for (index, column) in columns.iter_mut().enumerate().take(count) {
         if payload.is_empty() && index >= REQUIRED_COLUMNS {
             break;
         }

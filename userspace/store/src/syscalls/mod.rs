@@ -2,4 +2,5 @@
 
 mod blocked_time;
 pub mod call_columns;
+pub mod extra_columns;
 pub mod strace;
