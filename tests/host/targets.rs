@@ -50,7 +50,7 @@ fn a_cgroup_brings_its_subtree_and_no_edge_spans_a_stay_outside() {
     }
 }
 
-fn await_sleep(pid: u32) {
+pub fn await_sleep(pid: u32) {
     eventually("it sleeps", || {
         std::fs::read_to_string(format!("/proc/{pid}/stat"))
             .unwrap()

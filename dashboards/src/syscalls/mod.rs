@@ -6,6 +6,7 @@ pub mod diff;
 pub(crate) mod dot;
 mod findings;
 pub(crate) mod html;
+pub mod listing;
 mod metrics;
 pub mod notation;
 mod report;

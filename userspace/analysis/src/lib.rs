@@ -18,7 +18,8 @@ pub use syscalls::files::{FileId, TracedFile};
 pub use syscalls::filter::Filter;
 pub use syscalls::mining;
 pub use syscalls::observer::{CallObserver, ProcessLabel, ResolvedCall, RunFacts};
-pub use syscalls::paths::{name_of, parent_of, path_text};
+pub use syscalls::open_paths::OpenPaths;
+pub use syscalls::paths::{PathBuffer, name_of, parent_of, path_text};
 pub use syscalls::relay::{Notes, Relay};
 pub use syscalls::sites::Sites;
 

@@ -6,6 +6,7 @@
 
 use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
 
@@ -169,6 +170,23 @@ impl Output {
         match (path, target) {
             (None, Some(Target::Command(_))) => Ok(Self::Stderr),
             _ => Self::prepare(path),
+        }
+    }
+
+    /// For output that is written as it comes.
+    pub fn file(&self) -> io::Result<File> {
+        match self {
+            Self::File(output) => output.file(),
+            Self::Stdout => Ok(io::stdout().as_fd().try_clone_to_owned()?.into()),
+            Self::Stderr => Ok(io::stderr().as_fd().try_clone_to_owned()?.into()),
+        }
+    }
+
+    /// The file, if there is one to publish.
+    pub fn into_file(self) -> Option<OutputFile> {
+        match self {
+            Self::File(output) => Some(output),
+            Self::Stdout | Self::Stderr => None,
         }
     }
 

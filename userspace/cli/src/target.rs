@@ -125,7 +125,7 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
     }
 }
 
-fn buffer_size(text: &str) -> Result<ByteSize, String> {
+pub fn buffer_size(text: &str) -> Result<ByteSize, String> {
     match text.parse() {
         Ok(size) if (MIN_BUFFER..=MAX_BUFFER).contains(&size) => Ok(size),
         _ => Err(format!("give a size from {MIN_BUFFER} to {MAX_BUFFER}")),

@@ -13,6 +13,7 @@
 //! [`Consumer`](event_loop::Consumer):
 //!
 //! - [`record`] writes them and analyses nothing, so as to keep up with a busy target;
+//! - [`trace`] records them in memory, and prints them from there;
 //! - [`check`] analyses them, and announces violations as they are found;
 //! - [`top`] analyses them for one snapshot, or for the monitor;
 //! - the [`collector`] analyses them on a thread of its own, and gives snapshots to other threads.
@@ -28,6 +29,7 @@ pub mod record;
 mod recording;
 mod sinks;
 pub mod top;
+pub mod trace;
 
 pub use background_writer::BackgroundWriter;
 pub use cordon_analysis::{Filter, Horizon};

@@ -33,7 +33,7 @@ impl Recording {
 
     /// Writes on the caller's thread. Fails if the file does not take the header.
     pub fn start(file: File, max_bytes: Option<u64>) -> io::Result<Self> {
-        Self::write_header(Box::new(file), max_bytes)
+        Self::write_to(Box::new(file), max_bytes)
     }
 
     /// Writes on a thread of its own, for a caller that must never wait for a disk. One that falls
@@ -45,12 +45,12 @@ impl Recording {
             BACKGROUND_QUEUE_BYTES,
             BACKGROUND_FLUSH_TIMEOUT,
         )?;
-        let recording = Self::write_header(Box::new(output.clone()), Some(BACKGROUND_MAX_BYTES))?;
+        let recording = Self::write_to(Box::new(output.clone()), Some(BACKGROUND_MAX_BYTES))?;
         output.flush()?;
         Ok(recording)
     }
 
-    fn write_header(destination: Destination, max_bytes: Option<u64>) -> io::Result<Self> {
+    pub(crate) fn write_to(destination: Destination, max_bytes: Option<u64>) -> io::Result<Self> {
         let writer = Writer::new(destination, max_bytes)?;
         Ok(Self { writer: Ok(writer) })
     }

@@ -269,6 +269,14 @@ impl FileTable {
         }
     }
 
+    /// `AT_FDCWD` has the working directory.
+    pub fn name_at(&self, fd: i32) -> Option<&[u8]> {
+        match fd {
+            AT_FDCWD => self.working_directory.as_deref(),
+            _ => Some(&self.file_at(fd)?.name),
+        }
+    }
+
     fn file_at(&self, fd: i32) -> Option<&Arc<TracedFile>> {
         Some(&self.by_fd.get(&fd)?.file)
     }

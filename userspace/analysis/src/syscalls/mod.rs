@@ -12,6 +12,7 @@ mod graph;
 mod hotspots;
 pub mod mining;
 pub mod observer;
+pub mod open_paths;
 mod own_code;
 pub mod paths;
 mod processes;

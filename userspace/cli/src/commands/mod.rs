@@ -14,6 +14,7 @@ mod record;
 mod report;
 mod run;
 mod top;
+mod trace;
 mod unpack;
 
 use anyhow::Result;
@@ -26,6 +27,8 @@ use crate::failure::SUCCESS;
 pub enum Command {
     /// Record a target's system calls and RDMA traffic
     Record(record::RecordArgs),
+    /// Print system calls as strace does, live or from a recording
+    Trace(trace::TraceArgs),
     /// Analyse recordings and strace logs; needs no privilege
     Report(report::ReportArgs),
     /// Show what a change did to a program's system calls
@@ -62,6 +65,7 @@ impl Command {
     pub fn run(self) -> Result<u8> {
         match self {
             Self::Record(command) => command.run(),
+            Self::Trace(command) => command.run(),
             Self::Report(command) => command.run(),
             Self::Diff(command) => command.run(),
             Self::Calibrate(command) => command.run(),

@@ -107,7 +107,7 @@ pub fn refuse_overwriting(output: &Path, inputs: &[PathBuf]) -> Result<(), BadIn
     Ok(())
 }
 
-fn open(path: &Path) -> io::Result<BufReader<File>> {
+pub(crate) fn open(path: &Path) -> io::Result<BufReader<File>> {
     let file = if path == "-" {
         File::open("/dev/stdin")?
     } else {

@@ -18,6 +18,7 @@ use cordon_store::{Condition, ReadError, read_recording};
 use crate::{BadInput, Horizon, Pipeline};
 pub use analyser::{AnalysedFiles, Analyser};
 pub use fail_on::FailOn;
+pub(crate) use inputs::open as open_input;
 pub use inputs::refuse_overwriting;
 pub use replay::Replay;
 

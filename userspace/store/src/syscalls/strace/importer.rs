@@ -157,7 +157,7 @@ impl<S: FnMut(Event)> Importer<S> {
                 }
                 ending
             }
-            LineBody::Exit | LineBody::Superseded(_) => None,
+            LineBody::Exit | LineBody::Superseded(_) | LineBody::Loss => None,
         };
         self.abandon_broken();
 
@@ -180,6 +180,7 @@ impl<S: FnMut(Event)> Importer<S> {
                 _ => self.emit_unfinished(key),
             },
             LineBody::Superseded(other) if other != key => self.take_over_exec(key, other),
+            LineBody::Loss => self.add_loss(key),
             _ => self.end_thread(key),
         }
         Ok(true)
@@ -217,6 +218,15 @@ impl<S: FnMut(Event)> Importer<S> {
             self.threads.rename(key, &comm, &mut self.sink);
         }
         Ok(key)
+    }
+
+    /// A listing does not say how many calls it lacks, so each gap counts as one.
+    fn add_loss(&mut self, key: u32) {
+        (self.sink)(Event::Gap(self.threads.get(key).info.id));
+        (self.sink)(Event::Lost {
+            events: 1,
+            threads: 0,
+        });
     }
 
     /// An `execve` by another thread than the first returns under the first one's id.

@@ -5,6 +5,7 @@ use memchr::{memchr, memchr_iter, memmem};
 
 use super::constants::syscall_named;
 use super::ending::split_ending;
+use super::marks::{EARLIER_CALL, LOST_CALLS};
 use super::numbers::leading_decimal;
 use super::syntax::split_name;
 
@@ -15,6 +16,8 @@ const REMARK_STARTS: &[&[u8]] = &[
     b"strace: ",
     b"[ Process PID=",
     b"> /",
+    b"> (",
+    b"> [",
     // The dumps of `-e read` and `-e write`.
     b"| 0",
 ];
@@ -30,6 +33,8 @@ pub enum LineBody<'a> {
     Superseded(u32),
     Attached(u32),
     Detached(u32),
+    /// `cordon trace` lost some of the thread's calls.
+    Loss,
     /// A signal, a stack frame, or a message of strace's own.
     Remark,
     Other,
@@ -39,6 +44,7 @@ pub fn classify(text: &[u8]) -> LineBody<'_> {
     let (name, rest) = split_name(text);
     if let Some(arguments) = rest.strip_prefix(b"(") {
         return match syscall_named(name) {
+            Some(_) if text.ends_with(EARLIER_CALL.as_bytes()) => LineBody::Remark,
             Some(syscall) => LineBody::Call(syscall, arguments),
             None => LineBody::Other,
         };
@@ -58,6 +64,8 @@ pub fn classify(text: &[u8]) -> LineBody<'_> {
         LineBody::Detached(pid)
     } else if begins(EXIT_STARTS) {
         LineBody::Exit
+    } else if text == LOST_CALLS.as_bytes() {
+        LineBody::Loss
     } else if begins(REMARK_STARTS) || is_head_of_dump(text) {
         LineBody::Remark
     } else {

@@ -13,6 +13,7 @@ mod flags;
 mod importer;
 mod line;
 mod log;
+pub mod marks;
 mod numbers;
 mod pasted;
 mod prefix;

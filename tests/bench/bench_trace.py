@@ -1,0 +1,79 @@
+"""What `cordon trace` costs, beside strace and beside `cordon record --counts`."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from bench_tracer import CALLS, loop, per_call
+from harness import figure, heading, run, scratch_folder
+
+ROUNDS = 5
+TRACE = "cordon trace -o listing"
+STRACE = "strace -f -o listing"
+PROGRAMS = {
+    "dd, a byte at a time": "dd if=/dev/zero of=/dev/null bs=1 count=500000",
+    "find": "find /usr/share /usr/lib -size +1G",
+    "tar": "tar cf archive.tar /usr/include /usr/share/man",
+}
+
+
+def best_of(rounds: int, ways: dict[str, Callable[[], float]]) -> dict[str, float]:
+    """Taking turns spreads a noisy moment over all of them."""
+    results = [{name: measure() for name, measure in ways.items()} for _ in range(rounds)]
+    return {name: min(each[name] for each in results) for name in ways}
+
+
+def left_out() -> None:
+    def under(prefix: str) -> Callable[[], float]:
+        return lambda: per_call(run(f"{prefix} {loop(CALLS)}"))
+
+    best = best_of(
+        2 * ROUNDS,
+        {
+            "nothing": under(""),
+            "cordon record --counts": under("cordon record -o t --counts --"),
+            "cordon trace -e trace=openat": under(f"{TRACE} -e trace=openat --"),
+        },
+    )
+    plain = best.pop("nothing")
+    heading(f"Time added to a {plain:.0f} ns getppid that -e leaves out, best of {2 * ROUNDS}")
+    for name, nanoseconds in best.items():
+        figure(name, nanoseconds - plain, "ns")
+    counts, filtered = (nanoseconds - plain for nanoseconds in best.values())
+    figure("cordon trace -e / cordon record --counts", filtered / counts, "x", at_most=1)
+
+
+def seconds(command: str) -> float:
+    Path("listing").unlink(missing_ok=True)
+    start = time.perf_counter()
+    run(command)
+    return time.perf_counter() - start
+
+
+def to_a_file(name: str, program: str) -> None:
+    best = best_of(
+        ROUNDS,
+        {
+            "nothing": lambda: seconds(program),
+            "start": lambda: seconds(f"{TRACE} -- true"),
+            "cordon": lambda: seconds(f"{TRACE} -- {program}"),
+        },
+    )
+    listing = Path("listing").read_bytes()
+    lines = listing.count(b"\n")
+    by_strace = seconds(f"{STRACE} {program}") - best["nothing"]
+    by_cordon = best["cordon"] - best["nothing"]
+
+    heading(f"Tracing to a file until its last line is written: {name}, {lines:,} lines")
+    figure("strace -f adds", by_strace, "s")
+    figure("cordon trace adds", by_cordon, "s")
+    figure("of which to start and stop", best["start"], "s")
+    figure("strace -f / cordon trace", by_strace / by_cordon, "x", at_least=20)
+    figure("places where calls were lost", listing.count(b"cordon lost calls"), "", at_most=0)
+
+
+if __name__ == "__main__":
+    with scratch_folder():
+        left_out()
+        for program_name, command_line in PROGRAMS.items():
+            to_a_file(program_name, command_line)

@@ -1,0 +1,339 @@
+//! Turns events into the pieces of a listing.
+//!
+//! A call is put into words as it arrives, while the names of its descriptors are still those that
+//! it saw. The [`Listing`] then puts the pieces in order.
+
+use std::cell::Cell;
+use std::io::Write;
+
+use cordon_analysis::OpenPaths;
+use cordon_dashboards::syscalls::listing::{CallReturn, Listing, PieceOrigin};
+use cordon_dashboards::syscalls::notation;
+use cordon_model::{
+    Call, DeliveredSignal, EarlierCall, Event, OffCpu, Op, ProcessId, ThreadEnding, ThreadId,
+    ThreadInfo,
+};
+use cordon_store::strace::marks::{EARLIER_CALL, LOST_CALLS};
+use rustc_hash::FxHashMap;
+
+use super::names::{CallNames, ThreadLinks};
+use super::selection::{CallStatus, LineSelection};
+
+/// One run's threads, and the listing of what they do.
+pub(super) struct Lister<W> {
+    pub listing: Listing<W>,
+    selection: LineSelection,
+    threads: FxHashMap<ThreadId, ListedThread>,
+    /// Only for a replay: in a live listing, the kernel names every descriptor.
+    open_paths: Option<OpenPaths>,
+    words: CallWords,
+}
+
+#[derive(Default)]
+struct ListedThread {
+    process: ProcessId,
+    tid: u32,
+    links: ThreadLinks,
+    /// The time by which its latest piece is sorted. No later piece may come before that one.
+    latest_ns: u64,
+    /// A call of which the listing has the entry, and not yet the return.
+    open_call: Option<Call>,
+    /// One that was in progress as tracing began, whether it is shown or not.
+    earlier_call: Option<Call>,
+}
+
+/// The text of the latest call.
+#[derive(Default)]
+struct CallWords {
+    entry: Vec<u8>,
+    arguments: Vec<u8>,
+    result: Vec<u8>,
+}
+
+impl CallWords {
+    fn ending(&self, call: &Call) -> CallReturn<'_> {
+        CallReturn {
+            syscall: call.syscall,
+            arguments: &self.arguments,
+            result: &self.result,
+            duration_ns: call.duration_ns,
+            stack: call.sample.map(|sample| sample.stack),
+        }
+    }
+}
+
+impl ListedThread {
+    fn origin(&mut self, thread: ThreadId, time_ns: u64) -> PieceOrigin {
+        self.latest_ns = self.latest_ns.max(time_ns);
+        PieceOrigin {
+            thread,
+            tid: self.tid,
+            time_ns,
+            order_ns: self.latest_ns,
+        }
+    }
+}
+
+impl<W: Write> Lister<W> {
+    pub fn new(listing: Listing<W>, selection: LineSelection, is_replay: bool) -> Self {
+        Self {
+            listing,
+            selection,
+            threads: FxHashMap::default(),
+            open_paths: is_replay.then(OpenPaths::default),
+            words: CallWords::default(),
+        }
+    }
+
+    pub fn observe(&mut self, event: Event) {
+        match event {
+            Event::Call(call) => self.add_call(call),
+            Event::Start(run) => {
+                self.threads.clear();
+                self.open_paths = self.open_paths.take().map(|_| OpenPaths::default());
+                self.listing.start_run(run.started_unix_ns);
+            }
+            Event::Thread(info) => self.describe_thread(&info),
+            Event::Descriptor(descriptor) => {
+                if let Some(open_paths) = &mut self.open_paths {
+                    open_paths.describe(&descriptor);
+                }
+            }
+            Event::Stack { id, frames } => self.listing.name_stack(id, &frames),
+            Event::InProgress(call) => self.add_in_progress(*call),
+            Event::EarlierCall(earlier) => self.add_earlier(&earlier),
+            Event::Signal(signal) => self.add_signal(&signal),
+            Event::ThreadEnding(ending) => self.add_ending(ending),
+            Event::ThreadExit(id) => self.remove_thread(id),
+            Event::Gap(id) => self.add_gap(id),
+            Event::Break => {
+                let mut ids: Vec<_> = self.threads.keys().copied().collect();
+                ids.sort_unstable();
+                for id in ids {
+                    self.add_gap(id);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn describe_thread(&mut self, info: &ThreadInfo) {
+        if let Some(open_paths) = &mut self.open_paths
+            && !self.threads.contains_key(&info.id)
+        {
+            open_paths.add_thread(info);
+        }
+        let thread = self.threads.entry(info.id).or_default();
+        thread.process = info.process;
+        thread.tid = info.tid.unwrap_or_default();
+    }
+
+    /// Fills `words`, and says whether the call is among those chosen by name and by path.
+    fn put_into_words(&mut self, call: &Call, has_ended: bool) -> bool {
+        let thread = self.threads.entry(call.thread).or_default();
+        thread.links.learn(call, false);
+        let is_named = self.selection.has_call(call.syscall);
+        let wanted_paths = self.selection.paths();
+        let is_on_path = Cell::new(wanted_paths.is_empty());
+
+        let names = CallNames {
+            call,
+            links: &thread.links,
+            process: thread.process,
+            open_paths: self.open_paths.as_ref(),
+            wanted_paths,
+            has_named_wanted: &is_on_path,
+        };
+        let words = &mut self.words;
+        if is_named {
+            words.entry.clear();
+            words.arguments.clear();
+            notation::write_entry(&mut words.entry, call, &names);
+            notation::write_return(&mut words.arguments, call, &names);
+            is_on_path.set(is_on_path.get() || names.takes_wanted_path());
+        }
+
+        if has_ended && let Some(open_paths) = &mut self.open_paths {
+            open_paths.follow(thread.process, call);
+        }
+        if is_named {
+            let names = CallNames {
+                call,
+                links: &thread.links,
+                process: thread.process,
+                open_paths: self.open_paths.as_ref(),
+                wanted_paths,
+                has_named_wanted: &is_on_path,
+            };
+            words.result.clear();
+            notation::write_result(&mut words.result, call, &names);
+        }
+        thread.links.learn(call, true);
+        is_named && is_on_path.get()
+    }
+
+    fn add_call(&mut self, call: Call) {
+        let id = call.thread;
+        let thread = self.threads.entry(id).or_default();
+        let is_same = |open: &mut Call| open.start_ns == call.start_ns && open.start_ns != 0;
+        let has_entry = thread.open_call.take_if(is_same).is_some();
+        if thread.open_call.is_some() {
+            self.abandon_open_call(id, call.start_ns);
+        }
+        let is_chosen = self.put_into_words(&call, true);
+        if has_entry || is_chosen && self.selection.has_status(CallStatus::of(&call)) {
+            self.place(call, has_entry);
+        }
+    }
+
+    /// Adds the pieces of the call that is in `words`.
+    fn place(&mut self, call: Call, has_entry: bool) {
+        let id = call.thread;
+        let thread = self.threads.entry(id).or_default();
+        let end_ns = call.start_ns.saturating_add(call.duration_ns.unwrap_or(0));
+        let may_split = !self.selection.depends_on_status();
+        let is_cut_off = call.result.is_none()
+            && !matches!(call.syscall.known_name(), Some("exit" | "exit_group"));
+        // A child's lines belong between the two halves of the call that started it.
+        let lets_others_run =
+            call.off_cpu == Some(OffCpu::Slept) || call.syscall.signature().op == Op::Spawn;
+
+        if !has_entry {
+            let origin = thread.origin(id, call.start_ns);
+            if !(may_split && (is_cut_off || lets_others_run)) {
+                let ending = self.words.ending(&call);
+                self.listing.add_call(origin, &self.words.entry, ending);
+                return;
+            }
+            self.listing.add_entry(origin, &self.words.entry);
+        }
+        if is_cut_off {
+            // Whether the thread died in it, or tracing ended, is not known yet.
+            thread.open_call = Some(call);
+        } else {
+            let origin = thread.origin(id, end_ns);
+            self.listing.add_return(origin, self.words.ending(&call));
+        }
+    }
+
+    fn add_in_progress(&mut self, call: Call) {
+        let id = call.thread;
+        let is_chosen = self.put_into_words(&call, false);
+        let is_earlier = call.start_ns == 0;
+        let thread = self.threads.entry(id).or_default();
+        if is_earlier {
+            thread.earlier_call = Some(call.clone());
+        }
+        if !is_chosen || self.selection.depends_on_status() {
+            return;
+        }
+        if is_earlier {
+            self.add_earlier_entry(id);
+        } else {
+            let origin = thread.origin(id, call.start_ns);
+            self.listing.add_entry(origin, &self.words.entry);
+        }
+        self.threads.entry(id).or_default().open_call = Some(call);
+    }
+
+    /// The line is ended at once, so that `grep` passes it on even if the program hangs.
+    fn add_earlier_entry(&mut self, id: ThreadId) {
+        self.words.entry.extend(EARLIER_CALL.as_bytes());
+        let origin = self.threads.entry(id).or_default().origin(id, 0);
+        self.listing.add_notice(origin, &self.words.entry);
+    }
+
+    fn add_earlier(&mut self, earlier: &EarlierCall) {
+        let id = earlier.thread;
+        let ended = earlier.as_call();
+        if self.threads.entry(id).or_default().earlier_call.is_none() {
+            self.add_in_progress(Call {
+                start_ns: 0,
+                result: None,
+                ..ended.clone()
+            });
+        }
+        let thread = self.threads.entry(id).or_default();
+        let begun = thread.earlier_call.take().unwrap_or_default();
+        if earlier.result.is_none() {
+            return;
+        }
+        let has_entry = thread.open_call.take().is_some();
+        let call = Call {
+            start_ns: ended.start_ns,
+            duration_ns: ended.duration_ns,
+            result: ended.result,
+            sample: ended.sample,
+            ..begun
+        };
+        let is_chosen = self.put_into_words(&call, false);
+        if !has_entry {
+            if !(is_chosen && self.selection.has_status(CallStatus::of(&call))) {
+                return;
+            }
+            self.add_earlier_entry(id);
+        }
+        self.place(call, true);
+    }
+
+    /// Ends the line of a call that will never be seen to return.
+    fn abandon_open_call(&mut self, id: ThreadId, time_ns: u64) {
+        let thread = self.threads.entry(id).or_default();
+        let Some(call) = thread.open_call.take() else {
+            return;
+        };
+        let ending = CallReturn {
+            syscall: call.syscall,
+            arguments: b" <unfinished ...>)",
+            result: b"?",
+            duration_ns: None,
+            stack: call.sample.map(|sample| sample.stack),
+        };
+        self.listing.add_return(thread.origin(id, time_ns), ending);
+    }
+
+    fn add_notice(&mut self, id: ThreadId, time_ns: u64, write: impl FnOnce(&mut Vec<u8>)) {
+        let line = &mut self.words.entry;
+        line.clear();
+        write(line);
+        let thread = self.threads.entry(id).or_default();
+        let time_ns = time_ns.max(thread.latest_ns);
+        self.listing.add_notice(thread.origin(id, time_ns), line);
+    }
+
+    fn add_signal(&mut self, signal: &DeliveredSignal) {
+        if self.selection.has_signal(signal.number) {
+            self.add_notice(signal.thread, signal.time_ns, |line| {
+                notation::write_signal(line, signal);
+            });
+        }
+    }
+
+    fn add_ending(&mut self, ending: ThreadEnding) {
+        self.abandon_open_call(ending.thread, ending.time_ns);
+        if self.selection.has_exit(ending.status) {
+            self.add_notice(ending.thread, ending.time_ns, |line| {
+                notation::write_exit(line, ending.status);
+            });
+        }
+    }
+
+    fn add_gap(&mut self, id: ThreadId) {
+        self.add_notice(id, 0, |line| line.extend(LOST_CALLS.as_bytes()));
+        let thread = self.threads.entry(id).or_default();
+        thread.links.clear();
+        if let Some(open_paths) = &mut self.open_paths {
+            open_paths.forget(thread.process);
+        }
+    }
+
+    fn remove_thread(&mut self, id: ThreadId) {
+        let latest_ns = self.threads.entry(id).or_default().latest_ns;
+        self.abandon_open_call(id, latest_ns);
+        if let Some(thread) = self.threads.remove(&id)
+            && let Some(open_paths) = &mut self.open_paths
+        {
+            open_paths.remove_thread(thread.process);
+        }
+    }
+}

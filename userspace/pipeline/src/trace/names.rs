@@ -1,0 +1,108 @@
+//! The names that a listing gives to one thread's descriptors.
+
+use std::cell::Cell;
+
+use cordon_analysis::{OpenPaths, PathBuffer};
+use cordon_dashboards::syscalls::notation::{DescriptorName, DescriptorNames};
+use cordon_model::linux::AT_FDCWD;
+use cordon_model::{Arg, Call, DescriptorLink, ProcessId};
+use rustc_hash::FxHashMap;
+
+/// The kernel's latest word on each descriptor that a thread has used.
+#[derive(Default)]
+pub(super) struct ThreadLinks(FxHashMap<i32, DescriptorLink>);
+
+impl ThreadLinks {
+    /// Keeps those of a call's links that are new, or those that are not.
+    pub fn learn(&mut self, call: &Call, is_new: bool) {
+        for link in call.links() {
+            if link.is_new == is_new {
+                self.0.insert(link.fd, link.clone());
+            }
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+}
+
+/// Names the descriptors of one call, and notices if one of them is among the paths of `-P`.
+pub(super) struct CallNames<'a> {
+    pub call: &'a Call,
+    pub links: &'a ThreadLinks,
+    pub process: ProcessId,
+    /// For a recording that lacks a link.
+    pub open_paths: Option<&'a OpenPaths>,
+    pub wanted_paths: &'a [Vec<u8>],
+    pub has_named_wanted: &'a Cell<bool>,
+}
+
+impl CallNames<'_> {
+    /// Whether the call was given one of the wanted paths, in any spelling.
+    pub fn takes_wanted_path(&self) -> bool {
+        let call = self.call;
+        let signature = call.syscall.signature();
+        let mut resolved = PathBuffer::default();
+        let mut is_wanted = |path: &[u8], directory: Arg, fd: i32| {
+            let fd = if signature.takes(directory) {
+                fd
+            } else {
+                AT_FDCWD
+            };
+            let base = self.find(fd).map_or(&[][..], |name| name.target);
+            resolved.resolve(base, path);
+            self.is_wanted(path) || resolved.get().is_some_and(|path| self.is_wanted(path))
+        };
+        let second = call
+            .path2
+            .as_deref()
+            .filter(|_| signature.takes(Arg::Path2));
+        let first = call.path.as_deref();
+        first.is_some_and(|path| is_wanted(path, Arg::Fd, call.args.fd))
+            || second.is_some_and(|path| is_wanted(path, Arg::Fd2, call.args.fd2))
+    }
+
+    fn is_wanted(&self, path: &[u8]) -> bool {
+        self.wanted_paths.iter().any(|wanted| wanted == path)
+    }
+
+    fn find(&self, fd: i32) -> Option<DescriptorName<'_>> {
+        if let Some(link) = self.links.0.get(&fd) {
+            return name_in(link);
+        }
+        Some(DescriptorName {
+            target: self.open_paths?.path(self.process, fd)?,
+            is_deleted: false,
+        })
+    }
+
+    fn notice<'a>(&self, fd: i32, name: Option<DescriptorName<'a>>) -> Option<DescriptorName<'a>> {
+        // A call that starts from the working directory is not a call on it.
+        if fd != AT_FDCWD && name.is_some_and(|name| self.is_wanted(name.target)) {
+            self.has_named_wanted.set(true);
+        }
+        name
+    }
+}
+
+impl DescriptorNames for CallNames<'_> {
+    fn before(&self, fd: i32) -> Option<DescriptorName<'_>> {
+        self.notice(fd, self.find(fd))
+    }
+
+    fn after(&self, fd: i32) -> Option<DescriptorName<'_>> {
+        let mut links = self.call.links().iter();
+        match links.find(|link| link.is_new && link.fd == fd) {
+            Some(link) => self.notice(fd, name_in(link)),
+            None => self.before(fd),
+        }
+    }
+}
+
+fn name_in(link: &DescriptorLink) -> Option<DescriptorName<'_>> {
+    Some(DescriptorName {
+        target: link.target.as_deref()?,
+        is_deleted: link.is_deleted,
+    })
+}
