@@ -104,6 +104,7 @@ impl ProcessCallTotals {
             time_ns: self.time_ns,
             calls_per_second: self.calls.rate(whole_run_ns),
             exited: false,
+            status: None,
             heaviest_sequence: None,
             wall: wall.of_process(self.serial),
         }

@@ -2,6 +2,10 @@
 //! name.
 
 pub const PAGE_BYTES: u64 = 4096;
+/// `PATH_MAX`.
+pub const MAX_PATH_BYTES: usize = 4096;
+/// By default, Linux gives out ports from here on to sockets that ask for none.
+pub const FIRST_EPHEMERAL_PORT: u16 = 32768;
 
 pub const AT_FDCWD: i32 = -100;
 pub const AT_SYMLINK_NOFOLLOW: u64 = 0x100;
@@ -88,6 +92,7 @@ pub const FUTEX_WAKE: u64 = 1;
 pub const FUTEX_LOCK_PI: u64 = 6;
 pub const FUTEX_UNLOCK_PI: u64 = 7;
 pub const FUTEX_WAIT_BITSET: u64 = 9;
+pub const FUTEX_WAKE_BITSET: u64 = 10;
 pub const FUTEX_LOCK_PI2: u64 = 13;
 pub const FUTEX_CMD_MASK: u64 = 0x7f;
 
@@ -96,3 +101,43 @@ pub const CLOCK_THREAD_CPUTIME_ID: i32 = 3;
 pub const CLOCK_REALTIME_COARSE: i32 = 5;
 pub const CLOCK_MONOTONIC_COARSE: i32 = 6;
 pub const TIMER_ABSTIME: u64 = 1;
+
+pub const SIGILL: i32 = 4;
+pub const SIGTRAP: i32 = 5;
+pub const SIGABRT: i32 = 6;
+pub const SIGBUS: i32 = 7;
+pub const SIGFPE: i32 = 8;
+pub const SIGSEGV: i32 = 11;
+pub const SIGCHLD: i32 = 17;
+pub const SIGSYS: i32 = 31;
+
+pub const SI_USER: i32 = 0;
+pub const SI_KERNEL: i32 = 0x80;
+pub const SI_QUEUE: i32 = -1;
+pub const SI_TIMER: i32 = -2;
+pub const SI_TKILL: i32 = -6;
+
+/// From signal 1 on. The real-time signals are named as strace names them.
+#[rustfmt::skip]
+const SIGNAL_NAMES: [&str; 64] = [
+    "SIGHUP", "SIGINT", "SIGQUIT", "SIGILL", "SIGTRAP", "SIGABRT", "SIGBUS", "SIGFPE", "SIGKILL",
+    "SIGUSR1", "SIGSEGV", "SIGUSR2", "SIGPIPE", "SIGALRM", "SIGTERM", "SIGSTKFLT", "SIGCHLD",
+    "SIGCONT", "SIGSTOP", "SIGTSTP", "SIGTTIN", "SIGTTOU", "SIGURG", "SIGXCPU", "SIGXFSZ",
+    "SIGVTALRM", "SIGPROF", "SIGWINCH", "SIGIO", "SIGPWR", "SIGSYS", "SIGRTMIN", "SIGRT_1",
+    "SIGRT_2", "SIGRT_3", "SIGRT_4", "SIGRT_5", "SIGRT_6", "SIGRT_7", "SIGRT_8", "SIGRT_9",
+    "SIGRT_10", "SIGRT_11", "SIGRT_12", "SIGRT_13", "SIGRT_14", "SIGRT_15", "SIGRT_16", "SIGRT_17",
+    "SIGRT_18", "SIGRT_19", "SIGRT_20", "SIGRT_21", "SIGRT_22", "SIGRT_23", "SIGRT_24", "SIGRT_25",
+    "SIGRT_26", "SIGRT_27", "SIGRT_28", "SIGRT_29", "SIGRT_30", "SIGRT_31", "SIGRT_32",
+];
+
+/// Such as `SIGSEGV`.
+pub fn signal_name(number: i32) -> Option<&'static str> {
+    let index = usize::try_from(number).ok()?.checked_sub(1)?;
+    SIGNAL_NAMES.get(index).copied()
+}
+
+/// The reverse of [`signal_name`].
+pub fn signal_number(name: &str) -> Option<i32> {
+    let index = SIGNAL_NAMES.iter().position(|known| *known == name)?;
+    Some(index as i32 + 1)
+}

@@ -99,6 +99,13 @@ pub enum Verdict {
     Unknown,
 }
 
+impl Verdict {
+    /// Enough time is at stake for a brief report to show the candidate.
+    pub fn is_worth_showing(self) -> bool {
+        matches!(self, Self::Pays | Self::Unknown)
+    }
+}
+
 /// A place in the program that makes a candidate's calls.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::candidate::Candidate;
-use super::lifecycle::ProcessNode;
+use super::lifecycle::{ExitStatus, ProcessNode};
 use super::stack_row::StackRow;
 use super::wall::{Bottleneck, ThreadTimeRow, WaitRow, Wall};
 use crate::core::zero_is_unknown;
@@ -48,6 +48,7 @@ pub struct Omitted {
     pub threads: u64,
     pub processes: u64,
     pub stacks: u64,
+    pub process_tree: u64,
 }
 
 impl Summary {
@@ -103,6 +104,8 @@ pub struct ProcessRow {
     pub time_ns: u64,
     pub calls_per_second: Option<f64>,
     pub exited: bool,
+    /// How it ended, where the trace shows that.
+    pub status: Option<ExitStatus>,
     pub heaviest_sequence: Option<PathRow>,
     pub wall: Wall,
 }
