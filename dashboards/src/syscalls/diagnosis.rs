@@ -9,7 +9,6 @@ use std::cmp::Reverse;
 use cordon_model::syscalls::{Bottleneck, Summary, WaitRow, Wall};
 use cordon_model::{Snapshot, printable};
 
-use super::findings::is_worth_showing;
 use crate::core::table::{join, with_pid};
 use crate::core::units::{rough_percent, time};
 
@@ -96,7 +95,10 @@ fn idleness(snapshot: &Snapshot) -> Option<String> {
 
 fn busy(snapshot: &Snapshot, active: &ActiveTime) -> String {
     let summary = &snapshot.syscalls;
-    let first = summary.candidates.iter().find(|c| is_worth_showing(c));
+    let first = summary
+        .candidates
+        .iter()
+        .find(|c| c.verdict.is_worth_showing());
     let run_ns = snapshot.cost.run_ns.unwrap_or(snapshot.duration_ns) as f64;
     let is_explained =
         first.is_some_and(|first| first.at_stake_ns() as f64 >= EXPLAINING_SHARE * run_ns);

@@ -45,7 +45,7 @@ pub fn findings(snapshot: &Snapshot) -> Vec<CandidateText> {
         rule: printable(&candidate.rule),
         pattern: printable(&pattern(candidate)),
         verdict: candidate.verdict,
-        is_shown: is_worth_showing(candidate),
+        is_shown: candidate.verdict.is_worth_showing(),
         saving: saving(candidate, snapshot.syscalls.total_calls()),
         advice: printable(&candidate.advice),
         snippets: candidate.snippets.iter().map(snippet).collect(),
@@ -68,10 +68,6 @@ fn pattern(candidate: &Candidate) -> String {
         text += &format!("; {}", form(&next.sequence, next.occurrences));
     }
     text
-}
-
-pub fn is_worth_showing(candidate: &Candidate) -> bool {
-    matches!(candidate.verdict, Verdict::Pays | Verdict::Unknown)
 }
 
 /// What the savings rest on.

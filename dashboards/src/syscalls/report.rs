@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use cordon_model::{Snapshot, printable};
 
 use super::diagnosis::diagnosis;
-use super::findings::{CandidateText, basis, findings, is_worth_showing};
+use super::findings::{CandidateText, basis, findings};
 use super::{tables, time_tables};
 use crate::core::report::{Detail, ReportPart, Topic, cautions, section};
 use crate::core::table::TextTable;
@@ -139,7 +139,7 @@ fn brief_findings(snapshot: &Snapshot, layout: &Layout) -> Option<String> {
     let mut minor_rules = Vec::new();
     let mut listed = HashSet::new();
     for candidate in &snapshot.syscalls.candidates {
-        if !is_worth_showing(candidate) && listed.insert(&candidate.rule) {
+        if !candidate.verdict.is_worth_showing() && listed.insert(&candidate.rule) {
             minor_rules.push(printable(&candidate.rule));
         }
     }

@@ -74,7 +74,7 @@ impl<'a> UnexplainedCalls<'a> {
             for syscall in named.filter(|&syscall| calls.of(syscall) == 0) {
                 rest.explained.add(syscall, candidate.occurrences);
             }
-            if is_shown(candidate) {
+            if candidate.verdict.is_worth_showing() {
                 let wall_ns = candidate.wall_spent_ns.unwrap_or(0);
                 rest.explained_wall_ns = rest.explained_wall_ns.saturating_add(wall_ns);
             }
@@ -129,7 +129,9 @@ pub fn in_order(
     rest: &UnexplainedCalls,
 ) -> Vec<Candidate> {
     let mut listed: Vec<_> = found.into_iter().map(|finding| finding.candidate).collect();
-    let real = listed.iter().filter(|candidate| is_shown(candidate));
+    let real = listed
+        .iter()
+        .filter(|candidate| candidate.verdict.is_worth_showing());
     let least_real_ns = real
         .filter(|candidate| {
             candidate
@@ -146,7 +148,7 @@ pub fn in_order(
     for mut storm in storms {
         savings::limit_cpu(&mut [&mut storm], rest.run.cost.cpu_ns);
         savings::limit_wall(&mut [&mut storm], rest.run.cost.run_ns);
-        if is_shown(&storm) {
+        if storm.verdict.is_worth_showing() {
             storm.verdict = rest.reference.verdict(&storm);
         }
         if listed.iter().any(|other| describes_better(other, &storm)) {
@@ -168,7 +170,7 @@ fn describes_better(other: &Candidate, storm: &Candidate) -> bool {
         && other.sequence.len() >= SHORTEST_TELLING_LOOP
         && share < STORM_SHARE
         && 2.0 * calls_within >= storm.occurrences as f64
-        && (is_shown(other) || !is_shown(storm))
+        && (other.verdict.is_worth_showing() || !storm.verdict.is_worth_showing())
         && storm.wall_spent_ns.unwrap_or(0) <= storm.time_spent_ns
 }
 
@@ -181,10 +183,6 @@ fn share_in_sequence(storm: &Candidate, other: &Candidate) -> f64 {
 
 fn is_sequence(candidate: &Candidate) -> bool {
     candidate.rule == frequent_sequence::RULE.name
-}
-
-fn is_shown(candidate: &Candidate) -> bool {
-    matches!(candidate.verdict, Verdict::Pays | Verdict::Unknown)
 }
 
 fn candidates_of<'a>(found: &'a mut [Finding]) -> Vec<&'a mut Candidate> {
