@@ -70,16 +70,8 @@ pub fn wall_saving_ns(candidate: &Candidate, run: RunFacts) -> Option<u64> {
     let on_cpu_ns = |thread: &ThreadTimeRow| thread.wall.on_cpu_ns.unwrap_or(0) as f64;
     let others = threads.iter().filter(|other| !std::ptr::eq(*other, main));
     let is_main = on_cpu_ns(main) >= MAIN_SHARE * own_threads().map(on_cpu_ns).sum::<f64>();
-    let is_critical = working_ns(main) >= WORKING_SHARE * run.cost.run_ns? as f64;
+    let is_critical = main.wall.active_ns() as f64 >= WORKING_SHARE * run.cost.run_ns? as f64;
     // Once it is as fast as the next busiest thread, that one may set the pace.
     let lead_ns = on_cpu_ns(main) - others.map(on_cpu_ns).fold(0.0, f64::max);
     (is_main && is_critical && lead_ns >= saved_ns as f64).then_some(saved_ns)
-}
-
-/// The time that the thread ran, waited for a CPU, or was held up.
-fn working_ns(thread: &ThreadTimeRow) -> f64 {
-    let figure = |time_ns: Option<u64>| time_ns.unwrap_or(0) as f64;
-    let wall = &thread.wall;
-    figure(wall.on_cpu_ns) + figure(wall.runnable_ns) + figure(wall.blocked_ns)
-        - figure(wall.idle_ns)
 }

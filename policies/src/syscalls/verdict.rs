@@ -61,8 +61,7 @@ impl ReferenceTimes {
         let cpu_ns = as_float(run.cost.cpu_ns.or(run.cost.syscall_cpu_ns))
             .unwrap_or_else(|| in_calls_ns.sum());
 
-        let blocked_ns = wall.blocked_ns.unwrap_or(0);
-        let held_up_ns = blocked_ns.saturating_sub(wall.idle_ns.unwrap_or(0)) as f64;
+        let held_up_ns = wall.held_up_ns().unwrap_or(0) as f64;
         // Waits for a CPU are left out, since they are the host's doing.
         let traced_busy_ns = as_float(run.summary.busy_ns);
         let busy_ns = (cpu_ns + held_up_ns).min(traced_busy_ns.or(run_ns).unwrap_or(f64::MAX));
