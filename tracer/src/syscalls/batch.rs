@@ -4,7 +4,7 @@
 //! and by how long it slept. A thread keeps its calls until it flushes them, so a batch may begin
 //! with some that a sweep has already delivered. The header's `skip` says how many.
 
-use cordon_model::{Args, Call, OffCpu, Sample, Syscall, ThreadId};
+use cordon_model::{Args, Call, NS_PER_US, OffCpu, Sample, Syscall, ThreadId};
 
 use super::arguments::{Pointee, decode_pointees};
 use super::timeouts::{ClockOffsets, EntryTime};
@@ -13,7 +13,6 @@ use crate::core::clock::RunClock;
 
 /// As a call's `end_ns`.
 pub const NEVER_RETURNED: u64 = 0;
-const NS_PER_US: u64 = 1000;
 
 /// What turns the kernel's times into those of a run.
 pub struct Clocks {

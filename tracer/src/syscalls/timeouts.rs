@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use cordon_model::{Arg, Call, Op, Timeout};
+use cordon_model::{Arg, Call, NS_PER_US, Op, Timeout};
 use nix::time::ClockId;
 
 use crate::core::clock::monotonic_ns;
 
 const NS_PER_SECOND: u64 = 1_000_000_000;
-const NS_PER_US: u64 = 1000;
 /// A deadline was worked out some moments before its call, so finer digits are noise.
 const DEADLINE_DIGITS: u32 = 3;
 

@@ -2,8 +2,7 @@
 
 use cordon_analysis::bounded::hash_of;
 
-/// Linux gives out ports from here on to sockets that ask for none.
-const FIRST_EPHEMERAL_PORT: u16 = 32768;
+use cordon_model::linux::FIRST_EPHEMERAL_PORT;
 
 /// The protocols that have advice of their own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

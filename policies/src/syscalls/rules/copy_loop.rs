@@ -8,6 +8,7 @@
 use std::sync::Arc;
 
 use cordon_analysis::{FileId, ResolvedCall, TracedFile};
+use cordon_model::linux::PAGE_BYTES;
 use cordon_model::syscalls::calibration::{Calibration, KernelCopy};
 use cordon_model::{FileKind, Op, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -35,8 +36,6 @@ pub const RULE: RuleDefinition = compound_rule!(
 ]);
 
 const BYTES_PER_KIB: f64 = 1024.0;
-/// A smaller block was somebody's choice, which is easier to change than the loop is.
-const PAGE_BYTES: u64 = 4096;
 /// From this size on, the calls cost little beside the copying.
 const LARGE_BLOCK_BYTES: u64 = 16 << 10;
 /// What an interpreter and the tracer may put between a read and its write.

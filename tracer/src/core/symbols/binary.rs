@@ -8,12 +8,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use cordon_model::linux::PAGE_BYTES;
 use object::{Object, ObjectSegment};
 
 use super::unwind::UnwindTables;
 use crate::core::elf::{self, Elf, open_regular};
 
-const PAGE_BYTES: u64 = 4096;
 /// Its first byte names a folder, and the rest a file.
 const BUILD_ID_BYTES: std::ops::RangeInclusive<usize> = 2..=64;
 

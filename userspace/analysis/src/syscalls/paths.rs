@@ -1,9 +1,7 @@
 //! Paths as text. Symbolic links are not followed: two spellings of one file may stay two paths.
 
+use cordon_model::linux::MAX_PATH_BYTES;
 use memchr::memrchr;
-
-/// As for `PATH_MAX`. Descending for ever by `chdir` must not grow a path for ever.
-const MAX_PATH_BYTES: usize = 4096;
 
 /// A path that may be unknown, and whose memory is used again for the next.
 #[derive(Default)]

@@ -5,15 +5,13 @@
 //! only when it changes, and its start as the gap since that thread's last call ended.
 //! [`CallCodec`] holds what both sides need for that, and starts afresh with each block.
 
+use cordon_model::linux::MAX_PATH_BYTES;
 use cordon_model::{Args, Call, OffCpu, PathBytes, Sample, StackId, Syscall, ThreadId};
 use integer_encoding::VarInt;
 use rustc_hash::FxHashMap;
 
 use super::blocked_time;
 use crate::core::columns::{ColumnId, ColumnNumber, ColumnReader, ColumnWriter};
-
-/// As for `PATH_MAX`. No tracer writes a longer path, so one is damage.
-const MAX_PATH_BYTES: usize = 4096;
 
 /// Bits of the kind column. A reader ignores any others, so a new field takes a new bit and a new
 /// column.

@@ -8,7 +8,9 @@
 //! condition variable first releases that variable's mutex, so its next wake is somewhere else.
 //! Only the very next wake therefore counts, unless the wait itself looked like one for a lock.
 
-use cordon_model::linux::ETIMEDOUT;
+use cordon_model::linux::{
+    ETIMEDOUT, FUTEX_CMD_MASK, FUTEX_LOCK_PI, FUTEX_LOCK_PI2, FUTEX_WAKE, FUTEX_WAKE_BITSET,
+};
 use cordon_model::{Call, ProcessId, Timeout};
 
 use crate::core::bounded::{Recent, hash_of};
@@ -25,12 +27,6 @@ const CONTENDED: u32 = 2;
 /// An interpreter's global lock is a condition variable with a short timeout. Python's is 5 ms.
 const INTERPRETER_TIMEOUT_NS: u64 = 5_000_000;
 
-const COMMAND_MASK: u64 = 0x7f;
-const FUTEX_WAKE: u64 = 1;
-const FUTEX_LOCK_PI: u64 = 6;
-const FUTEX_WAKE_BITSET: u64 = 10;
-const FUTEX_LOCK_PI2: u64 = 13;
-
 /// What has been seen of the futexes that were last waited on.
 #[derive(Clone, Default)]
 pub struct Locks {
@@ -46,14 +42,14 @@ struct FutexCounts {
 /// Only a lock can pass its priority on.
 pub fn takes_priority_lock(call: &Call) -> bool {
     matches!(
-        call.args.flags & COMMAND_MASK,
+        call.args.flags & FUTEX_CMD_MASK,
         FUTEX_LOCK_PI | FUTEX_LOCK_PI2
     )
 }
 
 pub fn is_wake(call: &Call) -> bool {
     matches!(
-        call.args.flags & COMMAND_MASK,
+        call.args.flags & FUTEX_CMD_MASK,
         FUTEX_WAKE | FUTEX_WAKE_BITSET
     )
 }

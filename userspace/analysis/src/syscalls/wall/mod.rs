@@ -29,7 +29,7 @@ use std::mem;
 
 use cordon_model::syscalls::calibration::Calibration;
 use cordon_model::{
-    Call, DescriptorInfo, FileKind, RunSource, Sample, ThreadId, ThreadInfo, ThreadTimes,
+    Call, DescriptorInfo, FileKind, NS_PER_US, RunSource, Sample, ThreadId, ThreadInfo, ThreadTimes,
 };
 use rustc_hash::FxHashMap;
 
@@ -52,7 +52,6 @@ use super::filter::Filter;
 use super::processes::ProcessCallTotals;
 use super::stacks::{BlockedTime, ChargedCall};
 
-const NS_PER_US: u64 = 1000;
 /// Standard input, output and error say nothing of whether a process is a server.
 const FIRST_OWN_FD: i32 = 3;
 

@@ -2,14 +2,12 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use cordon_model::linux::FIRST_EPHEMERAL_PORT;
 use cordon_model::{DescriptorInfo, FileKind, ProcessId, SocketInfo};
 use memchr::memchr;
 
 use super::numbers::leading_decimal;
 use super::syntax::{Items, string};
-
-/// By default, Linux gives a client a port from here up.
-const FIRST_EPHEMERAL_PORT: u16 = 32768;
 
 /// A `struct sockaddr`, written as [`cordon_model::Call::address`] gives it. It goes by the names
 /// of the fields, since the family's number differs between architectures.

@@ -1,11 +1,9 @@
 //! How strace writes values: lists, structures, strings, and what `-y` adds to a descriptor.
 
+use cordon_model::linux::MAX_PATH_BYTES;
 use memchr::{memchr, memmem};
 
 use super::numbers::split_while;
-
-/// As for `PATH_MAX`.
-const MAX_PATH_BYTES: usize = 4096;
 
 /// The bytes that decide where an item ends.
 const IS_PUNCTUATION: [bool; 256] = {
