@@ -85,6 +85,7 @@ impl Sandbox {
         command
             .env("CORDON_SOCKET", self.path("cordon.sock"))
             .env_remove("LD_LIBRARY_PATH")
+            .env_remove("DEBUGINFOD_URLS")
             .env("LC_ALL", "C");
         command
     }

@@ -3,7 +3,7 @@
 
 use cordon_model::snapshot::Cost;
 use cordon_model::syscalls::{CallSite, Candidate, Snippet, Verdict};
-use cordon_model::{Snapshot, printable};
+use cordon_model::{Frame, Snapshot, printable};
 use serde::Serialize;
 
 use crate::core::table::with_pid;
@@ -227,5 +227,10 @@ fn describe(site: &CallSite) -> String {
     } else {
         String::new()
     };
-    format!("{}{share}{from}", site.frame)
+    let note = if site.frame.function == Frame::INTERPRETED {
+        ". The JVM's perf map names only compiled methods; -Xcomp compiles them all"
+    } else {
+        ""
+    };
+    format!("{}{share}{from}{note}", site.frame)
 }

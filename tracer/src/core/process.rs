@@ -103,7 +103,7 @@ pub(crate) fn stat(pid: u32) -> Option<Stat> {
     parse(pid, "stat")
 }
 
-fn status(pid: u32) -> Option<Status> {
+pub(crate) fn status(pid: u32) -> Option<Status> {
     parse(pid, "status")
 }
 

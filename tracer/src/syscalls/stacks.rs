@@ -6,8 +6,10 @@
 //! they follow later, as [`Event::Stack`].
 
 use std::collections::VecDeque;
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use cordon_model::{Event, Sample, StackId};
 use rustc_hash::FxHashMap;
@@ -15,13 +17,14 @@ use rustc_hash::FxHashMap;
 use crate::core::abi;
 use crate::core::probe::Sink;
 use crate::core::symbols::{
-    AddressKey, AddressSpace, Binaries, BinaryAddress, Mapping, Namer, Registers, Unwinder,
+    AddressSpace, Binaries, JitProcess, Mapping, PlaceKey, Registers, StackNamer, StackPlace,
+    Unwinder,
 };
 
-/// Enough to get through libc and a language's runtime, with some callers to spare.
-const MAX_FRAMES: usize = 20;
-/// Stacks beyond this many distinct ones are dropped.
-const MAX_STACKS: usize = 20_000;
+/// Stacks beyond this many distinct ones are dropped, with a warning.
+const MAX_STACKS: usize = 50_000;
+/// How often perf maps and downloads are looked at, which is as often as calls are collected.
+const REVISION_PERIOD: Duration = Duration::from_millis(250);
 /// Exited processes whose mappings are kept, for a child that has yet to appear.
 const MAX_RETIRED: usize = 64;
 /// Reached only if exits were lost. All is then forgotten, and read again from `/proc`.
@@ -36,7 +39,8 @@ pub struct Stacks {
     /// Until a record gives its key.
     target: Option<RunningTarget>,
     retired: VecDeque<u64>,
-    ids: FxHashMap<Vec<AddressKey>, StackId>,
+    ids: FxHashMap<Vec<PlaceKey>, StackId>,
+    has_warned_of_limit: bool,
     rounds: u64,
     /// Started by the first sample, which is after the command has been.
     naming: Option<Naming>,
@@ -56,7 +60,8 @@ struct RunningTarget {
 
 struct UnnamedStack {
     id: StackId,
-    places: Vec<BinaryAddress>,
+    places: Vec<StackPlace>,
+    compiler: Option<Arc<JitProcess>>,
 }
 
 /// The channels to and from the thread that names stacks.
@@ -70,7 +75,8 @@ impl Stacks {
     pub fn new(target: Option<u32>) -> Self {
         let mut binaries = Binaries::default();
         let target = target.and_then(|pid| {
-            let space = binaries.snapshot(pid).ok()?;
+            let mut space = binaries.snapshot(pid).ok()?;
+            space.notice_runtime(pid);
             Some(RunningTarget { pid, space })
         });
         Self {
@@ -108,6 +114,7 @@ impl Stacks {
             &mapping,
             &[record.owner.pid, record.owner.parent_pid],
         );
+        process.space.notice_runtime(record.owner.pid);
     }
 
     /// Reads the process's mappings from `/proc`. The samples of one that has already exited go
@@ -119,6 +126,7 @@ impl Stacks {
             *process = SampledProcess::default();
         }
         let _ = self.binaries.refresh(&mut process.space, notice.owner.pid);
+        process.space.notice_runtime(notice.owner.pid);
     }
 
     pub fn unwind(&mut self, header: &abi::sample, pages: &[u8]) -> Option<Sample> {
@@ -133,28 +141,34 @@ impl Stacks {
         self.recognise_target(&header.owner);
         let process = process_of(&mut self.processes, &header.owner);
         let mut addresses = self.unwinder.unwind(&process.space, registers, stack);
-        let ends_in_unknown_code = process.space.locate(*addresses.last()?).is_none();
-        if ends_in_unknown_code && process.refreshed != Some(self.rounds) {
+        let has_unknown_code = addresses
+            .iter()
+            .any(|&address| process.space.locate(address).is_none());
+        if has_unknown_code && process.refreshed != Some(self.rounds) {
             process.refreshed = Some(self.rounds);
             // This fails once the process has exited, and the frames found so far still serve.
             let _ = self.binaries.refresh(&mut process.space, header.owner.pid);
+            process.space.look_for_perf_map(header.owner.pid);
             addresses = self.unwinder.unwind(&process.space, registers, stack);
         }
-        // Each address is that of the instruction after a call, which may be on the next line.
         let places = addresses
             .iter()
-            .take(MAX_FRAMES)
-            .map_while(|address| process.space.locate(address.wrapping_sub(1)));
+            .map_while(|&address| process.space.place_of(address));
         let places: Vec<_> = places.collect();
+        let compiler = process.space.compiler();
         Some(Sample {
-            stack: self.identify(places)?,
+            stack: self.identify(places, compiler)?,
             weight: header.weight,
             blocked_us: 0,
         })
     }
 
-    fn identify(&mut self, places: Vec<BinaryAddress>) -> Option<StackId> {
-        let key: Vec<_> = places.iter().map(BinaryAddress::key).collect();
+    fn identify(
+        &mut self,
+        places: Vec<StackPlace>,
+        compiler: Option<Arc<JitProcess>>,
+    ) -> Option<StackId> {
+        let key: Vec<_> = places.iter().map(StackPlace::key).collect();
         let known = self.ids.get(&key).copied();
         if known.is_some() || places.is_empty() || self.ids.len() >= MAX_STACKS {
             return known;
@@ -164,7 +178,11 @@ impl Stacks {
         self.naming
             .get_or_insert_with(Naming::start)
             .requests
-            .send(UnnamedStack { id, places })
+            .send(UnnamedStack {
+                id,
+                places,
+                compiler,
+            })
             .ok()?;
         Some(id)
     }
@@ -181,6 +199,7 @@ impl Stacks {
     /// Delivers the names that are ready.
     pub fn round(&mut self, sink: Sink) {
         self.rounds += 1;
+        self.warn_of_limit(sink);
         if let Some(naming) = &self.naming {
             for event in naming.answers.try_iter() {
                 sink(event);
@@ -188,8 +207,18 @@ impl Stacks {
         }
     }
 
+    fn warn_of_limit(&mut self, sink: Sink) {
+        if self.ids.len() >= MAX_STACKS && !std::mem::replace(&mut self.has_warned_of_limit, true) {
+            sink(Event::Warning(format!(
+                "call sites cover only the first {MAX_STACKS} distinct stacks; a shorter run or a \
+                 narrower target has fewer"
+            )));
+        }
+    }
+
     /// Waits for the rest.
     pub fn finish(&mut self, sink: Sink) {
+        self.warn_of_limit(sink);
         if let Some(Naming { requests, answers }) = self.naming.take() {
             drop(requests);
             for event in answers {
@@ -231,14 +260,26 @@ impl Naming {
 }
 
 fn name_stacks(inbox: Receiver<UnnamedStack>, outbox: Sender<Event>) {
-    let mut namer = Namer::default();
-    for UnnamedStack { id, places } in inbox {
-        let frames = places
-            .iter()
-            .flat_map(|place| namer.frames(place))
-            .collect();
-        if outbox.send(Event::Stack { id, frames }).is_err() {
-            return;
+    let mut namer = StackNamer::from_environment();
+    let mut last_revision = Instant::now();
+    let mut is_finished = false;
+    while !is_finished {
+        match inbox.recv_timeout(REVISION_PERIOD) {
+            Ok(stack) => namer.name(stack.id, stack.places, stack.compiler),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => {
+                namer.finish();
+                is_finished = true;
+            }
+        }
+        if last_revision.elapsed() >= REVISION_PERIOD {
+            namer.revise();
+            last_revision = Instant::now();
+        }
+        for event in namer.take_events() {
+            if outbox.send(event).is_err() {
+                return;
+            }
         }
     }
 }

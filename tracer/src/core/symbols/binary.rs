@@ -2,15 +2,18 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
+use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use cordon_model::linux::PAGE_BYTES;
 use object::{Object, ObjectSegment};
 
+use super::contain_panic;
+use super::go::GoTable;
 use super::unwind::UnwindTables;
 use crate::core::elf::{self, Elf, open_regular};
 
@@ -26,8 +29,13 @@ pub struct Binary {
     pub is_64_bit: bool,
     /// Read when a stack first passes through it.
     pub unwind_tables: OnceLock<UnwindTables>,
+    go_table: OnceLock<Option<GoTable>>,
     file: File,
     debug_file: Option<File>,
+    /// From debuginfod.
+    fetched_debug_file: OnceLock<File>,
+    /// In itself, or in `debug_file`.
+    has_lines: bool,
     opened_as: FileVersion,
     segments: Vec<LoadSegment>,
 }
@@ -49,14 +57,18 @@ struct LoadSegment {
 
 impl Binary {
     /// `roots` are the file systems in which to look for its debug file.
-    pub fn read(id: u64, file: File, path: &Path, roots: &[PathBuf]) -> Option<Self> {
-        let opened_as = FileVersion::of(&file)?;
-        let headers = elf::parse(&file, Headers::of).ok()?;
+    pub fn read(id: u64, file: File, path: &Path, roots: &[PathBuf]) -> io::Result<Self> {
+        let opened_as = FileVersion::of(&file).ok_or(io::ErrorKind::NotFound)?;
+        let headers = elf::parse(&file, Headers::of)?;
         let debug_file = headers
             .debug_file_by_build_id(roots)
             .or_else(|| headers.debug_file_by_link(path, roots));
-        Some(Self {
+        let has_debug_lines = |file| elf::parse(file, has_lines).unwrap_or(false);
+        Ok(Self {
             id,
+            has_lines: headers.has_lines || debug_file.as_ref().is_some_and(has_debug_lines),
+            go_table: OnceLock::new(),
+            fetched_debug_file: OnceLock::new(),
             path: path.to_string_lossy().into_owned(),
             build_id: headers.build_id,
             is_64_bit: headers.is_64_bit,
@@ -76,9 +88,61 @@ impl Binary {
 
     /// The files that may name its addresses, the best first.
     pub fn symbol_files(&self) -> impl Iterator<Item = &File> {
-        [self.debug_file.as_ref(), self.file()]
-            .into_iter()
-            .flatten()
+        [
+            self.fetched_debug_file.get(),
+            self.debug_file.as_ref(),
+            self.file(),
+        ]
+        .into_iter()
+        .flatten()
+    }
+
+    /// Read when it is first needed. `None` unless the binary has Go's code.
+    pub fn go_table(&self) -> Option<&GoTable> {
+        let read = || elf::parse(self.file()?, GoTable::find).ok()?;
+        self.go_table.get_or_init(|| contain_panic(read)?).as_ref()
+    }
+
+    /// Whether no file on this host can give the address a source line.
+    pub fn wants_debug_file(&self, address: u64) -> bool {
+        !self.has_lines
+            && self
+                .go_table()
+                .is_none_or(|table| table.frame_at(address).is_none())
+    }
+
+    /// Whether a debug file has this binary's build ID.
+    pub fn is_described_by(&self, debug_file: &File) -> bool {
+        let build_id = elf::parse(debug_file, build_id_of).ok().flatten();
+        build_id.is_some() && build_id == self.build_id
+    }
+
+    /// Takes names from this debug file from now on, if it is the right one.
+    pub fn adopt_debug_file(&self, debug_file: File) -> bool {
+        self.is_described_by(&debug_file) && self.fetched_debug_file.set(debug_file).is_ok()
+    }
+
+    pub fn has_fetched_debug_file(&self) -> bool {
+        self.fetched_debug_file.get().is_some()
+    }
+
+    /// The bytes that the file has for one of its own addresses.
+    pub fn read_at_address(&self, address: u64, size: usize) -> Option<Vec<u8>> {
+        let mut segments = self.segments.iter();
+        let segment = segments.find(|segment| segment.addresses.contains(&address))?;
+        let offset = segment
+            .offsets
+            .start
+            .checked_add(address - page_of(segment.addresses.start))?;
+        let mut bytes = vec![0; size];
+        self.file()?.read_exact_at(&mut bytes, offset).ok()?;
+        Some(bytes)
+    }
+
+    /// Whether the loader's own mapping of some code would begin at this offset.
+    pub fn begins_code_at(&self, offset: u64) -> bool {
+        let mut segments = self.segments.iter();
+        segments.any(|segment| segment.is_executable && segment.offsets.start == offset)
     }
 
     /// The addresses that it takes up, `.bss` included, as the file numbers them.
@@ -117,6 +181,7 @@ struct Headers {
     /// The name of a debug file beside it.
     debug_link: Option<PathBuf>,
     is_64_bit: bool,
+    has_lines: bool,
     segments: Vec<LoadSegment>,
 }
 
@@ -135,6 +200,7 @@ impl Headers {
             build_id: build_id_of(elf),
             debug_link: debug_link.map(|(name, _checksum)| OsStr::from_bytes(name).into()),
             is_64_bit: elf.is_64(),
+            has_lines: has_lines(elf),
             segments: segments.collect(),
         }
     }
@@ -151,6 +217,10 @@ impl Headers {
         let linked_id = elf::parse(&linked, build_id_of).ok()??;
         (Some(linked_id) == self.build_id).then_some(linked)
     }
+}
+
+fn has_lines(elf: &Elf) -> bool {
+    elf.section_by_name(".debug_line").is_some()
 }
 
 fn build_id_of(elf: &Elf) -> Option<String> {

@@ -9,10 +9,10 @@ use blazesym::symbolize::source::{Elf, Source};
 use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
 use cordon_model::Frame;
 use nix::unistd::Uid;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::binary::Binary;
-use super::{AddressSpace, BinaryAddress};
+use super::{AddressSpace, BinaryAddress, contain_panic};
 use crate::core::elf::SymbolCopy;
 use crate::core::own_files::path_of;
 
@@ -22,7 +22,7 @@ const MAX_BINARIES: usize = 48;
 const MAX_COPIED_BYTES: u64 = 512 << 20;
 const MAX_DENSE_BYTES: u64 = 64 << 20;
 /// C++ templates can run to megabytes.
-const MAX_NAME_CHARS: usize = 400;
+pub(super) const MAX_NAME_CHARS: usize = 400;
 
 /// Gives the functions, source lines and variables at addresses.
 pub struct Namer {
@@ -33,6 +33,10 @@ pub struct Namer {
     dense_bytes: u64,
     /// An array of locks is asked for element by element.
     last_variable: Option<NamedVariable>,
+    /// By id, the binaries on which the symbolizer has panicked.
+    malformed: FxHashSet<u64>,
+    /// For the caller to take.
+    pub warnings: Vec<String>,
 }
 
 /// The copies of one binary's files, by the descriptor of the original. `None` where that failed.
@@ -57,6 +61,8 @@ impl Default for Namer {
             copied_bytes: 0,
             dense_bytes: 0,
             last_variable: None,
+            malformed: FxHashSet::default(),
+            warnings: Vec::new(),
         }
     }
 }
@@ -83,10 +89,14 @@ impl Namer {
     /// As [`code`](Self::code).
     pub fn frames(&mut self, located: &BinaryAddress) -> Vec<Frame> {
         let blank = unnamed(Some(located.module()), located.address);
-        let mut frames = match self.look_up(located) {
-            Some(symbol) => expand(&symbol, &blank),
-            None => vec![blank],
-        };
+        let binary = &located.binary;
+        let found = self.guarded(binary, |namer| {
+            let go_frames = binary
+                .go_table()
+                .and_then(|table| table.frames(binary, &blank));
+            go_frames.or_else(|| Some(expand(&namer.look_up(located)?, &blank)))
+        });
+        let mut frames = found.unwrap_or_else(|| vec![blank]);
         for frame in frames.iter_mut().filter(|frame| frame.line.is_none()) {
             frame.build_id.clone_from(&located.binary.build_id);
         }
@@ -100,12 +110,41 @@ impl Namer {
             last.binary == located.binary.id && last.extent.contains(&located.address)
         });
         if !is_in_last {
-            self.last_variable = Some(self.variable_at(&located)?);
+            self.last_variable =
+                Some(self.guarded(&located.binary, |namer| namer.variable_at(&located))?);
         }
 
         let variable = self.last_variable.as_ref()?;
         let offset = located.address - variable.extent.start;
         Some(with_offset(&variable.name, offset))
+    }
+
+    /// A binary that makes the symbolizer panic is not read again.
+    pub(super) fn guarded<T>(
+        &mut self,
+        binary: &Binary,
+        read: impl FnOnce(&mut Self) -> Option<T>,
+    ) -> Option<T> {
+        if self.malformed.contains(&binary.id) {
+            return None;
+        }
+        contain_panic(|| read(self)).unwrap_or_else(|| {
+            self.start_afresh();
+            self.malformed.insert(binary.id);
+            self.warnings.push(format!(
+                "frames in {} have no names, since its symbols or debug information are malformed",
+                binary.path
+            ));
+            None
+        })
+    }
+
+    fn start_afresh(&mut self) {
+        *self = Self {
+            malformed: std::mem::take(&mut self.malformed),
+            warnings: std::mem::take(&mut self.warnings),
+            ..Self::default()
+        };
     }
 
     fn variable_at(&mut self, located: &BinaryAddress) -> Option<NamedVariable> {
@@ -124,7 +163,7 @@ impl Namer {
             || self.copied_bytes >= MAX_COPIED_BYTES
             || self.dense_bytes >= MAX_DENSE_BYTES;
         if is_full && !self.binaries.contains_key(&located.binary.id) {
-            *self = Self::default();
+            self.start_afresh();
         }
 
         let input = Input::VirtOffset(located.address);
@@ -194,7 +233,7 @@ fn demangle(name: &str) -> String {
 }
 
 /// A frame that shows only its address.
-fn unnamed(module: Option<&str>, address: u64) -> Frame {
+pub(super) fn unnamed(module: Option<&str>, address: u64) -> Frame {
     let frame = Frame {
         module: module.map(Into::into),
         address,

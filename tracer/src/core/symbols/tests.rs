@@ -77,3 +77,19 @@ fn only_executable_mappings_of_files_are_read_from_maps() {
     };
     assert_eq!(Mapping::parse_all(maps).collect::<Vec<_>>(), [expected]);
 }
+
+#[test]
+fn a_panic_costs_only_the_names_of_its_binary() {
+    let space = own_space();
+    let own = space.locate(own_space as *const () as u64).unwrap();
+    let in_libc = space.locate(libc::getppid as *const () as u64).unwrap();
+    let mut namer = Namer::default();
+    assert_eq!(
+        namer.guarded::<()>(&own.binary, |_| panic!("a bad table")),
+        None
+    );
+
+    assert!(namer.frames(&own)[0].function.contains("+0x"));
+    assert!(namer.frames(&in_libc)[0].function.contains("getppid"));
+    assert!(namer.warnings[0].contains(own.module()));
+}

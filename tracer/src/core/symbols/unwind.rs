@@ -1,4 +1,5 @@
-//! Walks a copy of a stack by `.eh_frame`, and by frame pointers where a binary has none.
+//! Walks a copy of a stack: by Go's table in Go's code, by `.eh_frame` in other binaries, and by
+//! frame pointers where a binary has neither or the code was compiled as the program ran.
 
 use std::sync::Arc;
 
@@ -6,11 +7,14 @@ use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder as _};
 use object::{Object, ObjectSection};
 
-use super::AddressSpace;
 use super::binary::Binary;
+use super::go::GoFrame;
+use super::{AddressSpace, BinaryAddress, contain_panic};
 use crate::core::elf::{self, Elf};
 
-const MAX_FRAMES: usize = 64;
+/// As many as `perf record` keeps.
+const MAX_FRAMES: usize = 127;
+const WORD_BYTES: u64 = 8;
 
 /// One binary's unwind tables, at the file's own addresses so that every process can share them.
 pub type UnwindTables = UnwinderX86_64<Arc<[u8]>>;
@@ -29,38 +33,118 @@ pub struct Unwinder {
     cache: CacheX86_64,
 }
 
-impl Unwinder {
-    /// Gives `ip` and then each return address, until the stack, the copy or the known binaries
-    /// end. `stack` is the memory from `sp` upwards.
-    pub fn unwind(&mut self, space: &AddressSpace, registers: Registers, stack: &[u8]) -> Vec<u64> {
-        let mut read_word = |address: u64| {
-            let offset = address.wrapping_sub(registers.sp) as usize;
-            let word = stack.get(offset..).and_then(<[u8]>::first_chunk);
-            word.map(|word| u64::from_le_bytes(*word)).ok_or(())
-        };
-        let mut state = UnwindRegsX86_64::new(registers.ip, registers.sp, registers.bp);
-        let mut addresses = vec![registers.ip];
+/// The memory from a thread's stack pointer upwards.
+#[derive(Clone, Copy)]
+struct StackCopy<'a> {
+    start: u64,
+    bytes: &'a [u8],
+}
 
-        while addresses.len() < MAX_FRAMES
-            && let Some(located) = space.locate(addresses[addresses.len() - 1])
-            && located.binary.is_64_bit
-        {
-            let is_innermost = addresses.len() == 1;
-            let frame = match FrameAddress::from_return_address(located.address) {
-                Some(frame) if !is_innermost => frame,
-                _ => FrameAddress::from_instruction_pointer(located.address),
-            };
-            let binary = &located.binary;
-            let tables = binary
-                .unwind_tables
-                .get_or_init(|| read_tables(binary).unwrap_or_default());
-            match tables.unwind_frame(frame, &mut state, &mut self.cache, &mut read_word) {
-                Ok(Some(caller @ 1..)) => addresses.push(caller),
-                _ => break,
-            }
+impl Unwinder {
+    /// Gives `ip` and then each return address, until the stack, the copy or the known code ends.
+    /// `stack` is the memory from `sp` upwards.
+    pub fn unwind(&mut self, space: &AddressSpace, registers: Registers, stack: &[u8]) -> Vec<u64> {
+        let mut addresses = vec![registers.ip];
+        if contain_panic(|| self.walk(space, registers, stack, &mut addresses)).is_none() {
+            *self = Self::default();
         }
         addresses
     }
+
+    fn walk(
+        &mut self,
+        space: &AddressSpace,
+        registers: Registers,
+        stack: &[u8],
+        addresses: &mut Vec<u64>,
+    ) {
+        let stack = StackCopy {
+            start: registers.sp,
+            bytes: stack,
+        };
+        let mut state = UnwindRegsX86_64::new(registers.ip, registers.sp, registers.bp);
+        let mut address = registers.ip;
+        while addresses.len() < MAX_FRAMES {
+            let is_innermost = addresses.len() == 1;
+            let caller = match space.locate(address) {
+                Some(located) => self.step_in_binary(&located, is_innermost, &mut state, stack),
+                // Compiled code leaves system calls to libc, so this is the vDSO.
+                None if is_innermost => None,
+                None if space.has_frame_pointer_at(address) => {
+                    step_by_frame_pointer(&mut state, stack)
+                }
+                None => None,
+            };
+            let Some(caller @ 1..) = caller else { return };
+            addresses.push(caller);
+            address = caller;
+        }
+    }
+
+    /// Moves `state` to the caller's frame, and gives the return address.
+    fn step_in_binary(
+        &mut self,
+        located: &BinaryAddress,
+        is_innermost: bool,
+        state: &mut UnwindRegsX86_64,
+        stack: StackCopy,
+    ) -> Option<u64> {
+        let binary = &located.binary;
+        if !binary.is_64_bit {
+            return None;
+        }
+        let frame = match FrameAddress::from_return_address(located.address) {
+            Some(frame) if !is_innermost => frame,
+            _ => FrameAddress::from_instruction_pointer(located.address),
+        };
+
+        let go_table = binary.go_table();
+        match go_table.and_then(|table| table.frame_at(frame.address_for_lookup())) {
+            Some(GoFrame::Outermost) => None,
+            Some(GoFrame::Sized(size)) => step_over_go_frame(size, state, stack),
+            Some(GoFrame::ByFramePointer) => step_by_frame_pointer(state, stack),
+            None => {
+                let read = || {
+                    contain_panic(|| read_tables(binary))
+                        .flatten()
+                        .unwrap_or_default()
+                };
+                let tables = binary.unwind_tables.get_or_init(read);
+                let mut read_word = |address| stack.word_at(address).ok_or(());
+                tables
+                    .unwind_frame(frame, state, &mut self.cache, &mut read_word)
+                    .ok()?
+            }
+        }
+    }
+}
+
+impl StackCopy<'_> {
+    fn word_at(self, address: u64) -> Option<u64> {
+        let rest = self
+            .bytes
+            .get(address.wrapping_sub(self.start) as usize..)?;
+        Some(u64::from_le_bytes(*rest.first_chunk()?))
+    }
+}
+
+/// The stub that makes Go's system calls has no frame, so the frame pointer would skip its caller.
+/// Any other function saves that pointer at the top of its frame.
+fn step_over_go_frame(size: u64, state: &mut UnwindRegsX86_64, stack: StackCopy) -> Option<u64> {
+    let top = state.sp().checked_add(size)?;
+    if size >= WORD_BYTES {
+        state.set_bp(stack.word_at(top - WORD_BYTES)?);
+    }
+    state.set_sp(top.checked_add(WORD_BYTES)?);
+    stack.word_at(top)
+}
+
+/// The frame pointer points to the caller's, and the return address is above that.
+fn step_by_frame_pointer(state: &mut UnwindRegsX86_64, stack: StackCopy) -> Option<u64> {
+    let saved = Some(state.bp()).filter(|&saved| saved >= state.sp())?;
+    state.set_sp(saved.checked_add(2 * WORD_BYTES)?);
+    state.set_bp(stack.word_at(saved)?);
+    stack.word_at(saved + WORD_BYTES)
 }
 
 fn read_tables(binary: &Binary) -> Option<UnwindTables> {

@@ -1,5 +1,10 @@
 //! Call sites in other languages, in stripped and static programs, and in containers that are gone.
 
+mod debuginfod;
+mod go;
+mod libraries;
+mod perf_maps;
+
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
@@ -8,6 +13,25 @@ use crate::number;
 
 fn site(report: &Report) -> &Value {
     &report.candidate("small-writes").unwrap()["call_sites"][0]
+}
+
+/// Every function on the site's stack, innermost first.
+fn functions(site: &Value) -> Vec<&str> {
+    let stack = site["stack"].as_array().unwrap().iter();
+    stack
+        .map(|frame| frame["function"].as_str().unwrap())
+        .collect()
+}
+
+/// Requires exactly one warning, which has these words.
+fn assert_warns(report: &Report, words: &str) {
+    let warnings = report.list("warnings");
+    let is_expected = matches!(warnings, [only] if only.as_str().unwrap().contains(words));
+    assert!(is_expected, "{warnings:?}");
+}
+
+fn assert_no_warning(report: &Report) {
+    assert_eq!(report.list("warnings"), &[] as &[Value]);
 }
 
 fn build_example(flags: &str) -> String {

@@ -1,0 +1,285 @@
+//! Names whole stacks, and names them again as more becomes known.
+//!
+//! A stack is named at once from what is at hand, so that a reader of the stream never waits and a
+//! cut recording has names. But a JVM's perf map comes only as it exits, and a debug file takes time
+//! to download. So a stack that may gain from either is kept until it has, or no longer can.
+
+use std::sync::Arc;
+
+use cordon_model::{Event, Frame, StackId};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::binaries::{UnreadCause, UnreadFile};
+use super::debuginfod::Debuginfod;
+use super::jit::{self, JitProcess, JitRuntime, MapProblem, PerfMap};
+use super::names::{MAX_NAME_CHARS, unnamed};
+use super::{BinaryAddress, Namer, StackPlace};
+
+/// For the entries of all perf maps together. A large JVM's take 20 MiB.
+const MAX_MAP_BYTES: usize = 256 << 20;
+
+const NODE_FLAGS: &str = "call sites stop short of the JavaScript that made the call; to see it, \
+    start node with --perf-basic-prof --interpreted-frames-native-stack";
+const JAVA_FLAGS: &str = "call sites stop short of the Java that made the call; to see it, start \
+    java with -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit";
+const JAVA_WITHOUT_EXIT: &str = "call sites stop short of the Java that made the call, since the \
+    JVM wrote no perf map during the run; run `jcmd PID Compiler.perfmap` before cordon ends, or \
+    let a JVM with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit exit by itself";
+
+/// Turns unwound stacks into [`Event::Stack`], and says what kept a frame from having a name.
+pub struct StackNamer {
+    namer: Namer,
+    debuginfod: Option<Debuginfod>,
+    /// By the id of the process.
+    maps: FxHashMap<u64, PerfMap>,
+    provisional: Vec<ProvisionalStack>,
+    warned: FxHashSet<String>,
+    unread_causes: FxHashSet<UnreadCause>,
+    events: Vec<Event>,
+}
+
+struct ProvisionalStack {
+    id: StackId,
+    places: Vec<StackPlace>,
+    /// As last delivered.
+    frames: Vec<Frame>,
+}
+
+impl StackNamer {
+    /// Uses debuginfod if the environment names a server.
+    pub fn from_environment() -> Self {
+        Self {
+            namer: Namer::default(),
+            debuginfod: Debuginfod::from_environment(),
+            maps: FxHashMap::default(),
+            provisional: Vec::new(),
+            warned: FxHashSet::default(),
+            unread_causes: FxHashSet::default(),
+            events: Vec::new(),
+        }
+    }
+
+    /// `compiler` is the stack's process, if that compiles code.
+    pub fn name(
+        &mut self,
+        id: StackId,
+        mut places: Vec<StackPlace>,
+        compiler: Option<Arc<JitProcess>>,
+    ) {
+        if let Some(process) = compiler {
+            let map = self.maps.entry(process.id);
+            map.or_insert_with(|| PerfMap::new(process.clone()));
+            self.refresh_map(process.id);
+            // A stripped Node has no symbol for its interpreter, but its map has an entry.
+            for place in &mut places {
+                if let StackPlace::Native(located) = place
+                    && self.maps[&process.id].has_v8_interpreter_at(located.loaded_at)
+                {
+                    *place = StackPlace::Named(jit::unnamed_code(Some(JitRuntime::Node)));
+                }
+            }
+        }
+        let frames = self.frames(&places);
+        if self.may_improve(&places) {
+            let frames = frames.clone();
+            self.provisional
+                .push(ProvisionalStack { id, places, frames });
+        }
+        self.events.push(Event::Stack { id, frames });
+    }
+
+    /// Looks for new entries and debug files. It should be called a few times a second.
+    pub fn revise(&mut self) {
+        // A process that had gone before its map was read can add nothing to it.
+        let maps = self.maps.values();
+        let gone = maps.filter(|map| map.process.handle.is_gone());
+        let gone: FxHashSet<u64> = gone.map(|map| map.process.id).collect();
+        let has_new_files = self.debuginfod.as_mut().is_some_and(Debuginfod::poll);
+        self.rename(has_new_files, &gone);
+    }
+
+    /// Gives every stack its last name.
+    pub fn finish(&mut self) {
+        if let Some(debuginfod) = &mut self.debuginfod {
+            debuginfod.finish();
+        }
+        self.rename(true, &self.maps.keys().copied().collect());
+    }
+
+    /// What has come up since the last call.
+    pub fn take_events(&mut self) -> Vec<Event> {
+        let mut warnings = std::mem::take(&mut self.namer.warnings);
+        if let Some(debuginfod) = &mut self.debuginfod {
+            warnings.append(&mut debuginfod.warnings);
+        }
+        for warning in warnings {
+            self.warn(&warning);
+        }
+        std::mem::take(&mut self.events)
+    }
+
+    /// `ended` has the processes whose maps are read for the last time.
+    fn rename(&mut self, has_new_files: bool, ended: &FxHashSet<u64>) {
+        let mut grown: FxHashSet<u64> = self.maps.keys().copied().collect();
+        grown.retain(|&process| self.refresh_map(process));
+
+        for mut stack in std::mem::take(&mut self.provisional) {
+            let process = compiler_of(&stack.places).map(|process| process.id);
+            if has_new_files || process.is_some_and(|process| grown.contains(&process)) {
+                let frames = self.frames(&stack.places);
+                if frames != stack.frames {
+                    stack.frames.clone_from(&frames);
+                    self.events.push(Event::Stack {
+                        id: stack.id,
+                        frames,
+                    });
+                }
+            }
+            if self.may_improve(&stack.places) {
+                self.provisional.push(stack);
+            }
+        }
+        for &process in ended {
+            self.close_map(process);
+        }
+    }
+
+    /// Says what was wrong with the map, and settles the frames that depend on it.
+    fn close_map(&mut self, process: u64) {
+        let Some(mut map) = self.maps.remove(&process) else {
+            return;
+        };
+        for stack in &mut self.provisional {
+            stack.places.retain_mut(|place| {
+                if let StackPlace::Compiled { process, address } = place
+                    && process.id == map.process.id
+                {
+                    let Some(frame) = compiled_frame(&mut map, *address) else {
+                        return false;
+                    };
+                    *place = StackPlace::Named(frame);
+                }
+                true
+            });
+        }
+        if let Some(warning) = map_warning(&map) {
+            self.warn(warning);
+        }
+    }
+
+    fn refresh_map(&mut self, process: u64) -> bool {
+        let taken: usize = self.maps.values().map(|map| map.bytes).sum();
+        let map = self.maps.get_mut(&process);
+        map.is_some_and(|map| map.refresh(map.bytes + MAX_MAP_BYTES.saturating_sub(taken)))
+    }
+
+    fn may_improve(&self, places: &[StackPlace]) -> bool {
+        places.iter().any(|place| match place {
+            StackPlace::Native(located) => {
+                let debuginfod = self.debuginfod.as_ref();
+                debuginfod.is_some_and(|client| client.is_pending(&located.binary))
+            }
+            StackPlace::Compiled { process, address } => {
+                let map = self.maps.get(&process.id);
+                map.is_some_and(|map| !map.has_current_entry(*address))
+            }
+            StackPlace::Unread { .. } | StackPlace::Named(_) => false,
+        })
+    }
+
+    fn frames(&mut self, places: &[StackPlace]) -> Vec<Frame> {
+        let mut frames = Vec::new();
+        for place in places {
+            match place {
+                StackPlace::Native(located) => frames.extend(self.native_frames(located)),
+                StackPlace::Compiled { process, address } => {
+                    let map = self.maps.get_mut(&process.id);
+                    frames.extend(map.and_then(|map| compiled_frame(map, *address)));
+                }
+                StackPlace::Unread { file, offset } => {
+                    frames.push(self.unread_frame(file, *offset))
+                }
+                StackPlace::Named(frame) => frames.push(frame.clone()),
+            }
+        }
+        if jit::hides_own_javascript(&frames) {
+            self.warn(NODE_FLAGS);
+        }
+        frames
+    }
+
+    fn native_frames(&mut self, located: &BinaryAddress) -> Vec<Frame> {
+        let binary = &located.binary;
+        if let Some(debuginfod) = &mut self.debuginfod
+            && binary.wants_debug_file(located.address)
+        {
+            debuginfod.request(binary);
+        }
+        let frames = self.namer.frames(located);
+        if frames
+            .iter()
+            .any(|frame| jit::is_v8_interpreter(&frame.function))
+        {
+            return vec![jit::unnamed_code(Some(JitRuntime::Node))];
+        }
+        frames
+    }
+
+    /// Thousands of files may share a cause, so only the first is named.
+    fn unread_frame(&mut self, file: &UnreadFile, offset: u64) -> Frame {
+        if self.unread_causes.insert(file.cause) {
+            self.warn(&format!(
+                "stacks end with no name at {}: {}",
+                file.path, file.cause
+            ));
+        }
+        unnamed(Some(&file.path), offset)
+    }
+
+    fn warn(&mut self, text: &str) {
+        if self.warned.insert(text.into()) {
+            self.events.push(Event::Warning(text.into()));
+        }
+    }
+}
+
+/// The process that compiled some of the stack's code.
+fn compiler_of(places: &[StackPlace]) -> Option<&Arc<JitProcess>> {
+    places.iter().find_map(|place| match place {
+        StackPlace::Compiled { process, .. } => Some(process),
+        _ => None,
+    })
+}
+
+fn compiled_frame(map: &mut PerfMap, address: u64) -> Option<Frame> {
+    let frame = map.frame(address)?;
+    Some(Frame {
+        function: frame.function.chars().take(MAX_NAME_CHARS).collect(),
+        address,
+        ..frame
+    })
+}
+
+fn map_warning(map: &PerfMap) -> Option<&'static str> {
+    if !map.process.has_frame_pointers {
+        return Some(JAVA_FLAGS);
+    }
+    Some(match map.problem? {
+        MapProblem::Missing => match map.process.runtime? {
+            JitRuntime::Jvm => JAVA_WITHOUT_EXIT,
+            JitRuntime::Node => NODE_FLAGS,
+        },
+        MapProblem::ProcessUnseen => {
+            "some compiled code has no names, since its process ended before cordon could find \
+             its perf map"
+        }
+        MapProblem::Untrusted => {
+            "a perf map in /tmp is not used, since it is not a plain file that belongs to its \
+             process's user or to root"
+        }
+        MapProblem::TooLarge => {
+            "some compiled code has no names or outdated ones, since its perf map is larger than \
+             cordon reads"
+        }
+    })
+}
