@@ -1,9 +1,8 @@
 //! The time at the start of a line.
 
 use std::io::Write;
-use std::mem::MaybeUninit;
 
-use nix::libc;
+use crate::syscalls::notation::local_time;
 
 const NS_PER_SECOND: u64 = 1_000_000_000;
 const NS_PER_US: u64 = 1_000;
@@ -50,13 +49,9 @@ impl LineClock {
 
     fn time_of_day(&mut self, unix_ns: u64) -> &[u8] {
         let second = unix_ns / NS_PER_SECOND;
-        if self.second.replace(second) != Some(second) {
-            let mut local = MaybeUninit::<libc::tm>::zeroed();
-            // SAFETY: both pointers are valid for the call, and a `tm` of zeroes is valid too.
-            let local = unsafe {
-                libc::localtime_r(&(second as libc::time_t), local.as_mut_ptr());
-                local.assume_init()
-            };
+        if self.second.replace(second) != Some(second)
+            && let Some(local) = local_time(second as i64)
+        {
             self.time_of_day = format!(
                 "{:02}:{:02}:{:02}",
                 local.tm_hour, local.tm_min, local.tm_sec

@@ -2,10 +2,29 @@
 //!
 //! A call's line has two halves, so that a listing can put `<unfinished ...>` and `<... resumed>`
 //! between them. Each function appends ASCII to `line`, whatever the program passed.
+//!
+//! The call's prototype says what each argument is. `arguments` writes them in turn, from what the
+//! trace holds: a pointer whose structure was not copied shows as its address, and anything else
+//! that the trace lacks as `?`. `docs/notation.md` has the differences from strace.
 
-use std::io::Write;
+mod arguments;
+mod clone;
+mod compact;
+mod constants;
+mod file_structures;
+mod pointers;
+mod process_structures;
+mod result;
+mod signals;
+mod sockets;
+mod text;
+mod times;
 
 use cordon_model::{Call, DeliveredSignal, ExitStatus};
+
+use self::arguments::CallWriter;
+use self::text::Notate;
+pub(super) use self::times::local_time;
 
 /// What a listing knows about the descriptors of the calling thread.
 pub trait DescriptorNames {
@@ -22,30 +41,53 @@ pub struct DescriptorName<'a> {
     pub is_deleted: bool,
 }
 
+/// What is known of a call that the call itself does not say.
+#[derive(Clone, Copy)]
+pub struct CallContext<'a> {
+    pub names: &'a dyn DescriptorNames,
+    /// The run's `has_waits`. A recording without it has 0 in some fields that it did not keep.
+    pub has_waits: bool,
+}
+
 /// What is known as the call begins: `read(3</etc/hosts>, `.
-pub fn write_entry(line: &mut Vec<u8>, call: &Call, _names: &dyn DescriptorNames) {
-    let _ = write!(line, "{}(", call.syscall.name());
+pub fn write_entry(line: &mut Vec<u8>, call: &Call, context: CallContext) {
+    CallWriter::new(line, call, context).entry();
 }
 
 /// The other arguments, and the closing bracket.
-pub fn write_return(line: &mut Vec<u8>, _call: &Call, _names: &dyn DescriptorNames) {
-    line.push(b')');
+pub fn write_return(line: &mut Vec<u8>, call: &Call, context: CallContext) {
+    CallWriter::new(line, call, context).after_entry();
 }
 
 /// What follows `= `, such as `3</etc/hosts>`, `-1 ENOENT (No such file or directory)` or `?`.
-pub fn write_result(line: &mut Vec<u8>, call: &Call, _names: &dyn DescriptorNames) {
-    let _ = match call.result {
-        Some(result) => write!(line, "{result}"),
-        None => write!(line, "?"),
-    };
+pub fn write_result(line: &mut Vec<u8>, call: &Call, context: CallContext) {
+    CallWriter::new(line, call, context).result();
 }
 
 /// `--- SIGCHLD {si_signo=SIGCHLD, ...} ---`.
 pub fn write_signal(line: &mut Vec<u8>, signal: &DeliveredSignal) {
-    let _ = write!(line, "--- {} ---", signal.number);
+    line.text("--- ");
+    signals::write_name(line, signal.number);
+    line.text(" ");
+    signals::write_siginfo(line, signal);
+    line.text(" ---");
 }
 
 /// `+++ exited with 0 +++`.
 pub fn write_exit(line: &mut Vec<u8>, status: ExitStatus) {
-    let _ = write!(line, "+++ {status:?} +++");
+    match status {
+        ExitStatus::Exited { code } => {
+            line.text("+++ exited with ").decimal(code);
+        }
+        ExitStatus::Killed {
+            signal,
+            dumped_core,
+        } => {
+            signals::write_name(line.text("+++ killed by "), signal);
+            if dumped_core {
+                line.text(" (core dumped)");
+            }
+        }
+    }
+    line.text(" +++");
 }

@@ -26,6 +26,7 @@ pub(super) struct Lister<W> {
     threads: FxHashMap<ThreadId, ListedThread>,
     /// Only for a replay: in a live listing, the kernel names every descriptor.
     open_paths: Option<OpenPaths>,
+    has_waits: bool,
     words: CallWords,
 }
 
@@ -81,6 +82,7 @@ impl<W: Write> Lister<W> {
             selection,
             threads: FxHashMap::default(),
             open_paths: is_replay.then(OpenPaths::default),
+            has_waits: true,
             words: CallWords::default(),
         }
     }
@@ -90,6 +92,7 @@ impl<W: Write> Lister<W> {
             Event::Call(call) => self.add_call(call),
             Event::Start(run) => {
                 self.threads.clear();
+                self.has_waits = run.has_waits;
                 self.open_paths = self.open_paths.take().map(|_| OpenPaths::default());
                 self.listing.start_run(run.started_unix_ns);
             }
@@ -148,8 +151,8 @@ impl<W: Write> Lister<W> {
         if is_named {
             words.entry.clear();
             words.arguments.clear();
-            notation::write_entry(&mut words.entry, call, &names);
-            notation::write_return(&mut words.arguments, call, &names);
+            notation::write_entry(&mut words.entry, call, names.in_context(self.has_waits));
+            notation::write_return(&mut words.arguments, call, names.in_context(self.has_waits));
             is_on_path.set(is_on_path.get() || names.takes_wanted_path());
         }
 
@@ -166,7 +169,7 @@ impl<W: Write> Lister<W> {
                 has_named_wanted: &is_on_path,
             };
             words.result.clear();
-            notation::write_result(&mut words.result, call, &names);
+            notation::write_result(&mut words.result, call, names.in_context(self.has_waits));
         }
         thread.links.learn(call, true);
         is_named && is_on_path.get()

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use cordon_analysis::{OpenPaths, PathBuffer};
-use cordon_dashboards::syscalls::notation::{DescriptorName, DescriptorNames};
+use cordon_dashboards::syscalls::notation::{CallContext, DescriptorName, DescriptorNames};
 use cordon_model::linux::AT_FDCWD;
 use cordon_model::{Arg, Call, DescriptorLink, ProcessId};
 use rustc_hash::FxHashMap;
@@ -39,6 +39,13 @@ pub(super) struct CallNames<'a> {
 }
 
 impl CallNames<'_> {
+    pub fn in_context(&self, has_waits: bool) -> CallContext<'_> {
+        CallContext {
+            names: self,
+            has_waits,
+        }
+    }
+
     /// Whether the call was given one of the wanted paths, in any spelling.
     pub fn takes_wanted_path(&self) -> bool {
         let call = self.call;

@@ -3,7 +3,8 @@
 //! `log` gives the lines, and `pasted` takes off what a journal or the like has added to them. A
 //! line has a `prefix` of who and when, a body (`line`), and for a call an `ending` with its
 //! result. `call` reads a call's arguments, `threads` works out whose call it is, and `importer`
-//! joins calls that other output has split. `summary` reads the table of `-c`.
+//! joins calls that other output has split. `summary` reads the table of `-c`. [`names`] has the
+//! names of flags and constants.
 
 mod address;
 mod call;
@@ -14,6 +15,7 @@ mod importer;
 mod line;
 mod log;
 pub mod marks;
+pub mod names;
 mod numbers;
 mod pasted;
 mod prefix;

@@ -9,7 +9,8 @@ use libc::{
     FUTEX_WAIT, FUTEX_WAIT_BITSET, FUTEX_WAIT_REQUEUE_PI, TIMER_ABSTIME,
 };
 
-use super::numbers::{SECOND_NS, leading_decimal};
+use super::marks::TIME_TO_DEADLINE;
+use super::numbers::{SECOND_NS, leading_decimal, seconds_ns};
 use super::syntax::Items;
 
 const MICROSECOND_NS: u64 = 1000;
@@ -28,6 +29,9 @@ pub fn timeout(call: &Call, arg: Arg, value: &[u8], unix_start_ns: Option<u64>) 
     let origin = origin(call, op)?;
     if value == b"NULL" {
         return Some(Timeout::Never);
+    }
+    if let Some(timeout_ns) = time_to_deadline_ns(value) {
+        return Some(Timeout::After(timeout_ns));
     }
     let time_ns = time_ns(arg, value)?;
     let has_expired = match op {
@@ -76,4 +80,11 @@ fn time_ns(arg: Arg, value: &[u8]) -> Option<u64> {
     };
     let seconds_ns = seconds.saturating_mul(SECOND_NS);
     Some(seconds_ns.saturating_add(fraction.saturating_mul(unit_ns)))
+}
+
+/// From `0x7ffc5e10 /* in 0.250000000 s */`, which a replayed recording has.
+fn time_to_deadline_ns(value: &[u8]) -> Option<u64> {
+    let value = value.strip_suffix(b" s */")?;
+    let comment = &value[memchr::memchr(b' ', value)?..];
+    seconds_ns(comment.strip_prefix(TIME_TO_DEADLINE.as_bytes())?)
 }
