@@ -38,7 +38,7 @@ test: deps programs
 	tests/run
 
 test-all: deps programs
-	tests/run host 5.10 6.1 6.12 newest
+	CORDON_EVERY_PYTHON=1 tests/run host 5.10 6.1 6.12 newest
 
 lint: deps
 	scripts/lint

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common.h"
+#include "python.h"
 
 /* A syscall id is its ABI above SYSCALL_NR_BITS bits of number. */
 #define SYSCALL_NR_BITS 12
@@ -103,6 +104,7 @@ enum record_kind {
 	RECORD_BATCH,
 	RECORD_SAMPLE,
 	RECORD_EARLIER_CALL,
+	RECORD_PYTHON_FRAME,
 };
 
 enum batch_flag {
@@ -155,6 +157,8 @@ struct sample {
 	u64 ip;
 	u64 sp;
 	u64 bp;
+	u64 thread_pointer;
+	struct python_walk python;
 	u32 pages;
 	u16 number;
 	u16 weight;

@@ -21,6 +21,8 @@ struct pt_regs {
 #define INSTRUCTION_POINTER(regs) ((regs)->ip)
 #define STACK_POINTER(regs) ((regs)->sp)
 #define FRAME_POINTER(regs) ((regs)->bp)
+/* Where the C library keeps what it knows of a thread. pthread_self() gives the same. */
+#define THREAD_POINTER(task) ((task)->thread.fsbase)
 /* Negative if the thread entered the kernel otherwise than by a system call. */
 #define SYSCALL_NUMBER(regs) ((long)(regs)->orig_ax)
 #define IS_FROM_USER_MODE(regs) ((regs)->cs == 0x33 || (regs)->cs == 0x23)

@@ -152,6 +152,10 @@ struct cred {
 	} uid;
 };
 
+struct thread_struct {
+	unsigned long fsbase;
+};
+
 struct task_struct {
 	struct thread_info thread_info;
 	unsigned int __state;
@@ -177,6 +181,7 @@ struct task_struct {
 	unsigned long min_flt;
 	unsigned long maj_flt;
 	struct nsproxy *nsproxy;
+	struct thread_struct thread;
 };
 
 struct linux_binprm {

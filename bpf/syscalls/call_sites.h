@@ -29,13 +29,21 @@ const volatile bool every_stack = false;
 #else
 #include "mappings.h"
 #endif
+#include "python.h"
 
 /* Returns the sample's number, or 0 if none was taken. */
 static __noinline u16 copy_stack(struct thread *thread, const struct pt_regs *regs, u16 weight)
 {
 	u64 size = sizeof(struct sample) + STACK_PAGES * STACK_PAGE_BYTES;
+	struct task_struct *task = bpf_get_current_task_btf();
+
+	if (bpf_ringbuf_query(&cordon_batches, BPF_RB_AVAIL_DATA) + size > sample_backlog_bytes)
+		return 0;
+
+	struct python_walk python = copy_python_frames(thread, THREAD_POINTER(task));
 	u64 backlog = bpf_ringbuf_query(&cordon_batches, BPF_RB_AVAIL_DATA);
 
+	/* Python's frames may have taken the room. */
 	if (backlog + size > sample_backlog_bytes)
 		return 0;
 
@@ -46,10 +54,12 @@ static __noinline u16 copy_stack(struct thread *thread, const struct pt_regs *re
 	thread->samples = thread->samples % LAST_SAMPLE_NUMBER + 1;
 	sample->kind = RECORD_SAMPLE;
 	sample->thread = thread->header.thread;
-	describe_owner(&sample->owner, bpf_get_current_task_btf());
+	describe_owner(&sample->owner, task);
 	sample->ip = INSTRUCTION_POINTER(regs);
 	sample->sp = STACK_POINTER(regs);
 	sample->bp = FRAME_POINTER(regs);
+	sample->thread_pointer = THREAD_POINTER(task);
+	sample->python = python;
 	sample->number = thread->samples;
 	sample->weight = weight;
 	sample->pages = 0;
@@ -66,6 +76,48 @@ static __noinline u16 copy_stack(struct thread *thread, const struct pt_regs *re
 	}
 	bpf_ringbuf_submit(sample, wake_flag(backlog, size));
 	return thread->samples;
+}
+
+/*
+ * In Python, many call paths share a stack pointer, and only the interpreter's frames tell them apart. Those
+ * cost several reads. So a site's first calls are all looked at, and later ones at random, a few calls apart.
+ * Each look goes to a `python_site`, which is again sampled ever more seldom as it is called more.
+ */
+#define MOST_CALLS_PER_LOOK 8
+/* The step between looks grows by one with so many calls. */
+#define CALLS_PER_LOOK_STEP 64
+#define MOST_PYTHON_SITE_CALLS 16383
+/* A site is sampled again within this fraction of the calls that it has had. */
+#define PYTHON_STEP_FRACTION 4
+#define PYTHON_SITE_BITS 14
+
+/* The threads of a process share these without a lock: a lost update only moves a sample. */
+static struct python_site {
+	u16 calls;
+	u16 unsampled; /* the calls since its last sample, which the next one stands for */
+	u16 step;      /* how many of those to allow */
+} python_sites[1 << PYTHON_SITE_BITS];
+
+static __noinline u16 sample_python_call(struct thread *thread, const struct pt_regs *regs, u16 syscall,
+					 struct site *native)
+{
+	u32 calls = at_most(native->calls / CALLS_PER_LOOK_STEP + 1, MOST_CALLS_PER_LOOK);
+	u64 place = python_place(thread->python_state, thread->python_version);
+	u64 index = (place + thread->header.process + syscall) * GOLDEN_RATIO_64 >> (64 - PYTHON_SITE_BITS);
+
+	native->skip = bpf_get_prandom_u32() % (2 * calls - 1);
+	barrier_var(index);
+
+	struct python_site *site = &python_sites[index & ((1 << PYTHON_SITE_BITS) - 1)];
+	u16 weight = site->unsampled + calls;
+
+	site->calls = at_most(site->calls + calls, MOST_PYTHON_SITE_CALLS);
+	site->unsampled = weight;
+	if (site->calls <= FIRST_SAMPLE || weight <= site->step)
+		return 0;
+	site->unsampled = 0;
+	site->step = bpf_get_prandom_u32() % (site->calls / PYTHON_STEP_FRACTION + 1);
+	return copy_stack(thread, regs, weight);
 }
 
 /*
@@ -97,6 +149,8 @@ static __always_inline u16 sample_call(struct thread *thread, const struct pt_re
 	}
 	if (calls < FIRST_SAMPLE || thread->role != ROLE_TRACED)
 		return 0;
+	if (thread->python_state)
+		return sample_python_call(thread, regs, syscall, site);
 	site->skip = bpf_get_prandom_u32() % (calls / 2);
 	return copy_stack(thread, regs, calls / 4 + 1);
 }

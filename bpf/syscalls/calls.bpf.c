@@ -251,6 +251,7 @@ int cordon_exec(u64 *context)
 	thread->last_exec_ns = bpf_ktime_get_ns();
 	identify(thread, task);
 	__builtin_memset(thread->sites, 0, sizeof(thread->sites));
+	thread->python_state = 0;
 	report_program(task);
 	if (!thread->copies_at_return)
 		return 0;

@@ -129,6 +129,7 @@ int cordon_sleepers(struct bpf_iter__task *context)
 	sleeper.registers.ip = INSTRUCTION_POINTER(&regs);
 	sleeper.registers.sp = STACK_POINTER(&regs);
 	sleeper.registers.bp = FRAME_POINTER(&regs);
+	sleeper.registers.thread_pointer = THREAD_POINTER(task);
 	bpf_seq_write(context->meta->seq, &sleeper, sizeof(sleeper));
 	return 0;
 }

@@ -56,7 +56,9 @@ struct thread {
 	bool in_earlier_call;  /* and has been asleep in a call since */
 	u16 samples;	       /* the number of its last stack sample */
 	u16 standing_flags;    /* for each of its batches */
-	u64 last_exec_ns;      /* when it last became another program */
+	u16 python_version;
+	u64 python_state; /* as its last stack sample found it, or 0 */
+	u64 last_exec_ns; /* when it last became another program */
 	union fill fill;
 	u64 claim;
 	struct sched_reading sched;

@@ -14,6 +14,7 @@ mod html;
 mod layout;
 mod network;
 mod newer_recordings;
+mod python_frames;
 mod rule_savings;
 mod rules;
 mod settings;

@@ -17,6 +17,7 @@ pub mod own_files;
 pub mod preload;
 pub mod probe;
 pub mod process;
+pub mod resident;
 pub mod session;
 pub mod shared_memory;
 pub mod socket;

@@ -21,12 +21,14 @@ use super::{Options, sleepers};
 use super::batch::CallBatch;
 use super::descriptors::Descriptors;
 use super::merge::Merger;
+use super::python_frames::WaitingFrames;
 use super::stacks::Stacks;
 use crate::core::abi;
 use crate::core::bpf::{BpfObject, Context, KernelBtf, LoadSettings, embedded, require_helpers};
 use crate::core::clock::monotonic_ns;
 use crate::core::error::Result;
 use crate::core::probe::{Probe, Sink};
+use crate::core::symbols::python;
 
 /// Past this much waiting to be merged, a round comes early.
 const HELD_BYTES: usize = 4 << 20;
@@ -45,6 +47,7 @@ pub struct CallProbe {
     has_call_sites: bool,
     merger: Merger,
     stacks: Stacks,
+    python_frames: WaitingFrames,
     descriptors: Descriptors,
     /// What the recording goes without, until that has been reported.
     shortfalls: Vec<String>,
@@ -112,6 +115,7 @@ impl CallProbe {
             has_call_sites: options.call_sites,
             merger: Merger::new(context.clock.clone()),
             stacks,
+            python_frames: WaitingFrames::default(),
             descriptors,
             shortfalls,
         })
@@ -144,6 +148,7 @@ impl CallProbe {
                 ("wake_bytes", &wake_bytes.to_ne_bytes()),
                 ("sample_backlog_bytes", &sample_bytes.to_ne_bytes()),
                 ("every_stack", &[every_stack.into()]),
+                ("python_layouts", bytemuck::cast_slice(&python::LAYOUTS)),
                 ("mmap_id", &mmap_id.to_ne_bytes()),
                 ("target_cgroup_id", &cgroup_id.to_ne_bytes()),
             ],
@@ -163,10 +168,12 @@ impl CallProbe {
                 Some(abi::RECORD_SAMPLE) => {
                     let (header, pages) = item.split_at(size_of::<abi::sample>());
                     let header = bytemuck::pod_read_unaligned(header);
-                    if let Some(sample) = self.stacks.unwind(&header, pages) {
+                    let python = self.python_frames.take(&header);
+                    if let Some(sample) = self.stacks.unwind(&header, pages, python) {
                         self.merger.accept_sample(&header, sample);
                     }
                 }
+                Some(abi::RECORD_PYTHON_FRAME) => self.python_frames.accept(&item),
                 Some(abi::RECORD_EARLIER_CALL) => {
                     let record = bytemuck::pod_read_unaligned(&item);
                     self.merger.accept_loose_call(record, None);

@@ -9,6 +9,7 @@ mod counts;
 mod descriptors;
 mod doctor;
 mod merge;
+mod python_frames;
 mod sleepers;
 mod sockets;
 mod stacks;

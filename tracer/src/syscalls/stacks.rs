@@ -16,6 +16,7 @@ use rustc_hash::FxHashMap;
 
 use crate::core::abi;
 use crate::core::probe::Sink;
+use crate::core::symbols::python::{Interpreters, PythonStack};
 use crate::core::symbols::{
     AddressSpace, Binaries, JitProcess, Mapping, PlaceKey, Registers, StackNamer, StackPlace,
     Unwinder,
@@ -35,6 +36,7 @@ const MAX_PROCESSES: usize = 1 << 16;
 pub struct Stacks {
     binaries: Binaries,
     unwinder: Unwinder,
+    interpreters: Interpreters,
     processes: FxHashMap<u64, SampledProcess>,
     /// Until a record gives its key.
     target: Option<RunningTarget>,
@@ -129,7 +131,12 @@ impl Stacks {
         process.space.notice_runtime(notice.owner.pid);
     }
 
-    pub fn unwind(&mut self, header: &abi::sample, pages: &[u8]) -> Option<Sample> {
+    pub fn unwind(
+        &mut self,
+        header: &abi::sample,
+        pages: &[u8],
+        python: Option<PythonStack>,
+    ) -> Option<Sample> {
         let page_bytes = abi::STACK_PAGE_BYTES as usize;
         let stack =
             pages.get(header.sp as usize % page_bytes..header.pages as usize * page_bytes)?;
@@ -151,10 +158,12 @@ impl Stacks {
             process.space.look_for_perf_map(header.owner.pid);
             addresses = self.unwinder.unwind(&process.space, registers, stack);
         }
-        let places = addresses
+        let space = &process.space;
+        let merged = self.interpreters.merge(space, &addresses, python);
+        let native = addresses
             .iter()
-            .map_while(|&address| process.space.place_of(address));
-        let places: Vec<_> = places.collect();
+            .map_while(|&address| space.place_of(address));
+        let places = merged.unwrap_or_else(|| native.collect());
         let compiler = process.space.compiler();
         Some(Sample {
             stack: self.identify(places, compiler)?,
@@ -199,7 +208,7 @@ impl Stacks {
     /// Delivers the names that are ready.
     pub fn round(&mut self, sink: Sink) {
         self.rounds += 1;
-        self.warn_of_limit(sink);
+        self.warn(sink);
         if let Some(naming) = &self.naming {
             for event in naming.answers.try_iter() {
                 sink(event);
@@ -207,7 +216,10 @@ impl Stacks {
         }
     }
 
-    fn warn_of_limit(&mut self, sink: Sink) {
+    fn warn(&mut self, sink: Sink) {
+        for warning in self.interpreters.take_warnings() {
+            sink(Event::Warning(warning));
+        }
         if self.ids.len() >= MAX_STACKS && !std::mem::replace(&mut self.has_warned_of_limit, true) {
             sink(Event::Warning(format!(
                 "call sites cover only the first {MAX_STACKS} distinct stacks; a shorter run or a \
@@ -218,7 +230,8 @@ impl Stacks {
 
     /// Waits for the rest.
     pub fn finish(&mut self, sink: Sink) {
-        self.warn_of_limit(sink);
+        self.interpreters.finish();
+        self.warn(sink);
         if let Some(Naming { requests, answers }) = self.naming.take() {
             drop(requests);
             for event in answers {

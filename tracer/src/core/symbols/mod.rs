@@ -22,6 +22,7 @@ mod jit;
 mod mapping;
 mod names;
 mod place;
+pub mod python;
 mod space;
 mod stack_namer;
 mod unwind;

@@ -66,6 +66,10 @@ impl AddressSpace {
         })
     }
 
+    pub(super) fn binaries(&self) -> impl Iterator<Item = &Binary> {
+        self.loaded.iter().map(|loaded| &*loaded.binary)
+    }
+
     /// A key for any address, whether or not it is in a binary.
     pub fn key_of(&self, address: u64) -> AddressKey {
         match self.locate(address) {

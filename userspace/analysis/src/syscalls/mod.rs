@@ -16,6 +16,7 @@ pub mod open_paths;
 mod own_code;
 pub mod paths;
 mod processes;
+mod python_site;
 pub mod relay;
 mod requests;
 mod runtimes;

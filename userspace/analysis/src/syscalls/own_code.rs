@@ -8,6 +8,8 @@
 
 use cordon_model::{Frame, Language, Syscall};
 
+use super::python_site::python_site;
+
 const CALLERS: usize = 4;
 
 const RUNTIME_MODULES: &[&str] = &[
@@ -114,8 +116,8 @@ pub fn own_code(frames: &[Frame]) -> &[Frame] {
         |frame: &Frame| is_language_runtime(frame) || !has_shared_libc && is_static_libc(frame);
     let has_language = frames.iter().any(|frame| frame.language.is_some());
     let mut named = frames.iter().take_while(|frame| !frame.is_unnamed_code());
-    let first_own = named
-        .position(|frame| has_language && is_programs_own(frame, is_runtime))
+    let first_own = python_site(frames)
+        .or_else(|| named.position(|frame| has_language && is_programs_own(frame, is_runtime)))
         .or_else(|| frames.iter().position(|frame| !is_runtime(frame)));
     let own = &frames[first_own.unwrap_or(0)..];
     let callers = own

@@ -1,0 +1,90 @@
+//! Reads another process's memory, without stopping or waking it.
+//!
+//! Only pages that are in memory are read, since a page fault would swap one in, or wait on a
+//! userfaultfd.
+
+use std::io::IoSliceMut;
+
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::Pid;
+use procfs::process::{MemoryPageFlags, PageInfo, PageMap, Process};
+use rustc_hash::FxHashMap;
+
+/// A brief view of a process's memory. It reads each page once, and keeps it.
+pub struct ResidentMemory {
+    tid: Pid,
+    page_map: PageMap,
+    /// By number. `None` for one that could not be read.
+    pages: FxHashMap<usize, Option<Vec<u8>>>,
+}
+
+impl ResidentMemory {
+    /// `None` if the thread has gone, or cordon may not read its memory.
+    pub fn of(tid: u32) -> Option<Self> {
+        Some(Self {
+            tid: Pid::from_raw(tid as i32),
+            page_map: Process::new(tid as i32).ok()?.pagemap().ok()?,
+            pages: FxHashMap::default(),
+        })
+    }
+
+    /// Gives `size` bytes, or those before the first page that is not in memory.
+    pub fn read(&mut self, address: u64, size: usize) -> Vec<u8> {
+        let page_bytes = procfs::page_size() as usize;
+        let mut bytes = Vec::with_capacity(size);
+        while bytes.len() < size {
+            let next = (address as usize).wrapping_add(bytes.len());
+            let Some(page) = self.page(next / page_bytes) else {
+                break;
+            };
+            let rest = &page[next % page_bytes..];
+            bytes.extend_from_slice(&rest[..rest.len().min(size - bytes.len())]);
+        }
+        bytes
+    }
+
+    fn page(&mut self, number: usize) -> Option<&[u8]> {
+        if !self.pages.contains_key(&number) {
+            let page = self.read_page(number);
+            self.pages.insert(number, page);
+        }
+        self.pages[&number].as_deref()
+    }
+
+    fn read_page(&mut self, number: usize) -> Option<Vec<u8>> {
+        match self.page_map.get_info(number).ok()? {
+            PageInfo::MemoryPage(flags) if flags.contains(MemoryPageFlags::PRESENT) => {}
+            _ => return None,
+        }
+        let len = procfs::page_size() as usize;
+        let base = number * len;
+        let mut page = vec![0; len];
+        let local = &mut [IoSliceMut::new(&mut page)];
+        process_vm_readv(self.tid, local, &[RemoteIoVec { base, len }]).ok()?;
+        Some(page)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_read_ends_at_the_first_page_that_is_not_in_memory() {
+        let page_bytes = procfs::page_size() as usize;
+        // The allocator maps so large a block afresh, and leaves it untouched.
+        let mut block = vec![0u8; 64 << 20];
+        let offset = block.as_ptr().align_offset(page_bytes) + (32 << 20);
+        let address = block.as_ptr() as u64 + offset as u64;
+        let read = || {
+            ResidentMemory::of(std::process::id())
+                .unwrap()
+                .read(address, 2)
+        };
+        assert!(read().is_empty());
+
+        block[offset] = 1;
+        std::hint::black_box(&mut block);
+        assert_eq!(read(), [1, 0]);
+    }
+}
