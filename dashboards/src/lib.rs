@@ -1,4 +1,4 @@
-//! Shows snapshots: as reports, as Prometheus metrics, and in the live monitor.
+//! Shows snapshots: as reports and exports, as Prometheus metrics, and in the live monitor.
 //!
 //! `core` has the machinery, and knows no job. Each job's folder fills in one
 //! [`Dashboard`](core::dashboard::Dashboard), as do `overview` and `health`, which span the jobs.
@@ -7,6 +7,7 @@
 pub mod core;
 pub mod metrics;
 pub mod monitor;
+pub mod perfetto;
 pub mod report;
 #[cfg(test)]
 mod tests;

@@ -7,6 +7,8 @@ use crate::core::report;
 pub use crate::core::report::Detail;
 use crate::core::units::time;
 pub use crate::syscalls::dot::dot;
+pub use crate::syscalls::folded::{StackWeight, folded};
+pub use crate::syscalls::pprof::write_pprof;
 
 pub fn text(snapshot: &Snapshot, detail: Detail) -> String {
     report::text(&headline(snapshot), snapshot, detail, DASHBOARDS)

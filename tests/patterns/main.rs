@@ -9,6 +9,7 @@ mod call_storm;
 mod causes;
 mod comparing;
 mod examples;
+mod exports;
 mod harmless_advice;
 mod html;
 mod layout;

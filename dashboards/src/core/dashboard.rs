@@ -6,6 +6,7 @@ use crate::core::metrics::Families;
 use crate::core::monitor::alert::Alert;
 use crate::core::monitor::history::Trends;
 use crate::core::monitor::view::View;
+use crate::core::perfetto::TrackSource;
 use crate::core::report::ReportPart;
 
 /// All that one job shows. Name the parts that it has, and end with `..Dashboard::EMPTY`.
@@ -23,6 +24,8 @@ pub struct Dashboard {
     pub report: Option<ReportPart>,
     /// Adds its Prometheus metrics.
     pub metrics: fn(&Snapshot, &mut Families),
+    /// Makes what turns one run's events into its tracks of a Perfetto trace.
+    pub tracks: Option<fn() -> Box<dyn TrackSource>>,
 }
 
 impl Dashboard {
@@ -33,5 +36,6 @@ impl Dashboard {
         answer: |_| String::new(),
         report: None,
         metrics: |_, _| {},
+        tracks: None,
     };
 }

@@ -3,6 +3,7 @@
 pub mod dashboard;
 pub mod metrics;
 pub mod monitor;
+pub mod perfetto;
 pub mod report;
 pub mod table;
 pub mod units;

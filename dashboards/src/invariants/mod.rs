@@ -3,6 +3,7 @@
 mod metrics;
 pub mod report;
 pub mod tables;
+mod tracks;
 pub(crate) mod view;
 
 use crate::core::dashboard::Dashboard;
@@ -14,4 +15,5 @@ pub const DASHBOARD: Dashboard = Dashboard {
     answer: Dashboard::EMPTY.answer,
     report: Some(report::PART),
     metrics: metrics::add,
+    tracks: Some(|| Box::<tracks::ViolationTrack>::default()),
 };

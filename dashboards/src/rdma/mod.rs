@@ -8,6 +8,7 @@ mod metrics;
 mod narrowing;
 mod report;
 mod tables;
+mod tracks;
 pub(crate) mod traffic_view;
 
 use crate::core::dashboard::Dashboard;
@@ -19,4 +20,5 @@ pub const DASHBOARD: Dashboard = Dashboard {
     answer: Dashboard::EMPTY.answer,
     report: Some(report::PART),
     metrics: metrics::add,
+    tracks: Some(|| Box::<tracks::RateTracks>::default()),
 };

@@ -5,13 +5,16 @@ mod diagnosis;
 pub mod diff;
 pub(crate) mod dot;
 mod findings;
+pub(crate) mod folded;
 pub(crate) mod html;
 pub mod listing;
 mod metrics;
 pub mod notation;
+pub(crate) mod pprof;
 mod report;
 mod tables;
 mod time_tables;
+pub(crate) mod tracks;
 pub(crate) mod view;
 
 use crate::core::dashboard::Dashboard;

@@ -7,7 +7,7 @@ use cordon_tracer::core::error::Error as TracerError;
 
 pub const SUCCESS: u8 = 0;
 pub const FAILURE: u8 = 1;
-const BAD_INPUT: u8 = 2;
+pub const BAD_INPUT: u8 = 2;
 
 pub fn exit_status(error: &anyhow::Error) -> u8 {
     if let Some(error) = error.downcast_ref::<TracerError>() {

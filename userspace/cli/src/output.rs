@@ -196,6 +196,20 @@ impl Output {
             Self::Stdout => io::stdout().write_all(document.as_bytes()),
             Self::Stderr => io::stderr().write_all(document.as_bytes()),
         };
+        self.conclude(written)
+    }
+
+    /// For a document that is written in pieces. [`Self::conclude`] must follow.
+    pub fn writer(&self) -> io::Result<File> {
+        match self {
+            Self::File(output) => output.file(),
+            Self::Stdout => Ok(io::stdout().as_fd().try_clone_to_owned()?.into()),
+            Self::Stderr => Ok(io::stderr().as_fd().try_clone_to_owned()?.into()),
+        }
+    }
+
+    /// Publishes a document, if all of it was written.
+    pub fn conclude(self, written: io::Result<()>) -> Result<()> {
         match written {
             // The reader, such as `head`, has all that it wants.
             Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(()),

@@ -19,4 +19,4 @@ mod writer;
 
 pub use reader::{Condition, ReadError, Reader, is_recording, read_recording};
 pub use syscalls::strace;
-pub use writer::Writer;
+pub use writer::{SIZE_LIMIT_WARNING, Writer};

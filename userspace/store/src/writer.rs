@@ -10,6 +10,9 @@ use crate::block::BlockEncoder;
 use crate::core::frame::{FRAME_BYTES, HEADER_BYTES, MAX_BLOCK_BYTES, write_frame, write_header};
 use crate::core::position::BlockPosition;
 
+/// Begins the warning that ends a full recording. Readers know such a recording by these words.
+pub const SIZE_LIMIT_WARNING: &str = "the recording stopped at its size limit";
+
 const BLOCK_BYTES: u64 = 1 << 20;
 const COMPRESSION_LEVEL: i32 = 1;
 /// Kept free under a size limit, for the event that overfills a block, the framing and the closing
@@ -72,10 +75,7 @@ impl<W: Write> Writer<W> {
     pub fn finish(mut self) -> io::Result<u64> {
         self.end_block()?;
         if self.full {
-            let warning = format!(
-                "the recording stopped at its size limit of {} bytes",
-                self.limit
-            );
+            let warning = format!("{SIZE_LIMIT_WARNING} of {} bytes", self.limit);
             self.block.push(&Event::Warning(warning))?;
         }
         // Even with no events, a last block shows whether any before it is missing.

@@ -40,6 +40,15 @@ impl Filter {
         self.from_ns.is_none_or(|from| from <= time_ns) && self.to_ns.is_none_or(|to| time_ns < to)
     }
 
+    /// Totals can be filtered by call, but not by time or by process.
+    pub fn needs_single_calls(&self) -> bool {
+        self.narrows_time() || !self.processes.is_empty()
+    }
+
+    pub fn selects_all(&self) -> bool {
+        self.calls.is_empty() && !self.needs_single_calls()
+    }
+
     pub fn narrows_time(&self) -> bool {
         self.from_ns.is_some() || self.to_ns.is_some()
     }

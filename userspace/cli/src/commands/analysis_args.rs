@@ -46,7 +46,7 @@ fn syscall(name: &str) -> Result<Syscall, &'static str> {
 }
 
 impl AnalysisArgs {
-    pub fn analyser(self) -> Result<Analyser> {
+    pub fn analyser(&self) -> Result<Analyser> {
         let from = self.from.unwrap_or_default();
         if self.to.is_some_and(|to| to <= from) {
             bail!(BadInput("--to must be later than --from".into()));
@@ -56,8 +56,8 @@ impl AnalysisArgs {
             rules: Analyser::read_rules(self.policy.as_slice())?,
             calibration: cordon_calibrate::load(self.calibration.as_deref())?,
             filter: Filter {
-                processes: self.process,
-                calls: self.call,
+                processes: self.process.clone(),
+                calls: self.call.clone(),
                 from_ns: self.from.map(nanoseconds),
                 to_ns: self.to.map(nanoseconds),
             },

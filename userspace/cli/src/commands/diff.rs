@@ -4,12 +4,15 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use cordon_dashboards::syscalls::diff::diff_text;
-use cordon_model::syscalls::diff::BeforeAfter;
+use cordon_dashboards::syscalls::diff::{diff_text, threshold_complaint};
+use cordon_model::printable;
+use cordon_model::syscalls::diff::{BeforeAfter, Diff, ThresholdOutcome};
+use cordon_pipeline::files::Threshold;
 
 use super::TextOrJson;
 use super::analysis_args::{AnalysisArgs, prepare_output};
-use crate::failure::SUCCESS;
+use crate::failure::{BAD_INPUT, FAILURE, SUCCESS};
+use crate::output::notify;
 
 #[derive(Args)]
 pub struct DiffArgs {
@@ -21,6 +24,10 @@ pub struct DiffArgs {
     /// show]
     #[arg(long, value_name = "N[,N]", value_parser = request_counts)]
     requests: Option<BeforeAfter<u64>>,
+    /// Exit with 1 if a figure grew by more than this, as in calls=20%,cpu=10%,wall=10%. The figures
+    /// are calls, errors, cpu, wall (the run's length) and any system call's name
+    #[arg(long, value_name = "FIGURE=N%", value_delimiter = ',')]
+    fail_above: Vec<Threshold>,
     #[arg(long, default_value = "text", ignore_case = true)]
     format: TextOrJson,
     /// Write here instead of to stdout
@@ -48,11 +55,32 @@ impl DiffArgs {
         let analyser = self.analysis.analyser()?;
         let inputs = [self.before.clone(), self.after.clone()];
         let output = prepare_output(self.output.as_deref(), &inputs)?;
-        let diff = analyser.diff(&self.before, &self.after, self.requests)?;
+        let diff = analyser.diff(&self.before, &self.after, self.requests, &self.fail_above)?;
+        // Text on stdout shows the warnings itself.
+        let shows_warnings = matches!(self.format, TextOrJson::Text) && self.output.is_none();
+        if !self.fail_above.is_empty() && !shows_warnings {
+            for warning in &diff.warnings {
+                notify(&printable(warning));
+            }
+        }
         output.deliver(&match self.format {
             TextOrJson::Text => diff_text(&diff),
             TextOrJson::Json => serde_json::to_string_pretty(&diff)? + "\n",
         })?;
-        Ok(SUCCESS)
+        for complaint in diff.thresholds.iter().filter_map(threshold_complaint) {
+            notify(&complaint);
+        }
+        Ok(exit_status(&diff))
+    }
+}
+
+fn exit_status(diff: &Diff) -> u8 {
+    let has = |outcome| diff.thresholds.iter().any(|check| check.outcome == outcome);
+    if has(ThresholdOutcome::Failed) {
+        FAILURE
+    } else if has(ThresholdOutcome::Unknown) {
+        BAD_INPUT
+    } else {
+        SUCCESS
     }
 }

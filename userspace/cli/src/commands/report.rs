@@ -1,16 +1,19 @@
 //! `cordon report`.
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
-use cordon_dashboards::report::{self, Detail};
-use cordon_model::printable;
-use cordon_pipeline::files::{AnalysedFiles, FailOn};
+use cordon_dashboards::core::report::cautions;
+use cordon_dashboards::report::{self, Detail, StackWeight};
+use cordon_model::{Snapshot, printable};
+use cordon_pipeline::BadInput;
+use cordon_pipeline::files::{AnalysedFiles, Analyser, FailOn};
 
 use super::analysis_args::{AnalysisArgs, prepare_output};
 use crate::failure::{FAILURE, SUCCESS};
-use crate::output::notify;
+use crate::output::{Output, notify};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum ReportFormat {
@@ -18,6 +21,21 @@ enum ReportFormat {
     Json,
     Html,
     Dot,
+    /// Stacks for a flame graph, in nanoseconds
+    Folded,
+    /// A time line for Perfetto
+    Perfetto,
+    /// A profile for pprof
+    Pprof,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum FoldedWeight {
+    /// Time on a CPU and off it
+    Time,
+    Cpu,
+    Blocked,
+    Calls,
 }
 
 /// How much a text report shows.
@@ -46,12 +64,15 @@ pub struct ReportArgs {
     files: Vec<PathBuf>,
     #[arg(long, default_value = "text", ignore_case = true)]
     format: ReportFormat,
+    /// What the numbers of --format folded count [default: time]
+    #[arg(long, value_name = "WHAT", ignore_case = true)]
+    weight: Option<FoldedWeight>,
     #[command(flatten)]
     detail: DetailArgs,
     /// Write here instead of to stdout
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
-    /// Exit with 1 if one of these rules is among the candidates
+    /// Exit with 1 if one of these rules is among the candidates; or, for `pays`, any that pays
     #[arg(long, value_name = "RULE", value_delimiter = ',')]
     fail_on: Vec<String>,
     #[command(flatten)]
@@ -60,38 +81,118 @@ pub struct ReportArgs {
 
 impl ReportArgs {
     pub fn run(self) -> Result<u8> {
+        if self.weight.is_some() && self.format != ReportFormat::Folded {
+            bail!(BadInput("--weight is only for --format folded".into()));
+        }
         let analyser = self.analysis.analyser()?;
-        let fail_on = FailOn::new(self.fail_on, &analyser)?;
+        let fail_on = FailOn::new(&self.fail_on, &analyser)?;
         let output = prepare_output(self.output.as_deref(), &self.files)?;
-        let AnalysedFiles { snapshot, remarks } = analyser.analyse(&self.files)?;
+        let snapshot = match self.format {
+            ReportFormat::Text => self.write_report(&analyser, &fail_on, output, report::text)?,
+            ReportFormat::Json => {
+                self.write_report(&analyser, &fail_on, output, |run, _| report::json(run))?
+            }
+            ReportFormat::Html => {
+                self.write_report(&analyser, &fail_on, output, |run, _| report::html(run))?
+            }
+            ReportFormat::Dot => {
+                self.write_report(&analyser, &fail_on, output, |run, _| report::dot(run))?
+            }
+            ReportFormat::Folded => self.write_folded(&analyser, output)?,
+            ReportFormat::Perfetto => self.write_perfetto(&analyser, output)?,
+            ReportFormat::Pprof => self.write_pprof(&analyser, output)?,
+        };
 
-        // Text on stdout shows the remarks itself.
+        let hits = fail_on.hits(&snapshot)?;
+        for hit in &hits {
+            notify(&fail_on.complaint(hit));
+        }
+        Ok(if hits.is_empty() { SUCCESS } else { FAILURE })
+    }
+
+    fn write_report(
+        &self,
+        analyser: &Analyser,
+        fail_on: &FailOn,
+        output: Output,
+        render: fn(&Snapshot, Detail) -> String,
+    ) -> Result<Snapshot> {
+        let AnalysedFiles { snapshot, remarks } = analyser.analyse(&self.files)?;
+        // Text on stdout shows the remarks itself. A test must not pass on a part of a trace in
+        // silence, so it says more.
         if self.format != ReportFormat::Text || self.output.is_some() {
-            for remark in &remarks {
-                notify(&printable(remark));
+            if self.fail_on.is_empty() {
+                for remark in &remarks {
+                    notify(&printable(remark));
+                }
+            } else {
+                notify_of_cautions(&snapshot);
             }
         }
         // A brief report might fold away the very finding that fails it.
-        let hits = fail_on.hits(&snapshot);
-        let detail = match &hits {
+        let detail = match fail_on.hits(&snapshot) {
             Ok(hits) if !hits.is_empty() => Detail::Full,
             _ => self.detail.detail(),
         };
-        output.deliver(&match self.format {
-            ReportFormat::Text => report::text(&snapshot, detail),
-            ReportFormat::Json => report::json(&snapshot),
-            ReportFormat::Html => report::html(&snapshot),
-            ReportFormat::Dot => report::dot(&snapshot),
-        })?;
+        output.deliver(&render(&snapshot, detail))?;
+        Ok(snapshot)
+    }
 
-        let hits = hits?;
-        for hit in &hits {
-            let rule = printable(&hit.rule);
-            notify(&format!(
-                "--fail-on {rule}: found {} times",
-                hit.all_occurrences()
-            ));
+    fn write_folded(&self, analyser: &Analyser, output: Output) -> Result<Snapshot> {
+        let snapshot = analyser.analyse_every_stack(&self.files)?.snapshot;
+        let summary = &snapshot.syscalls;
+        let has_cpu = summary.stacks.iter().any(|row| row.on_cpu_ns > 0);
+        let has_blocked = summary.wall.blocked_ns.is_some();
+        let (weight, is_known, what) = match self.weight.unwrap_or(FoldedWeight::Time) {
+            FoldedWeight::Time => (StackWeight::Time, has_cpu || has_blocked, "times"),
+            FoldedWeight::Cpu => (StackWeight::Cpu, has_cpu, "CPU time"),
+            FoldedWeight::Blocked => (StackWeight::Blocked, has_blocked, "blocked time"),
+            FoldedWeight::Calls => (StackWeight::Calls, true, "calls"),
+        };
+        if !is_known && !summary.calls.is_empty() {
+            bail!(BadInput(format!(
+                "this input has no {what}; add --weight calls, or trace again with `cordon record` \
+                 and without --counts"
+            )));
         }
-        Ok(if hits.is_empty() { SUCCESS } else { FAILURE })
+        notify_of_cautions(&snapshot);
+        if !has_cpu && has_blocked && weight == StackWeight::Time && !summary.calls.is_empty() {
+            notify("this input has no CPU time, so only blocked time is shown");
+        }
+        output.deliver(&report::folded(&summary.stacks, weight))?;
+        Ok(snapshot)
+    }
+
+    fn write_pprof(&self, analyser: &Analyser, output: Output) -> Result<Snapshot> {
+        refuse_terminal(&output)?;
+        let snapshot = analyser.analyse_every_stack(&self.files)?.snapshot;
+        notify_of_cautions(&snapshot);
+        let written = report::write_pprof(&snapshot, &mut output.writer()?);
+        output.conclude(written)?;
+        Ok(snapshot)
+    }
+
+    fn write_perfetto(&self, analyser: &Analyser, output: Output) -> Result<Snapshot> {
+        refuse_terminal(&output)?;
+        let trace = analyser.write_perfetto(&self.files, &mut output.writer()?)?;
+        notify_of_cautions(&trace.analysed.snapshot);
+        output.conclude(trace.written)?;
+        Ok(trace.analysed.snapshot)
+    }
+}
+
+fn refuse_terminal(output: &Output) -> Result<()> {
+    if output.writer()?.is_terminal() {
+        bail!(BadInput(
+            "this format is binary, so it is not written to a terminal; add -o FILE".into()
+        ));
+    }
+    Ok(())
+}
+
+/// For an output that has no place for them.
+fn notify_of_cautions(snapshot: &Snapshot) {
+    for caution in cautions(snapshot) {
+        notify(&caution);
     }
 }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::slice;
 
+use cordon_analysis::Notes;
 use cordon_dashboards::core::report::cautions;
 use cordon_model::syscalls::calibration::Calibration;
 use cordon_model::syscalls::diff::{BeforeAfter, Diff};
@@ -12,8 +13,8 @@ use cordon_store::Condition;
 use cordon_store::strace::Import;
 
 use super::inputs::{InputKind, TraceInput};
-use super::read_policies;
 use super::stages::analyse_in_stages;
+use super::{Threshold, read_policies};
 use crate::{BadInput, Filter, Horizon, Pipeline};
 
 /// How files are to be analysed.
@@ -30,6 +31,25 @@ pub struct AnalysedFiles {
     pub remarks: Vec<String>,
 }
 
+impl AnalysedFiles {
+    pub(super) fn add_remark(&mut self, remark: &str) {
+        self.snapshot.warnings.push(remark.into());
+        self.remarks.push(remark.into());
+    }
+}
+
+/// What an output needs beyond what a report does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Needs {
+    Nothing,
+    EveryStack,
+    /// When each call began.
+    Times,
+}
+
+/// Is shown each batch of events, with the notes on its calls.
+type Inspector<'a> = &'a mut dyn FnMut(&[Event], &Notes);
+
 impl Analyser {
     /// The `[[consolidate]]` tables of these files and folders.
     pub fn read_rules(paths: &[PathBuf]) -> Result<Settings, BadInput> {
@@ -43,15 +63,34 @@ impl Analyser {
 
     /// Analyses the files as runs that follow one another.
     pub fn analyse(&self, paths: &[PathBuf]) -> Result<AnalysedFiles, BadInput> {
+        self.analyse_for(Needs::Nothing, paths, &mut |_, _| {})
+    }
+
+    pub(super) fn analyse_for(
+        &self,
+        needs: Needs,
+        paths: &[PathBuf],
+        inspect: Inspector,
+    ) -> Result<AnalysedFiles, BadInput> {
         let mut pipeline = Pipeline::with(
             Horizon::Whole,
             &self.rules,
             self.calibration.clone(),
             self.filter.clone(),
         );
+        if needs == Needs::EveryStack {
+            pipeline.analysis.keep_every_stack();
+        }
         let mut flaws = InputFlaws::default();
         for input in TraceInput::gather(paths) {
-            match self.read(&input, &mut pipeline)? {
+            match self.read(&input, &mut pipeline, inspect)? {
+                InputKind::Log(import) if needs == Needs::Times && !import.has_clock => {
+                    return Err(BadInput(format!(
+                        "{} has no times for a Perfetto trace; run strace with -ttt -T, and \
+                         without -c",
+                        input.name()
+                    )));
+                }
                 InputKind::Log(import) => flaws.add_log(&input.name(), import),
                 InputKind::Recording(condition) => flaws.add_recording(&input.name(), condition),
             }
@@ -65,8 +104,7 @@ impl Analyser {
         snapshot.skipped_lines = flaws.skipped_lines;
 
         let mut remarks = flaws.remarks;
-        let is_filtered = self.needs_single_calls() || !self.filter.calls.is_empty();
-        if is_filtered && snapshot.syscalls.calls.is_empty() {
+        if !self.filter.selects_all() && snapshot.syscalls.calls.is_empty() {
             remarks.push("no call passes the filters".into());
         }
         snapshot.warnings.extend_from_slice(&remarks);
@@ -79,10 +117,16 @@ impl Analyser {
         before: &PathBuf,
         after: &PathBuf,
         requests: Option<BeforeAfter<u64>>,
+        thresholds: &[Threshold],
     ) -> Result<Diff, BadInput> {
         let before = &self.analyse(slice::from_ref(before))?.snapshot;
         let after = &self.analyse(slice::from_ref(after))?.snapshot;
-        let mut diff = cordon_analysis::diff(BeforeAfter { before, after }, requests);
+        let runs = BeforeAfter { before, after };
+        let mut diff = cordon_analysis::diff(runs, requests);
+        for threshold in thresholds {
+            let check = threshold.check(&diff, runs, &self.filter);
+            diff.thresholds.push(check);
+        }
 
         for (side, run) in [("before", before), ("after", after)] {
             for caution in cautions(run) {
@@ -99,16 +143,22 @@ impl Analyser {
     }
 
     /// Passes an input's events on, and refuses one that lacks what the filter needs.
-    fn read(&self, input: &TraceInput, pipeline: &mut Pipeline) -> Result<InputKind, BadInput> {
+    fn read(
+        &self,
+        input: &TraceInput,
+        pipeline: &mut Pipeline,
+        inspect: Inspector,
+    ) -> Result<InputKind, BadInput> {
         let name = input.name();
         let mut has_totals = false;
-        let kind = analyse_in_stages(input, pipeline, |events| {
+        let kind = analyse_in_stages(input, pipeline, |events, notes| {
+            inspect(events, notes);
             let is_total = |event: &Event| matches!(event, Event::Edges(_) | Event::Totals(_));
             has_totals |= events.iter().any(is_total);
         });
         let kind = kind.map_err(|error| BadInput(format!("{name}: {error}")))?;
 
-        if has_totals && self.needs_single_calls() {
+        if has_totals && self.filter.needs_single_calls() {
             return Err(BadInput(format!(
                 "{name} has only totals, so only --call can filter it"
             )));
@@ -120,11 +170,6 @@ impl Analyser {
             )));
         }
         Ok(kind)
-    }
-
-    /// Totals can be filtered by call, but not by time or by process.
-    fn needs_single_calls(&self) -> bool {
-        self.filter.narrows_time() || !self.filter.processes.is_empty()
     }
 }
 

@@ -2,6 +2,8 @@
 //! session has.
 
 mod analyser;
+mod exports;
+mod fail_above;
 mod fail_on;
 mod inputs;
 mod replay;
@@ -13,10 +15,12 @@ use std::path::{Path, PathBuf};
 
 use cordon_model::Snapshot;
 use cordon_policies::file::{PolicyError, PolicyFile};
-use cordon_store::{Condition, ReadError, read_recording};
+use cordon_store::{Condition, ReadError, SIZE_LIMIT_WARNING, read_recording};
 
 use crate::{BadInput, Horizon, Pipeline};
 pub use analyser::{AnalysedFiles, Analyser};
+pub use exports::ExportedTrace;
+pub use fail_above::Threshold;
 pub use fail_on::FailOn;
 pub(crate) use inputs::open as open_input;
 pub use inputs::refuse_overwriting;
@@ -43,6 +47,20 @@ pub fn sum_recordings(paths: &[PathBuf], warn: fn(&str)) -> Result<Snapshot, Bad
         }
     }
     Ok(pipeline.snapshot(&[]))
+}
+
+/// How a trace falls short of its run, in words that follow the trace's name.
+fn incompleteness(run: &Snapshot) -> Option<String> {
+    let mut warnings = run.warnings.iter();
+    if run.truncated {
+        Some("is truncated or damaged".into())
+    } else if warnings.any(|warning| warning.starts_with(SIZE_LIMIT_WARNING)) {
+        Some("is truncated at its --max-size".into())
+    } else if run.lost_events > 0 {
+        Some(format!("lost {} events", run.lost_events))
+    } else {
+        None
+    }
 }
 
 fn observe_recording(path: &Path, pipeline: &mut Pipeline) -> Result<Condition, ReadError> {

@@ -32,11 +32,11 @@ struct EventBatch {
 }
 
 /// Leaves the pipeline as observing each event in turn would. `inspect` is shown the events too, a
-/// batch at a time.
+/// batch at a time, with the notes that the accounts took of them.
 pub(super) fn analyse_in_stages(
     input: &TraceInput,
     pipeline: &mut Pipeline,
-    mut inspect: impl FnMut(&[Event]),
+    mut inspect: impl FnMut(&[Event], &Notes),
 ) -> Result<InputKind> {
     let analysis = &mut pipeline.analysis;
     let mut rules = analysis.relay().detach();
@@ -54,8 +54,8 @@ pub(super) fn analyse_in_stages(
             }
         })?;
         let mut count = |mut batch: EventBatch| {
-            inspect(&batch.events);
             analysis.observe_batch(&batch.events, &mut batch.notes);
+            inspect(&batch.events, &batch.notes);
             let _ = send_counted.send(batch);
         };
         if input.is_recording_file() {
