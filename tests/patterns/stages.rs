@@ -4,7 +4,7 @@ use std::fs::File;
 
 use cordon_model::syscalls::calibration::Calibration;
 use cordon_model::{DescriptorInfo, Event, FileKind, ProcessId, RunInfo};
-use cordon_pipeline::files::Analyser;
+use cordon_pipeline::files::{Analyser, OutputNeeds};
 use cordon_pipeline::{Filter, Horizon, Pipeline};
 use cordon_policies::syscalls::Settings;
 use cordon_store::{Writer, read_recording};
@@ -31,7 +31,11 @@ fn a_report_finds_exactly_what_one_thread_does() {
         calibration: Calibration::default(),
         filter: Filter::default(),
     };
-    let in_stages = analyser.analyse(&[path]).unwrap().snapshot.syscalls;
+    let in_stages = analyser
+        .analyse(&[path], OutputNeeds::HeaviestStacks)
+        .unwrap()
+        .snapshot
+        .syscalls;
     assert_eq!(in_stages, expected);
 }
 

@@ -15,7 +15,7 @@ use cordon_model::{Frame, Language, printable};
 const BETWEEN_CALLS: &str = "(between calls)";
 const NO_STACK: &str = "(no stack)";
 const NO_NAME: &str = "(no name)";
-/// The readers take this for the mark of a kernel frame: they hide it, and can colour the frame.
+/// Marks a kernel frame. Recent readers hide the mark, and can colour the frame.
 const KERNEL_MARK: &str = "_[k]";
 
 /// What the numbers of folded stacks count.

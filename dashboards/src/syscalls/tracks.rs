@@ -4,11 +4,10 @@
 //! the next time. So a process that the filters leave out has no track, and a child that has run a
 //! new program has that program's name.
 
+use cordon_model::linux::signal_name;
 use cordon_model::{
-    Arg, Call, DeliveredSignal, Event, ExitStatus, ProcessId, ThreadId, ThreadInfo, errno_name,
-    printable,
+    Arg, Call, DeliveredSignal, Event, Op, ProcessId, ThreadId, ThreadInfo, errno_name, printable,
 };
-use nix::sys::signal::Signal;
 use rustc_hash::FxHashMap;
 
 use super::notation::write_signal;
@@ -82,7 +81,7 @@ impl ThreadTracks {
                 self.add_instant(signal.thread, time_ns, &signal_mark(signal), scope, trace);
             }
             Event::ThreadEnding(ending) => {
-                let mark = Mark::new("exit", exit_text(ending.status));
+                let mark = Mark::new("exit", ending.status.to_string());
                 let time_ns = scope.place(ending.time_ns);
                 self.add_instant(ending.thread, time_ns, &mark, scope, trace);
             }
@@ -258,7 +257,12 @@ fn call_mark<'a>(category: &'static str, call: &'a NamedCall) -> Mark<'a> {
     if signature.takes(Arg::Fd) && raw.path.as_deref().is_none_or(<[u8]>::is_empty) {
         mark.add("fd", MarkValue::Signed(raw.args.fd.into()));
     }
-    if signature.takes(Arg::Len) {
+    // Other calls keep a count, a value or a mask there.
+    let is_in_bytes = matches!(
+        signature.op,
+        Op::Read | Op::ReadAt | Op::ReadDir | Op::Write | Op::WriteAt | Op::Copy | Op::Map
+    );
+    if is_in_bytes && signature.takes(Arg::Len) {
         mark.add("length", MarkValue::Unsigned(raw.args.len));
     }
     if let Some(file) = &call.file {
@@ -278,21 +282,11 @@ fn call_mark<'a>(category: &'static str, call: &'a NamedCall) -> Mark<'a> {
 fn signal_mark(signal: &DeliveredSignal) -> Mark<'static> {
     let mut line = Vec::new();
     write_signal(&mut line, signal);
-    let mut mark = Mark::new("signal", signal_name(signal.number));
+    let name = match signal_name(signal.number) {
+        Some(name) => name.into(),
+        None => format!("signal {}", signal.number),
+    };
+    let mut mark = Mark::new("signal", name);
     mark.add_text("details", String::from_utf8_lossy(&line).into_owned());
     mark
-}
-
-fn signal_name(number: i32) -> String {
-    match Signal::try_from(number) {
-        Ok(signal) => signal.as_str().into(),
-        Err(_) => format!("signal {number}"),
-    }
-}
-
-fn exit_text(status: ExitStatus) -> String {
-    match status {
-        ExitStatus::Exited { code } => format!("exited with {code}"),
-        ExitStatus::Killed { signal, .. } => format!("killed by {}", signal_name(signal)),
-    }
 }

@@ -154,6 +154,7 @@ fn signals_exits_and_losses_are_instants_on_their_thread() {
         Event::ThreadEnding(ThreadEnding {
             thread: THREAD,
             time_ns: 6000,
+            superseded_by: None,
             status: ExitStatus::Killed {
                 signal: libc::SIGSEGV,
                 dumped_core: false,

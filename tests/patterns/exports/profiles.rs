@@ -112,7 +112,7 @@ fn hostile_names_stay_names() {
 
     let widths = drawn(&sandbox, "--weight calls t");
     assert_eq!((widths["all"], widths["# a:b 12"]), (5, 5));
-    assert_eq!((widths["ends in 7"], widths["getpid"]), (1, 5));
+    assert_eq!((widths["ends in 7"], widths["getpid_[k]"]), (1, 5));
     let folded = sandbox.read("f");
     assert!(folded.lines().all(|line| line.split(';').count() == 4));
 

@@ -12,6 +12,7 @@ use crate::syscalls::account::SyscallAccount;
 use crate::syscalls::filter::Filter;
 use crate::syscalls::observer::CallObserver;
 use crate::syscalls::relay::{Notes, Relay};
+use crate::syscalls::stacks::StackDetail;
 
 /// Everything that is known from one stream of events. `O` follows each call, and gives the
 /// snapshot's candidates: the consolidation rules are such an observer.
@@ -23,16 +24,21 @@ pub struct Analysis<O> {
 
 impl<O: CallObserver> Analysis<O> {
     pub fn new(horizon: Horizon, calibration: Calibration, filter: Filter, observer: O) -> Self {
+        let mut syscalls = SyscallAccount::new(calibration, filter, observer);
+        // A live snapshot must stay small.
+        if horizon == Horizon::Live {
+            syscalls.set_stack_detail(StackDetail::Nothing);
+        }
         Self {
             run: RunState::new(horizon),
-            syscalls: SyscallAccount::new(calibration, filter, observer),
+            syscalls,
             registered: ACCOUNTS.iter().map(|new_account| new_account()).collect(),
         }
     }
 
-    /// Lifts the bound on a snapshot's `stacks`, for an export.
-    pub fn keep_every_stack(&mut self) {
-        self.syscalls.keep_every_stack();
+    /// It must come before the first call.
+    pub fn set_stack_detail(&mut self, detail: StackDetail) {
+        self.syscalls.set_stack_detail(detail);
     }
 
     pub fn observe(&mut self, event: &Event) {

@@ -22,6 +22,7 @@ pub use syscalls::open_paths::OpenPaths;
 pub use syscalls::paths::{PathBuffer, name_of, parent_of, path_text};
 pub use syscalls::relay::{Notes, Relay};
 pub use syscalls::sites::Sites;
+pub use syscalls::stacks::StackDetail;
 
 cordon_model::register! {
     /// The accounts beside that of system calls. [`Analysis`] holds that one by its own type, so

@@ -21,7 +21,7 @@ use super::processes::{Processes, ThreadContext};
 use super::requests::RequestTracker;
 use super::runtimes::Runtimes;
 use super::sites::Sites;
-use super::stacks::StackAccount;
+use super::stacks::{StackAccount, StackDetail};
 use super::timeline::Buckets;
 use super::wall::stalls::count_stalls;
 use super::wall::{TimedCall, WallTracker};
@@ -90,8 +90,8 @@ impl<O: CallObserver> SyscallAccount<O> {
         &mut self.observers.rules
     }
 
-    pub fn keep_every_stack(&mut self) {
-        self.stacks.keeps_every_row = true;
+    pub fn set_stack_detail(&mut self, detail: StackDetail) {
+        self.stacks.detail = detail;
     }
 
     /// This is the hot path of `cordon report`.
@@ -177,6 +177,7 @@ impl<O: CallObserver> SyscallAccount<O> {
             self.cost.add_unselected();
         }
         if let Some(mut charged) = self.observers.wall.add_call(&timed)
+            && self.stacks.detail != StackDetail::Nothing
             && is_selected
         {
             // A log does not show a call's CPU time.
@@ -286,10 +287,7 @@ impl<O: CallObserver> Account for SyscallAccount<O> {
             }
             Event::ThreadTimes(times) => self.observers.wall.add_times(times),
             Event::EarlierCall(earlier) => self.add_earlier_call(earlier),
-            Event::Stack { id, frames } => {
-                self.sites.name(*id, frames);
-                self.stacks.name(self.sites.unique(*id), frames);
-            }
+            Event::Stack { id, frames } => self.sites.name(*id, frames),
             Event::Cpu { time_ns } => self.cost.add_cpu(*time_ns),
             Event::Gap(thread) => self.processes.gap(*thread, &mut self.observers),
             Event::Break => self.processes.gap_everywhere(&mut self.observers),
@@ -347,9 +345,9 @@ impl<O: CallObserver> Account for SyscallAccount<O> {
             ..Summary::default()
         };
         wall.fill(snapshot, run, &self.sites);
-        if run.horizon() == Horizon::Whole {
+        if self.stacks.detail != StackDetail::Nothing {
             self.stacks
-                .fill(&mut snapshot.syscalls, &wall, &self.filter);
+                .fill(&mut snapshot.syscalls, &wall, &self.sites, &self.filter);
         }
 
         let mut candidates = self.observers.rules.candidates(RunFacts {

@@ -21,7 +21,7 @@ pub mod relay;
 mod requests;
 mod runtimes;
 pub mod sites;
-mod stacks;
+pub mod stacks;
 mod timeline;
 mod traced_file;
 mod wall;

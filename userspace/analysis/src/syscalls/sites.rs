@@ -128,7 +128,7 @@ impl Sites {
             .insert(stack, shared(&mut self.distinct, &named));
     }
 
-    pub(crate) fn unique(&mut self, stack: StackId) -> StackId {
+    fn unique(&mut self, stack: StackId) -> StackId {
         let id = self.first_id.saturating_add(stack.0);
         self.next_id = self.next_id.max(id.saturating_add(1));
         StackId(id)

@@ -9,7 +9,7 @@ use cordon_dashboards::core::report::cautions;
 use cordon_dashboards::report::{self, Detail, StackWeight};
 use cordon_model::{Snapshot, printable};
 use cordon_pipeline::BadInput;
-use cordon_pipeline::files::{AnalysedFiles, Analyser, FailOn};
+use cordon_pipeline::files::{AnalysedFiles, Analyser, FailOn, OutputNeeds};
 
 use super::analysis_args::{AnalysisArgs, prepare_output};
 use crate::failure::{FAILURE, SUCCESS};
@@ -117,7 +117,11 @@ impl ReportArgs {
         output: Output,
         render: fn(&Snapshot, Detail) -> String,
     ) -> Result<Snapshot> {
-        let AnalysedFiles { snapshot, remarks } = analyser.analyse(&self.files)?;
+        let needs = match self.format {
+            ReportFormat::Json | ReportFormat::Html => OutputNeeds::HeaviestStacks,
+            _ => OutputNeeds::Nothing,
+        };
+        let AnalysedFiles { snapshot, remarks } = analyser.analyse(&self.files, needs)?;
         // Text on stdout shows the remarks itself. A test must not pass on a part of a trace in
         // silence, so it says more.
         if self.format != ReportFormat::Text || self.output.is_some() {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::slice;
 
-use cordon_analysis::Notes;
+use cordon_analysis::{Notes, StackDetail};
 use cordon_dashboards::core::report::cautions;
 use cordon_model::syscalls::calibration::Calibration;
 use cordon_model::syscalls::diff::{BeforeAfter, Diff};
@@ -38,10 +38,11 @@ impl AnalysedFiles {
     }
 }
 
-/// What an output needs beyond what a report does.
+/// What an output needs beyond what a text report does.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Needs {
+pub enum OutputNeeds {
     Nothing,
+    HeaviestStacks,
     EveryStack,
     /// When each call began.
     Times,
@@ -62,14 +63,18 @@ impl Analyser {
     }
 
     /// Analyses the files as runs that follow one another.
-    pub fn analyse(&self, paths: &[PathBuf]) -> Result<AnalysedFiles, BadInput> {
-        self.analyse_for(Needs::Nothing, paths, &mut |_, _| {})
+    pub fn analyse(
+        &self,
+        paths: &[PathBuf],
+        needs: OutputNeeds,
+    ) -> Result<AnalysedFiles, BadInput> {
+        self.analyse_and_inspect(paths, needs, &mut |_, _| {})
     }
 
-    pub(super) fn analyse_for(
+    pub(super) fn analyse_and_inspect(
         &self,
-        needs: Needs,
         paths: &[PathBuf],
+        needs: OutputNeeds,
         inspect: Inspector,
     ) -> Result<AnalysedFiles, BadInput> {
         let mut pipeline = Pipeline::with(
@@ -78,13 +83,15 @@ impl Analyser {
             self.calibration.clone(),
             self.filter.clone(),
         );
-        if needs == Needs::EveryStack {
-            pipeline.analysis.keep_every_stack();
-        }
+        pipeline.analysis.set_stack_detail(match needs {
+            OutputNeeds::Nothing | OutputNeeds::Times => StackDetail::Nothing,
+            OutputNeeds::HeaviestStacks => StackDetail::Heaviest,
+            OutputNeeds::EveryStack => StackDetail::Every,
+        });
         let mut flaws = InputFlaws::default();
         for input in TraceInput::gather(paths) {
             match self.read(&input, &mut pipeline, inspect)? {
-                InputKind::Log(import) if needs == Needs::Times && !import.has_clock => {
+                InputKind::Log(import) if needs == OutputNeeds::Times && !import.has_clock => {
                     return Err(BadInput(format!(
                         "{} has no times for a Perfetto trace; run strace with -ttt -T, and \
                          without -c",
@@ -119,8 +126,9 @@ impl Analyser {
         requests: Option<BeforeAfter<u64>>,
         thresholds: &[Threshold],
     ) -> Result<Diff, BadInput> {
-        let before = &self.analyse(slice::from_ref(before))?.snapshot;
-        let after = &self.analyse(slice::from_ref(after))?.snapshot;
+        let analyse = |path| self.analyse(slice::from_ref(path), OutputNeeds::Nothing);
+        let before = &analyse(before)?.snapshot;
+        let after = &analyse(after)?.snapshot;
         let runs = BeforeAfter { before, after };
         let mut diff = cordon_analysis::diff(runs, requests);
         for threshold in thresholds {

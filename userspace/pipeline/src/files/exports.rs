@@ -9,7 +9,7 @@ use cordon_dashboards::perfetto::{NamedCall, PerfettoTrace};
 use cordon_model::Event;
 use cordon_model::syscalls::Summary;
 
-use super::analyser::{AnalysedFiles, Analyser, Needs};
+use super::analyser::{AnalysedFiles, Analyser, OutputNeeds};
 use crate::BadInput;
 
 /// What the files of a Perfetto trace add up to, and whether all of the trace was written.
@@ -19,9 +19,9 @@ pub struct ExportedTrace {
 }
 
 impl Analyser {
-    /// Like [`Self::analyse`], with no bound on the snapshot's `stacks`.
+    /// For folded stacks or a profile. The remarks say what those will lack.
     pub fn analyse_every_stack(&self, paths: &[PathBuf]) -> Result<AnalysedFiles, BadInput> {
-        let mut analysed = self.analyse_for(Needs::EveryStack, paths, &mut |_, _| {})?;
+        let mut analysed = self.analyse(paths, OutputNeeds::EveryStack)?;
         let Summary { stacks, wall, .. } = &analysed.snapshot.syscalls;
         let lacks_frames = !stacks.is_empty() && stacks.iter().all(|row| row.frames.is_empty());
         let lacks_other_cpu =
@@ -55,9 +55,10 @@ impl Analyser {
             filter.has_process(&ProcessLabel { pid, comm })
         };
         let mut trace = PerfettoTrace::new(output, window, &has_process);
-        let analysed = self.analyse_for(Needs::Times, paths, &mut |events, notes| {
-            add_batch(&mut trace, events, notes, filter);
-        })?;
+        let analysed =
+            self.analyse_and_inspect(paths, OutputNeeds::Times, &mut |events, notes| {
+                add_batch(&mut trace, events, notes, filter);
+            })?;
 
         let has_tracks = trace.finish();
         if let Ok(false) = has_tracks {

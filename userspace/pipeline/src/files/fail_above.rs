@@ -103,7 +103,7 @@ impl Threshold {
                 change_percent.is_none_or(|grown| grown > self.allowed_percent + ROUNDING);
         }
 
-        let mut reason = self.figure.obstacle(totals, runs, filter);
+        let mut reason = self.figure.obstacle(totals, filter);
         reason = reason.or(flaw("BEFORE", runs.before, filter));
         // What is missing from AFTER could only add to its totals.
         if !is_exceeded || diff.per_request.is_some() {
@@ -158,12 +158,7 @@ impl GatedFigure {
     }
 
     /// Why the two runs cannot be compared by this figure, however whole they are.
-    fn obstacle(
-        self,
-        totals: BeforeAfter<Option<u64>>,
-        runs: BeforeAfter<&Snapshot>,
-        filter: &Filter,
-    ) -> Option<String> {
+    fn obstacle(self, totals: BeforeAfter<Option<u64>>, filter: &Filter) -> Option<String> {
         if let Self::CallsOf(syscall) = self
             && !filter.has_call(syscall)
         {
@@ -176,17 +171,11 @@ impl GatedFigure {
             (None, None) => "both traces lack",
             (None, Some(_)) => "BEFORE lacks",
             (Some(_), None) => "AFTER lacks",
-            (Some(_), Some(_)) => {
-                let is_timed = runs.map(|run| run.cost.run_ns.is_some());
-                let differ = self == Self::Cpu && is_timed.before != is_timed.after;
-                return differ.then(|| "only one of the runs was made with --counts".into());
-            }
+            (Some(_), Some(_)) => return None,
         };
         let what = match self {
-            Self::Cpu => "CPU time, which only cordon's recordings have",
-            Self::Wall => {
-                "the run's length, which only cordon's recordings have, and not with --counts"
-            }
+            Self::Cpu => "CPU time, which needs `cordon record` without --counts",
+            Self::Wall => "the run's length, which needs `cordon record` without --counts",
             _ => "errors, which --counts does not keep",
         };
         Some(format!("{lacking} {what}"))

@@ -18,7 +18,7 @@ use cordon_policies::file::{PolicyError, PolicyFile};
 use cordon_store::{Condition, ReadError, SIZE_LIMIT_WARNING, read_recording};
 
 use crate::{BadInput, Horizon, Pipeline};
-pub use analyser::{AnalysedFiles, Analyser};
+pub use analyser::{AnalysedFiles, Analyser, OutputNeeds};
 pub use exports::ExportedTrace;
 pub use fail_above::Threshold;
 pub use fail_on::FailOn;

@@ -9,8 +9,10 @@ use super::DraftRow;
 use super::sharing::Figures;
 use crate::syscalls::wall::scale;
 
-/// A flame graph has about a pixel for each, and their JSON takes a few megabytes.
+/// A flame graph has about a pixel for each.
 const MOST_STACKS: usize = 1000;
+/// In all the stacks together. Their JSON takes some 3 MB.
+const MOST_FRAMES: usize = 12_000;
 /// Enough for every system call of the programs in a large build.
 const MOST_STACKLESS_ROWS: usize = 2000;
 
@@ -37,10 +39,14 @@ pub(super) fn sort(rows: &mut [DraftRow]) {
 /// lose their programs. Returns how many rows lost either.
 pub(super) fn fold(rows: &mut Vec<DraftRow>) -> u64 {
     let mut folded = 0;
+    let mut frames = 0;
     let with_stacks = rows.iter_mut().filter(|row| row.stack.is_some());
-    for row in with_stacks.skip(MOST_STACKS) {
-        row.stack = None;
-        folded += 1;
+    for (heavier_stacks, row) in with_stacks.enumerate() {
+        frames += row.stack.unwrap_or_default().len();
+        if heavier_stacks >= MOST_STACKS || frames > MOST_FRAMES {
+            row.stack = None;
+            folded += 1;
+        }
     }
     merge_equals(rows);
 

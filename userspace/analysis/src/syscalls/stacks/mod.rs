@@ -8,26 +8,40 @@
 //!
 //! This file gathers the sums, `sharing` divides them, and `folding` keeps the list short.
 
-mod catalogue;
 mod folding;
 mod sharing;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use cordon_model::syscalls::{StackRow, Summary};
 use cordon_model::{Frame, Sample, StackId, Syscall};
 use rustc_hash::FxHashMap;
 
-use self::catalogue::{NamedStack, StackCatalogue};
 use self::sharing::{CallShares, Figures, StackSamples, share_among_programs};
 use super::by_syscall::BySyscall;
 use super::filter::Filter;
+use super::sites::Sites;
 use super::wall::{ProgramId, WallReport};
 
 /// Samples at further places are ignored, and their calls have no stack. One run has at most 20,000
 /// stacks.
 const MAX_PLACES: usize = 200_000;
+
+/// Which rows a snapshot's `stacks` has.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum StackDetail {
+    /// None, which spares each call the work.
+    Nothing,
+    /// The heaviest stacks. The others are added to rows with no stack.
+    #[default]
+    Heaviest,
+    Every,
+}
+
+/// A stack's frames, innermost first. Equal stacks of different runs thus share a row.
+type NamedStack<'a> = &'a [Arc<Frame>];
 
 /// One system call of one program, and the stack that it was made from.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -76,24 +90,22 @@ struct CallSums {
 /// The calls of the selected processes and times, by program and by sampled stack.
 #[derive(Default)]
 pub struct StackAccount {
-    /// The rows are not to be folded.
-    pub keeps_every_row: bool,
+    pub detail: StackDetail,
     /// By the index of the program's id.
     programs: Vec<BySyscall<CallSums>>,
     samples: FxHashMap<CallPlace, StackSamples>,
-    catalogue: StackCatalogue,
 }
 
 /// A row whose frames have not been copied yet.
 struct DraftRow<'a> {
     comm: &'a str,
     call: Option<Cow<'a, str>>,
-    stack: Option<NamedStack>,
+    stack: Option<NamedStack<'a>>,
     figures: Figures,
 }
 
 /// One program's system calls, by name, whatever their ABI.
-type ProgramCalls = BTreeMap<Cow<'static, str>, CallShares>;
+type ProgramCalls<'a> = BTreeMap<Cow<'static, str>, CallShares<'a>>;
 
 impl StackAccount {
     /// This is on the hot path of `cordon report`.
@@ -128,14 +140,9 @@ impl StackAccount {
         }
     }
 
-    /// `stack` is unique across runs.
-    pub fn name(&mut self, stack: StackId, frames: &[Frame]) {
-        self.catalogue.add(stack, frames);
-    }
-
     /// Adds the rows to a summary that has its calls and its time.
-    pub fn fill(&self, summary: &mut Summary, wall: &WallReport, filter: &Filter) {
-        let mut rows = self.shared_rows(summary, wall);
+    pub fn fill(&self, summary: &mut Summary, wall: &WallReport, sites: &Sites, filter: &Filter) {
+        let mut rows = self.shared_rows(summary, wall, sites);
         rows.retain(|row| match &row.call {
             Some(name) => filter.has_call_named(name),
             None => filter.calls.is_empty(),
@@ -145,16 +152,21 @@ impl StackAccount {
 
         folding::sort(&mut rows);
         let mut omitted = 0;
-        if !self.keeps_every_row {
+        if self.detail == StackDetail::Heaviest {
             omitted = folding::fold(&mut rows);
         }
-        summary.stacks = rows.iter().map(|row| self.finish(row)).collect();
+        summary.stacks = rows.iter().map(DraftRow::finish).collect();
         summary.omitted.stacks = omitted;
     }
 
-    fn shared_rows<'a>(&self, summary: &Summary, wall: &'a WallReport) -> Vec<DraftRow<'a>> {
+    fn shared_rows<'a>(
+        &self,
+        summary: &Summary,
+        wall: &'a WallReport,
+        sites: &'a Sites,
+    ) -> Vec<DraftRow<'a>> {
         let programs = wall.programs();
-        let calls = self.calls_by_program(programs.len(), wall.waits_by_place());
+        let calls = self.calls_by_program(programs.len(), wall.waits_by_place(), sites);
         let walls: Vec<_> = programs.iter().map(|program| program.wall).collect();
         let times = share_among_programs(&summary.wall, &walls);
 
@@ -185,7 +197,12 @@ impl StackAccount {
     }
 
     /// A sample whose stack has no name is left out, as in a recording that is cut short.
-    fn calls_by_program(&self, programs: usize, waits: &WaitsByPlace) -> Vec<ProgramCalls> {
+    fn calls_by_program<'a>(
+        &self,
+        programs: usize,
+        waits: &WaitsByPlace,
+        sites: &'a Sites,
+    ) -> Vec<ProgramCalls<'a>> {
         let mut all: Vec<_> = (0..programs).map(|_| ProgramCalls::new()).collect();
         for (calls, table) in all.iter_mut().zip(&self.programs) {
             for (syscall, sums) in table.iter() {
@@ -197,7 +214,7 @@ impl StackAccount {
                 });
             }
         }
-        let named = |place: &CallPlace| self.catalogue.find(place.stack?);
+        let named = |place: &CallPlace| sites.whole_stack(place.stack?);
         for (place, samples) in &self.samples {
             if let Some(stack) = named(place) {
                 let call = all[place.program.index()].entry(place.syscall.name());
@@ -215,14 +232,16 @@ impl StackAccount {
         }
         all
     }
+}
 
-    fn finish(&self, row: &DraftRow) -> StackRow {
-        let figures = row.figures;
-        let frames = row.stack.map(|stack| self.catalogue.frames(stack));
+impl DraftRow<'_> {
+    fn finish(&self) -> StackRow {
+        let figures = self.figures;
+        let frames = self.stack.unwrap_or_default().iter();
         StackRow {
-            comm: row.comm.into(),
-            call: row.call.as_deref().map(String::from),
-            frames: frames.unwrap_or_default(),
+            comm: self.comm.into(),
+            call: self.call.as_deref().map(String::from),
+            frames: frames.map(|frame| Frame::clone(frame)).collect(),
             calls: figures.calls,
             on_cpu_ns: figures.on_cpu_ns,
             blocked_ns: figures.held_ns.saturating_add(figures.idle_ns),

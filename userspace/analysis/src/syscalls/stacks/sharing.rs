@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use cordon_model::syscalls::Wall;
 
-use super::BlockedTime;
-use super::catalogue::NamedStack;
+use super::{BlockedTime, NamedStack};
 use crate::syscalls::wall::scale;
 
 /// A stack gets at most this many times what its samples stand for. Chance leaves a call's samples
@@ -142,23 +141,23 @@ impl StackSamples {
 
 /// One system call of one program: its exact totals, and its samples.
 #[derive(Default)]
-pub struct CallShares {
+pub struct CallShares<'a> {
     pub total: Figures,
-    stacks: BTreeMap<NamedStack, StackSamples>,
+    stacks: BTreeMap<NamedStack<'a>, StackSamples>,
 }
 
 /// The part of a system call's totals that goes to one stack, or to none.
-pub struct StackShare {
-    pub stack: Option<NamedStack>,
+pub struct StackShare<'a> {
+    pub stack: Option<NamedStack<'a>>,
     pub figures: Figures,
 }
 
-impl CallShares {
-    pub fn at(&mut self, stack: NamedStack) -> &mut StackSamples {
+impl<'a> CallShares<'a> {
+    pub fn at(&mut self, stack: NamedStack<'a>) -> &mut StackSamples {
         self.stacks.entry(stack).or_default()
     }
 
-    pub fn share_among_stacks(&self) -> Vec<StackShare> {
+    pub fn share_among_stacks(&self) -> Vec<StackShare<'a>> {
         let total = self.total;
         let share = |whole: u64, estimate: fn(&StackSamples) -> u64, stretch: u64| {
             let estimates: Vec<_> = self.stacks.values().map(estimate).collect();
