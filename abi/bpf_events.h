@@ -8,6 +8,7 @@
 #include "common.h"
 
 #include "invariants.h"
+#include "lifecycle_records.h"
 #include "lock_channel.h"
 #include "rdma.h"
 #include "syscalls.h"

@@ -31,6 +31,9 @@ struct target_config {
 enum loss {
 	LOSS_EVENTS,
 	LOSS_THREADS, /* threads that could not be followed, for want of kernel memory */
+	LOSS_SIGNALS,
+	LOSS_COMMAND_LINES,
+	LOSS_ENDINGS,
 	LOSS_KINDS,
 };
 

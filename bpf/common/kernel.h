@@ -11,6 +11,8 @@
 
 #define PF_EXITING 0x4
 #define PF_KTHREAD 0x200000
+/* In signal_struct.flags. */
+#define SIGNAL_GROUP_EXIT 4
 
 /* How far a walk from a cgroup towards the root goes. */
 #define MOST_CGROUP_LEVELS 32
@@ -99,6 +101,8 @@ struct vm_area_struct {
 
 struct mm_struct {
 	unsigned long start_code;
+	unsigned long arg_start;
+	unsigned long arg_end;
 };
 
 struct rq {
@@ -137,10 +141,19 @@ struct nsproxy {
 	struct time_namespace *time_ns;
 };
 
+struct sigaction {
+	void *sa_handler;
+};
+
+struct k_sigaction {
+	struct sigaction sa;
+};
+
 struct signal_struct {
 	struct {
 		int counter;
 	} live;
+	struct task_struct *curr_target;
 	int group_exit_code;
 	struct task_struct *group_exec_task;
 	unsigned int flags;
@@ -166,6 +179,10 @@ struct task_struct {
 	struct task_struct *group_leader;
 	struct pid *thread_pid;
 	struct signal_struct *signal;
+	struct {
+		unsigned long sig[1];
+	} blocked;
+	int exit_code;
 	void *stack;
 	u64 start_time;
 	const struct cred *real_cred;

@@ -17,15 +17,21 @@ static __always_inline struct upid *upid_at(struct pid *pid, u32 level)
 	return (void *)pid + bpf_core_field_offset(pid->numbers) + level * bpf_core_type_size(struct upid);
 }
 
-/* The task's id as cordon's PID namespace numbers it, or 0 if it is outside. */
-static __always_inline u32 visible_id(struct task_struct *task)
+/* The task's id as the PID namespace at this level numbers it, or 0 if it is outside. */
+static __always_inline u32 id_in_namespace(struct task_struct *task, u32 level, u64 namespace)
 {
 	struct pid *pid = BPF_CORE_READ(task, thread_pid);
-	struct upid *upid = upid_at(pid, own_pid_level);
+	struct upid *upid = upid_at(pid, level);
 
-	if (BPF_CORE_READ(pid, level) < own_pid_level || (u64)BPF_CORE_READ(upid, ns) != own_pid_namespace)
+	if (BPF_CORE_READ(pid, level) < level || (u64)BPF_CORE_READ(upid, ns) != namespace)
 		return 0;
 	return BPF_CORE_READ(upid, nr);
+}
+
+/* The same, in cordon's own. */
+static __always_inline u32 visible_id(struct task_struct *task)
+{
+	return id_in_namespace(task, own_pid_level, own_pid_namespace);
 }
 
 /* Only for an iterator, which runs in the context of the process that reads it: cordon. */

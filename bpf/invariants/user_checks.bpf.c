@@ -17,7 +17,6 @@ struct thread {
 #include "counts.h"
 #include "user_locks.h"
 
-#define SIGNAL_GROUP_EXIT 4
 #define SIGNAL_MASK 0x7f
 #define PROT_EXEC 4
 

@@ -37,6 +37,7 @@ static __always_inline u64 wake_flag(u64 backlog, u64 size)
 }
 
 #include "call_sites.h"
+#include "lifecycle.h"
 #include "open_sockets.h"
 #include "sleepers.h"
 
@@ -249,6 +250,7 @@ int cordon_exec(u64 *context)
 		return 0;
 	thread->role = ROLE_TRACED;
 	thread->last_exec_ns = bpf_ktime_get_ns();
+	report_command_line(thread, task);
 	identify(thread, task);
 	__builtin_memset(thread->sites, 0, sizeof(thread->sites));
 	thread->python_state = 0;
@@ -277,10 +279,13 @@ int cordon_exec(u64 *context)
 SEC("tp_btf/sched_process_exit")
 int cordon_exit(u64 *context)
 {
-	struct thread *thread = known_thread(bpf_get_current_task_btf());
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct thread *thread = known_thread(task);
 
-	if (thread && thread->role == ROLE_TRACED)
-		flush(thread, BATCH_EXITED);
+	if (!thread || thread->role != ROLE_TRACED)
+		return 0;
+	report_ending(thread, task);
+	flush(thread, BATCH_EXITED);
 	return 0;
 }
 

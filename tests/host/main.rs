@@ -13,6 +13,7 @@ mod gate;
 mod gate_stalls;
 mod launch;
 mod layers;
+mod lifecycle;
 mod listing;
 mod loss;
 mod metrics;

@@ -16,6 +16,7 @@ mod layout;
 mod network;
 mod newer_recordings;
 mod python_frames;
+mod process_tree;
 mod rule_savings;
 mod rules;
 mod settings;

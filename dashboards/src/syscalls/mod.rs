@@ -11,6 +11,7 @@ pub mod listing;
 mod metrics;
 pub mod notation;
 pub(crate) mod pprof;
+mod process_tree;
 mod report;
 mod tables;
 mod time_tables;

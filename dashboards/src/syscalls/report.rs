@@ -9,7 +9,7 @@ use cordon_model::{Snapshot, printable};
 
 use super::diagnosis::diagnosis;
 use super::findings::{CandidateText, basis, findings};
-use super::{tables, time_tables};
+use super::{process_tree, tables, time_tables};
 use crate::core::report::{Detail, ReportPart, Topic, cautions, section};
 use crate::core::table::TextTable;
 
@@ -39,6 +39,8 @@ struct Layout {
     waits: usize,
     /// Of processes or threads.
     workers: usize,
+    /// Lines of the process tree.
+    tree: usize,
     requests: usize,
     calls: usize,
     files: usize,
@@ -47,12 +49,12 @@ struct Layout {
 /// The most generous first.
 #[rustfmt::skip]
 const LAYOUTS: [Layout; 6] = [
-    Layout { code: true, advised: 3, waits: 5, workers: 5, requests: 3, calls: 15, files: 5 },
-    Layout { code: true, advised: 3, waits: 4, workers: 4, requests: 2, calls: 8, files: 3 },
-    Layout { code: true, advised: 2, waits: 3, workers: 3, requests: 1, calls: 5, files: 3 },
-    Layout { code: true, advised: 2, waits: 3, workers: 3, requests: 1, calls: 5, files: 0 },
-    Layout { code: false, advised: 1, waits: 2, workers: 2, requests: 1, calls: 3, files: 0 },
-    Layout { code: false, advised: 0, waits: 1, workers: 0, requests: 1, calls: 3, files: 0 },
+    Layout { code: true, advised: 3, waits: 5, workers: 5, tree: 8, requests: 3, calls: 15, files: 5 },
+    Layout { code: true, advised: 3, waits: 4, workers: 4, tree: 6, requests: 2, calls: 8, files: 3 },
+    Layout { code: true, advised: 2, waits: 3, workers: 3, tree: 5, requests: 1, calls: 5, files: 3 },
+    Layout { code: true, advised: 2, waits: 3, workers: 3, tree: 4, requests: 1, calls: 5, files: 0 },
+    Layout { code: false, advised: 1, waits: 2, workers: 2, tree: 3, requests: 1, calls: 3, files: 0 },
+    Layout { code: false, advised: 0, waits: 1, workers: 0, tree: 0, requests: 1, calls: 3, files: 0 },
 ];
 
 /// Why the program is slow, and what to change.
@@ -65,7 +67,15 @@ pub fn answer(snapshot: &Snapshot) -> String {
         }
         None => {}
     }
-    text
+
+    // A crash matters more than the time. Other signals are often a program's usual way to stop.
+    let deaths = process_tree::deaths(&snapshot.syscalls);
+    let deaths = deaths.map_or(String::new(), |text| wrap(&text, "", ""));
+    if process_tree::has_crash(&snapshot.syscalls) {
+        deaths + &text
+    } else {
+        text + &deaths
+    }
 }
 
 fn sections(snapshot: &Snapshot, detail: Detail) -> Vec<String> {
@@ -107,8 +117,9 @@ fn brief(snapshot: &Snapshot, layout: &Layout) -> Vec<String> {
     } else {
         time_tables::processes(snapshot, layout.workers)
     };
+    blocks.extend(section(workers));
+    blocks.extend(process_tree::brief(summary, layout.tree));
     let rest = [
-        workers,
         tables::requests(snapshot, layout.requests),
         tables::calls(snapshot, layout.calls),
         tables::files(snapshot, layout.files),
@@ -175,6 +186,7 @@ fn full(snapshot: &Snapshot) -> Vec<String> {
             .into_iter()
             .filter_map(section),
     );
+    blocks.extend(process_tree::full(&snapshot.syscalls));
     blocks.extend(basis(snapshot).map(|text| wrap(&text, "", "")));
     blocks
 }

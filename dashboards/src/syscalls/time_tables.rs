@@ -6,8 +6,9 @@ use cordon_model::Snapshot;
 use cordon_model::syscalls::{Summary, WaitRow, Wall};
 
 use super::diagnosis::{STARVED, bottleneck, is_starved, wait_name};
+use super::process_tree::name_with_ending;
 use crate::core::table::Align::{Left, Right};
-use crate::core::table::{TextTable, join, process_name};
+use crate::core::table::{TextTable, join};
 use crate::core::units::{count, known, nonzero, rate, share, time};
 
 /// One of the states that a thread can be in.
@@ -141,7 +142,7 @@ pub fn processes(snapshot: &Snapshot, most_rows: usize) -> TextTable {
             count(row.calls),
             count(row.errors),
             known(nonzero(row.time_ns), time),
-            process_name(&row.comm, row.exited),
+            name_with_ending(row),
         ]
     });
     table.without_empty_columns()

@@ -1,15 +1,16 @@
 //! The monitor's view of system calls by process and by name, and of what to consolidate.
 
-use cordon_model::Snapshot;
 use cordon_model::syscalls::{Candidate, ProcessRow, SyscallRow, Verdict};
+use cordon_model::{ExitStatus, Snapshot};
 
+use super::process_tree::name_with_ending;
 use crate::core::monitor::data_table::{ColumnKind::*, *};
 use crate::core::monitor::entity::{Entity, RowId, row_id};
 use crate::core::monitor::history::Trends;
 use crate::core::monitor::panel::{Panel, facts, plain};
-use crate::core::monitor::style::{ACCENT, FAINT, GOOD};
+use crate::core::monitor::style::{ACCENT, BAD, FAINT, GOOD};
 use crate::core::monitor::view::{View, ViewData, ViewList, no_panels};
-use crate::core::table::{join, process_name, with_pid};
+use crate::core::table::{join, with_pid};
 use crate::core::units::{nonzero, time};
 
 pub const VIEW: View = View {
@@ -144,8 +145,10 @@ fn processes(data: &ViewData) -> DataTable<'_> {
         column("heaviest sequence", Text),
     ]);
     for row in &data.snapshot.syscalls.processes {
-        let name = if row.exited {
-            styled(process_name(&row.comm, row.exited), FAINT)
+        let name = if row.status.is_some_and(ExitStatus::is_crash) {
+            styled(name_with_ending(row), BAD)
+        } else if row.exited {
+            styled(name_with_ending(row), FAINT)
         } else {
             text(&row.comm)
         };

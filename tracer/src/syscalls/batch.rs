@@ -7,6 +7,7 @@
 use cordon_model::{Args, Call, NS_PER_US, OffCpu, Sample, Syscall, ThreadId};
 
 use super::arguments::{Pointee, decode_pointees};
+use super::lifecycle::CallInterval;
 use super::timeouts::{ClockOffsets, EntryTime};
 use crate::core::abi;
 use crate::core::clock::RunClock;
@@ -58,6 +59,13 @@ impl CallBatch {
             NEVER_RETURNED => Some(self.header.time_ns),
             end_ns => Some(end_ns),
         }
+    }
+
+    pub fn next_interval(&self) -> Option<CallInterval> {
+        Some(CallInterval {
+            start_ns: self.peek()?.start_ns,
+            end_ns: self.next_end_ns()?,
+        })
     }
 
     /// When the next call began, if it is one that never returned.

@@ -20,6 +20,7 @@ use super::{Options, sleepers};
 
 use super::batch::CallBatch;
 use super::descriptors::Descriptors;
+use super::lifecycle::{LifecycleRecord, SIGNAL_INTERVAL_NS, report_omissions};
 use super::merge::Merger;
 use super::python_frames::WaitingFrames;
 use super::stacks::Stacks;
@@ -86,6 +87,8 @@ impl CallProbe {
         }
         object.attach_tracepoint("cordon_exit", "sched_process_exit", &btf)?;
         object.attach_tracepoint("cordon_exec", "sched_process_exec", &btf)?;
+        object.attach_tracepoint("cordon_deliver", "signal_deliver", &btf)?;
+        object.attach_tracepoint("cordon_generate", "signal_generate", &btf)?;
         // Entries last, so that none is recorded without its return.
         object.attach_tracepoint("cordon_return", "sys_exit", &btf)?;
         object.attach_tracepoint("cordon_enter", "sys_enter", &btf)?;
@@ -138,6 +141,10 @@ impl CallProbe {
             0
         };
         let every_stack = options.listing.as_ref().is_some_and(|it| it.every_stack);
+        let signal_interval_ns = match options.listing {
+            Some(_) => 0,
+            None => SIGNAL_INTERVAL_NS,
+        };
         let Syscall(mmap_id) = Syscall::named("mmap").unwrap_or_default();
         let cgroup = context.target.cgroup.as_ref();
         let cgroup_id = cgroup.and_then(|folder| folder.metadata().ok());
@@ -149,6 +156,7 @@ impl CallProbe {
                 ("sample_backlog_bytes", &sample_bytes.to_ne_bytes()),
                 ("every_stack", &[every_stack.into()]),
                 ("python_layouts", bytemuck::cast_slice(&python::LAYOUTS)),
+                ("signal_interval_ns", &signal_interval_ns.to_ne_bytes()),
                 ("mmap_id", &mmap_id.to_ne_bytes()),
                 ("target_cgroup_id", &cgroup_id.to_ne_bytes()),
             ],
@@ -177,6 +185,18 @@ impl CallProbe {
                 Some(abi::RECORD_EARLIER_CALL) => {
                     let record = bytemuck::pod_read_unaligned(&item);
                     self.merger.accept_loose_call(record, None);
+                }
+                Some(abi::RECORD_SIGNAL) => {
+                    self.merger
+                        .accept_signal(&bytemuck::pod_read_unaligned(&item));
+                }
+                Some(abi::RECORD_COMMAND_LINE) => {
+                    let record = LifecycleRecord::of_command(&bytemuck::pod_read_unaligned(&item));
+                    self.merger.accept_lifecycle(record);
+                }
+                Some(abi::RECORD_ENDING) => {
+                    let record = LifecycleRecord::of_ending(&bytemuck::pod_read_unaligned(&item));
+                    self.merger.accept_lifecycle(record);
                 }
                 Some(abi::RECORD_MAPPING) => self.stacks.map(&bytemuck::pod_read_unaligned(&item)),
                 Some(abi::RECORD_MAPPINGS_CHANGED) => {
@@ -258,6 +278,8 @@ impl Probe for CallProbe {
         let sleepers = self.object.iterate("cordon_sleepers")?;
         self.object.detach_tracepoint("cordon_enter")?;
         self.object.detach_tracepoint("cordon_return")?;
+        self.object.detach_tracepoint("cordon_deliver")?;
+        self.object.detach_tracepoint("cordon_generate")?;
         self.collect("cordon_last")?;
         self.accept_sleepers(&sleepers);
         self.release(u64::MAX, sink);
@@ -268,6 +290,7 @@ impl Probe for CallProbe {
             self.release(u64::MAX, sink);
         }
         self.stacks.finish(sink);
+        report_omissions(&self.object, sink)?;
         self.object.report_losses(sink)
     }
 

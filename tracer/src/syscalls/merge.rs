@@ -15,14 +15,15 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use cordon_model::{Call, Event, Sample, ThreadId};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::batch::{CallBatch, Clocks};
+use super::lifecycle::LifecycleRecord;
 use super::thread_queue::{LooseCall, MISSES_WHEN_GONE, ThreadQueue};
 use super::thread_times::PACES;
 use super::timeouts::ClockOffsets;
 use crate::core::abi;
-use crate::core::clock::RunClock;
+use crate::core::clock::{RunClock, monotonic_ns};
 use crate::core::probe::Sink;
 
 /// The calls that have arrived, and are not yet due.
@@ -33,6 +34,11 @@ pub struct Merger {
     last_thread_id: u64,
     sweeps: u64,
     held_bytes: usize,
+    /// Of whole processes, and yet to be handed to their threads.
+    stops: Vec<LifecycleRecord>,
+    attached_ns: u64,
+    /// Those that were running by then, and whose command lines have been read.
+    older_processes: FxHashSet<u64>,
 }
 
 /// A thread's turn in the merge.
@@ -53,6 +59,9 @@ impl Merger {
             last_thread_id: 0,
             sweeps: 0,
             held_bytes: 0,
+            stops: Vec::new(),
+            attached_ns: monotonic_ns(),
+            older_processes: FxHashSet::default(),
         }
     }
 
@@ -84,8 +93,39 @@ impl Merger {
             .accept_loose_call(LooseCall { record, sample });
     }
 
+    pub fn accept_lifecycle(&mut self, record: LifecycleRecord) {
+        self.held_bytes += size_of::<LifecycleRecord>();
+        let thread = self.thread(record.header.thread, record.header.tid != 0);
+        thread.lifecycle.accept(record);
+    }
+
+    /// One thread takes a signal, and if that stops the process, then each thread stops.
+    pub fn accept_signal(&mut self, signal: &abi::signal_record) {
+        self.accept_lifecycle(LifecycleRecord::of_signal(signal));
+        if signal.stops_process == 0 {
+            return;
+        }
+        self.stops.push(LifecycleRecord::of_stop(signal));
+    }
+
+    /// This waits for a sweep, which brings word of every thread.
+    fn spread_stops(&mut self, horizon_ns: u64) {
+        let is_due = |stop: &mut LifecycleRecord| stop.header.time_ns <= horizon_ns;
+        for stop in self.stops.extract_if(.., is_due) {
+            for thread in self.threads.values_mut() {
+                if thread.was_running_in(stop.header.process, stop.header.time_ns) {
+                    thread.lifecycle.accept(stop.clone());
+                }
+            }
+        }
+    }
+
     pub fn accept(&mut self, batch: CallBatch) {
         let header = batch.header;
+        let is_older = header.born_ns < self.attached_ns && !batch.has(abi::BATCH_RACED);
+        if is_older && header.pid != 0 && self.older_processes.insert(header.process) {
+            self.accept_lifecycle(LifecycleRecord::of_running_process(&header));
+        }
         self.held_bytes += batch.bytes();
         let is_in_run = self.clocks.run.since_start(header.time_ns) > 0;
         let thread = self.thread(header.thread, header.tid != 0);
@@ -110,6 +150,7 @@ impl Merger {
 
     /// Emits all that ended by `horizon_ns`, on the kernel's clock.
     pub fn release(&mut self, horizon_ns: u64, sink: Sink) {
+        self.spread_stops(horizon_ns);
         self.emit_in_order(horizon_ns, sink);
         self.report_cpu_time(sink);
         self.forget_exited(sink);
@@ -184,8 +225,7 @@ impl Merger {
         for (_, mut thread) in self.threads.extract_if(has_ended) {
             if !thread.exited {
                 sink(Event::Gap(thread.id));
-                thread.report_times(sink);
-                sink(Event::ThreadExit(thread.id));
+                thread.emit_exit(&self.clocks, sink);
             }
         }
     }

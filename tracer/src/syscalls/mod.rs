@@ -8,6 +8,7 @@ mod calls;
 mod counts;
 mod descriptors;
 mod doctor;
+mod lifecycle;
 mod merge;
 mod python_frames;
 mod sleepers;

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use cordon_model::{Call, EarlierCall, Event, ProcessId, Sample, Syscall, ThreadId, ThreadInfo};
 
 use super::batch::{CallBatch, Clocks, NEVER_RETURNED, add_sleep, args_of};
+use super::lifecycle::{CallInterval, LifecycleQueue};
 use super::thread_times::TimesLog;
 use crate::core::abi;
 use crate::core::probe::Sink;
@@ -23,6 +24,7 @@ pub struct ThreadQueue {
     /// The call that it was asleep in as tracing began, and the one that it was as tracing ended.
     earlier_call: Option<LooseCall>,
     last_sleep: Option<LooseCall>,
+    pub lifecycle: LifecycleQueue,
     pub times: TimesLog,
     /// The CPU time that it has used, and how much of that has been reported.
     pub cpu_ns: u64,
@@ -59,6 +61,7 @@ impl ThreadQueue {
             samples: VecDeque::new(),
             earlier_call: None,
             last_sleep: None,
+            lifecycle: LifecycleQueue::default(),
             times: TimesLog::default(),
             cpu_ns: 0,
             reported_cpu_ns: 0,
@@ -88,8 +91,57 @@ impl ThreadQueue {
         }
     }
 
+    pub fn was_running_in(&self, process: u64, time_ns: u64) -> bool {
+        let latest = self.batches.back().map(|batch| batch.header);
+        latest
+            .or(self.announced)
+            .is_some_and(|header| header.process == process && header.born_ns <= time_ns)
+    }
+
     /// The time of its next event, unless it has none or must wait for an earlier batch.
     pub fn next_time(&mut self, sweep: u64) -> Option<u64> {
+        self.next_lifecycle_time()
+            .or_else(|| self.next_batch_time(sweep))
+    }
+
+    pub fn emit_until(&mut self, until_ns: u64, clocks: &Clocks, sweep: u64, sink: Sink) {
+        if self.next_lifecycle_time().is_some() {
+            return self.lifecycle.emit_first(self.id, &clocks.run, sink);
+        }
+        let until_ns = match self.lifecycle.first_ns() {
+            Some(record_ns) => {
+                let batch_ns = self.next_batch_time(sweep).unwrap_or(0);
+                until_ns.min(record_ns.max(batch_ns))
+            }
+            None => until_ns,
+        };
+        self.emit_batches_until(until_ns, clocks, sweep, sink);
+    }
+
+    /// The time of its next signal or command line, if that comes before all that its batches hold.
+    fn next_lifecycle_time(&mut self) -> Option<u64> {
+        let record_ns = self.lifecycle.first_ns()?;
+        self.announced?;
+        if let Some(earlier) = &self.earlier_call {
+            return self.lifecycle.due_before(&CallInterval {
+                start_ns: earlier.record.call.start_ns,
+                end_ns: earlier.record.time_ns,
+            });
+        }
+        let Some(batch) = self.batches.front() else {
+            return self.lifecycle.due_alone();
+        };
+        if batch.header.delivered > self.delivered {
+            return None;
+        }
+        match batch.next_interval() {
+            Some(call) => self.lifecycle.due_before(&call),
+            None if batch.has(abi::BATCH_EXITED) => Some(record_ns.min(batch.header.time_ns)),
+            None => None,
+        }
+    }
+
+    fn next_batch_time(&mut self, sweep: u64) -> Option<u64> {
         let batch = self.batches.front()?;
         if batch.header.delivered > self.delivered {
             // Another CPU's unfinished write can hide a batch in the ring buffer for an instant.
@@ -118,8 +170,11 @@ impl ThreadQueue {
         }
     }
 
-    pub fn emit_until(&mut self, until_ns: u64, clocks: &Clocks, sweep: u64, sink: Sink) {
-        while self.next_time(sweep).is_some_and(|time| time <= until_ns) {
+    fn emit_batches_until(&mut self, until_ns: u64, clocks: &Clocks, sweep: u64, sink: Sink) {
+        while self
+            .next_batch_time(sweep)
+            .is_some_and(|time| time <= until_ns)
+        {
             self.announce(sink);
             if let Some(earlier) = &self.earlier_call {
                 if earlier.record.time_ns > until_ns {
@@ -142,10 +197,15 @@ impl ThreadQueue {
             self.batches.pop_front();
             if exits {
                 self.exited = true;
-                self.report_times(sink);
-                sink(Event::ThreadExit(self.id));
+                self.emit_exit(clocks, sink);
             }
         }
+    }
+
+    pub fn emit_exit(&mut self, clocks: &Clocks, sink: Sink) {
+        self.lifecycle.emit_ending(self.id, &clocks.run, sink);
+        self.report_times(sink);
+        sink(Event::ThreadExit(self.id));
     }
 
     /// Those of the front batch.
@@ -177,7 +237,13 @@ impl ThreadQueue {
 
     /// Emits what the front batch's header says that is new.
     fn announce(&mut self, sink: Sink) {
-        let header = self.batches[0].header;
+        let batch = &self.batches[0];
+        let mut header = batch.header;
+        if let Some(end_ns) = batch.next_end_ns()
+            && let Some(tid) = self.lifecycle.tid_before_exec(end_ns)
+        {
+            header.tid = tid;
+        }
         let identity =
             |header: abi::batch| (header.pid, header.tid, header.comm, header.thread_name);
         let has_changed = self.announced.map(identity) != Some(identity(header));

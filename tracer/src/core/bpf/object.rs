@@ -181,20 +181,23 @@ impl BpfObject {
         self.watched.push(name);
     }
 
+    /// One of the counts of `losses.h`.
+    pub fn total_loss(&self, kind: abi::loss) -> Result<u64> {
+        self.losses
+            .get(&kind, 0)
+            .map_err(Error::refused("the loss counters"))
+    }
+
     /// Delivers what has been lost since this was last called, if anything.
     pub fn report_losses(&mut self, sink: Sink) -> Result<()> {
-        let total = |kind| {
-            self.losses
-                .get(&kind, 0)
-                .map_err(Error::refused("the loss counters"))
-        };
         let skipped: u64 = self
             .watched
             .iter()
             .filter_map(|name| skipped_runs(self.ebpf.program(name)?))
             .sum();
-        let events = (total(abi::LOSS_EVENTS)? + skipped).saturating_sub(self.reported_events);
-        let threads = total(abi::LOSS_THREADS)? - self.reported_threads;
+        let events =
+            (self.total_loss(abi::LOSS_EVENTS)? + skipped).saturating_sub(self.reported_events);
+        let threads = self.total_loss(abi::LOSS_THREADS)? - self.reported_threads;
         if events > 0 || threads > 0 {
             self.reported_events += events;
             self.reported_threads += threads;

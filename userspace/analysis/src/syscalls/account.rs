@@ -62,6 +62,7 @@ struct CallSpan {
 impl<O: CallObserver> SyscallAccount<O> {
     pub fn new(calibration: Calibration, filter: Filter, rules: O) -> Self {
         let wall = WallTracker::new(&calibration, &filter);
+        let processes = Processes::new(filter.clone());
         Self {
             filter,
             source: RunSource::Cordon,
@@ -69,7 +70,7 @@ impl<O: CallObserver> SyscallAccount<O> {
             span: None,
             earlier_runs_ns: 0,
             resolved_calls: 0,
-            processes: Processes::default(),
+            processes,
             calls: CallTable::default(),
             graph: CallGraph::default(),
             cost: CostModel::new(calibration),
@@ -236,7 +237,7 @@ impl<O: CallObserver> SyscallAccount<O> {
         self.span = None;
         self.source = info.source;
         self.has_imports |= info.source != RunSource::Cordon;
-        self.processes.end_all(run.now_ns(), &mut self.observers);
+        self.processes.start_run(run, &mut self.observers);
         self.observers.wall.start_run(info.source, run.now_ns());
         self.sites.start_run();
         if info.syscalls == Some(SyscallMode::Counts) {
@@ -278,14 +279,30 @@ impl<O: CallObserver> Account for SyscallAccount<O> {
                 }
             }
             Event::Thread(info) => {
-                self.processes
-                    .describe_thread(info, &self.filter, &mut self.observers.wall);
+                self.processes.describe_thread(
+                    info,
+                    run.now_ns(),
+                    &self.filter,
+                    &mut self.observers.wall,
+                );
             }
             Event::Descriptor(descriptor) => {
                 self.processes.describe_file(descriptor);
                 self.observers.wall.describe_file(descriptor);
             }
-            Event::ThreadTimes(times) => self.observers.wall.add_times(times),
+            Event::ThreadTimes(times) => {
+                self.observers.wall.add_times(times);
+                if let Some(life) = self.processes.life_of_thread(times.thread) {
+                    life.add_times(times);
+                }
+            }
+            Event::CommandLine(line) => {
+                if let Some(life) = self.processes.life_of(line.process) {
+                    life.set_command(line, self.source);
+                }
+            }
+            Event::Signal(signal) => self.processes.add_signal(signal),
+            Event::ThreadEnding(ending) => self.processes.add_ending(ending),
             Event::EarlierCall(earlier) => self.add_earlier_call(earlier),
             Event::Stack { id, frames } => self.sites.name(*id, frames),
             Event::Cpu { time_ns } => self.cost.add_cpu(*time_ns),
@@ -328,6 +345,7 @@ impl<O: CallObserver> Account for SyscallAccount<O> {
         let edges = graph.edges();
         let wall = self.observers.wall.report(run, in_flight);
         let files = self.hotspots.files(run.horizon().most_rows());
+        let tree = self.processes.tree(run);
         snapshot.syscalls = Summary {
             calls: self.calls.rows(&unreturned),
             paths: heaviest_paths(&edges, PATH_ROWS),
@@ -337,9 +355,11 @@ impl<O: CallObserver> Account for SyscallAccount<O> {
             omitted: Omitted {
                 files: self.hotspots.files_seen() - files.len() as u64,
                 processes: self.processes.dropped(),
+                process_tree: tree.omitted,
                 ..Omitted::default()
             },
             files,
+            process_tree: tree.nodes,
             requests: self.observers.requests.summary(),
             timeline: self.timeline.timeline(),
             ..Summary::default()

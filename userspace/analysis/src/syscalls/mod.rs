@@ -15,6 +15,7 @@ pub mod observer;
 pub mod open_paths;
 mod own_code;
 pub mod paths;
+mod process_tree;
 mod processes;
 mod python_site;
 pub mod relay;

@@ -5,19 +5,24 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use cordon_model::syscalls::{PathRow, ProcessRow};
-use cordon_model::{Call, DescriptorInfo, ProcessId, Syscall, ThreadId, ThreadInfo};
+use cordon_model::{
+    Call, DeliveredSignal, DescriptorInfo, ExitStatus, ProcessId, Syscall, ThreadEnding, ThreadId,
+    ThreadInfo,
+};
 use rustc_hash::FxHashMap;
 
 use super::files::{FileRegistry, FileTable};
 use super::filter::Filter;
 use super::graph::CallGraph;
 use super::observer::{CallObserver, Observers, ProcessLabel};
+use super::process_tree::{ProcessLife, ProcessTree, TreeMember, TreeReport};
 use super::runtimes::{ProcessSigns, ThreadSigns};
 use super::wall::{WallReport, WallTracker};
 use crate::core::meter::Meter;
+use crate::core::run::RunState;
 
-/// Of the processes that have exited, only this many of the busiest keep a row. Totals still
-/// include the rest.
+/// Of the processes that have exited, only this many keep a row: those that were killed, and then
+/// the busiest. Totals still include the rest.
 const MAX_EXITED: usize = 1000;
 /// What a call counts for beside the time worked, which a strace log does not show.
 const CALL_WEIGHT_NS: u64 = 1000;
@@ -28,6 +33,7 @@ pub struct Processes {
     threads: FxHashMap<ThreadId, RunningThread>,
     running: FxHashMap<ProcessId, RunningProcess>,
     exited: Vec<ExitedProcess>,
+    tree: ProcessTree,
     registry: FileRegistry,
     /// It is known to be running, which spares most calls a lookup.
     latest_thread: Option<ThreadId>,
@@ -42,6 +48,7 @@ pub struct RunningThread {
     /// Its last call, unless calls have been lost since.
     pub previous: Option<Syscall>,
     pub signs: ThreadSigns,
+    last_signal: Option<Box<DeliveredSignal>>,
 }
 
 /// A process that still has a thread.
@@ -55,6 +62,7 @@ pub struct RunningProcess {
     pub signs: ProcessSigns,
     pub graph: CallGraph,
     pub totals: ProcessCallTotals,
+    pub life: ProcessLife,
 }
 
 /// What is kept of a process even after it exits.
@@ -73,6 +81,7 @@ struct ExitedProcess {
     totals: ProcessCallTotals,
     heaviest_path: Option<PathRow>,
     exit_ns: u64,
+    status: Option<ExitStatus>,
 }
 
 /// What a call by one thread may change.
@@ -112,17 +121,43 @@ impl ProcessCallTotals {
 }
 
 impl Processes {
-    pub fn describe_thread(&mut self, info: &ThreadInfo, filter: &Filter, wall: &mut WallTracker) {
+    pub fn new(filter: Filter) -> Self {
+        Self {
+            tree: ProcessTree::new(filter),
+            ..Self::default()
+        }
+    }
+
+    /// The earlier run's threads end here.
+    pub fn start_run(&mut self, run: &RunState, observers: &mut Observers<impl CallObserver>) {
+        for id in self.thread_ids() {
+            self.end_thread(id, run.now_ns(), observers);
+        }
+        self.tree.start_run(run);
+    }
+
+    pub fn describe_thread(
+        &mut self,
+        info: &ThreadInfo,
+        now_ns: u64,
+        filter: &Filter,
+        wall: &mut WallTracker,
+    ) {
         let is_new = !self.threads.contains_key(&info.id);
         let thread = self.threads.entry(info.id).or_insert(RunningThread {
             process: info.process,
             previous: None,
             signs: ThreadSigns::default(),
+            last_signal: None,
         });
 
         let is_new_process = !self.running.contains_key(&thread.process);
+        let mut life = self.tree.begin_life(info, now_ns);
         let inherited = match self.running.get_mut(&info.parent) {
-            Some(parent) if is_new_process => parent.files.forked(&mut self.registry),
+            Some(parent) if is_new_process => {
+                life.inherit(&parent.life, parent.totals.owner.pid);
+                parent.files.forked(&mut self.registry)
+            }
             _ => FileTable::default(),
         };
         let parent = Some(info.parent).filter(|parent| self.running.contains_key(parent));
@@ -130,6 +165,7 @@ impl Processes {
         let process = process.or_insert(RunningProcess {
             parent,
             files: inherited,
+            life,
             ..RunningProcess::default()
         });
 
@@ -156,6 +192,29 @@ impl Processes {
         }
     }
 
+    pub fn life_of(&mut self, process: ProcessId) -> Option<&mut ProcessLife> {
+        Some(&mut self.running.get_mut(&process)?.life)
+    }
+
+    pub fn life_of_thread(&mut self, thread: ThreadId) -> Option<&mut ProcessLife> {
+        self.life_of(self.threads.get(&thread)?.process)
+    }
+
+    pub fn add_signal(&mut self, signal: &DeliveredSignal) {
+        if let Some(thread) = self.threads.get_mut(&signal.thread) {
+            thread.last_signal = Some(Box::new(*signal));
+        }
+    }
+
+    pub fn add_ending(&mut self, ending: &ThreadEnding) {
+        if let Some(thread) = self.threads.get(&ending.thread)
+            && let Some(process) = self.running.get_mut(&thread.process)
+        {
+            let last_signal = thread.last_signal.as_deref();
+            process.life.end_thread(ending, last_signal);
+        }
+    }
+
     pub fn of_thread(
         &mut self,
         id: ThreadId,
@@ -169,7 +228,7 @@ impl Processes {
                 process: ProcessId(id.0),
                 ..ThreadInfo::default()
             };
-            self.describe_thread(&info, filter, wall);
+            self.describe_thread(&info, 0, filter, wall);
         }
         self.latest_thread = Some(id);
         let thread = self.threads.get_mut(&id).expect("it has been described");
@@ -232,7 +291,11 @@ impl Processes {
     }
 
     fn keep_exited(&mut self, process: RunningProcess, exit_ns: u64, wall: &mut WallTracker) {
+        if process.totals.is_listed() {
+            self.tree.add_exited(process.as_member(Some(exit_ns)));
+        }
         self.exited.push(ExitedProcess {
+            status: process.life.status(),
             heaviest_path: process.graph.heaviest_path(),
             totals: process.totals,
             exit_ns,
@@ -240,20 +303,18 @@ impl Processes {
         // Waiting for twice as many keeps the sorting cheap for each exit.
         if self.exited.len() >= 2 * MAX_EXITED {
             self.exited
-                .sort_by_cached_key(|ExitedProcess { totals, .. }| {
+                .sort_by_cached_key(|ExitedProcess { totals, status, .. }| {
                     let calls_ns = totals.calls.total().saturating_mul(CALL_WEIGHT_NS);
-                    Reverse(calls_ns.saturating_add(wall.working_ns(totals.serial)))
+                    Reverse((
+                        status.is_some_and(ExitStatus::is_crash),
+                        status.is_some_and(ExitStatus::is_killed),
+                        calls_ns.saturating_add(wall.working_ns(totals.serial)),
+                    ))
                 });
             for ExitedProcess { totals, .. } in self.exited.drain(MAX_EXITED..) {
                 wall.forget_process(totals.serial);
                 self.dropped += u64::from(totals.is_listed());
             }
-        }
-    }
-
-    pub fn end_all(&mut self, now_ns: u64, observers: &mut Observers<impl CallObserver>) {
-        for id in self.thread_ids() {
-            self.end_thread(id, now_ns, observers);
         }
     }
 
@@ -295,6 +356,7 @@ impl Processes {
             if process.totals.is_listed() {
                 rows.push(ProcessRow {
                     exited: true,
+                    status: process.status,
                     heaviest_sequence: process.heaviest_path.clone(),
                     ..process.totals.row(whole_run_ns, wall)
                 });
@@ -304,12 +366,29 @@ impl Processes {
         rows
     }
 
+    pub fn tree(&self, run: &RunState) -> TreeReport {
+        let running = self.running.values();
+        let listed = running.filter(|process| process.totals.is_listed());
+        let members = listed.map(|process| process.as_member(None));
+        self.tree.report(members, run)
+    }
+
     fn thread_ids(&self) -> Vec<ThreadId> {
         self.threads.keys().copied().collect()
     }
 }
 
 impl RunningProcess {
+    fn as_member(&self, gone_ns: Option<u64>) -> TreeMember {
+        TreeMember {
+            life: self.life.clone(),
+            owner: self.totals.owner.clone(),
+            serial: self.totals.serial,
+            calls: self.totals.calls.total(),
+            gone_ns,
+        }
+    }
+
     fn forget_files(
         &mut self,
         registry: &mut FileRegistry,

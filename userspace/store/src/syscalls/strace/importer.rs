@@ -9,11 +9,15 @@
 use std::io::{self, BufRead};
 use std::mem;
 
-use cordon_model::{Call, Event, Op, RunInfo, RunSource, Syscall, SyscallMode};
+use cordon_model::{
+    Call, CommandLine, DeliveredSignal, Event, Op, RunInfo, RunSource, Syscall, SyscallMode,
+    ThreadEnding,
+};
 
 use super::address::describe_descriptor;
 use super::call::{new_thread_name, read_arguments};
 use super::ending::{CallEnding, Returned, split_ending};
+use super::lifecycle::{command_line, delivered_signal, exit_status};
 use super::line::{LineBody, classify, find_embedded};
 use super::log::{LogFile, SourceStage};
 use super::prefix::{LinePrefix, LineTime, split_prefix};
@@ -157,7 +161,7 @@ impl<S: FnMut(Event)> Importer<S> {
                 }
                 ending
             }
-            LineBody::Exit | LineBody::Superseded(_) | LineBody::Loss => None,
+            LineBody::Exit | LineBody::Signal | LineBody::Superseded(_) | LineBody::Loss => None,
         };
         self.abandon_broken();
 
@@ -181,7 +185,8 @@ impl<S: FnMut(Event)> Importer<S> {
             },
             LineBody::Superseded(other) if other != key => self.take_over_exec(key, other),
             LineBody::Loss => self.add_loss(key),
-            _ => self.end_thread(key),
+            LineBody::Signal => self.emit_signal(key, text, start_ns),
+            _ => self.emit_exit(key, text, start_ns),
         }
         Ok(true)
     }
@@ -350,7 +355,38 @@ impl<S: FnMut(Event)> Importer<S> {
         self.has_calls = true;
         let end_ns = start_ns.saturating_add(call.duration_ns.unwrap_or(0));
         self.end_ns = self.end_ns.max(end_ns);
+        let has_new_program = call.result == Some(0) && syscall.signature().op == Op::Exec;
         (self.sink)(Event::Call(call));
+        if has_new_program {
+            (self.sink)(Event::CommandLine(Box::new(CommandLine {
+                process,
+                time_ns: end_ns,
+                ..command_line(syscall, arguments)
+            })));
+        }
+    }
+
+    fn emit_signal(&mut self, key: u32, line: &[u8], time_ns: u64) {
+        if let Some(signal) = delivered_signal(line) {
+            (self.sink)(Event::Signal(Box::new(DeliveredSignal {
+                thread: self.threads.get(key).info.id,
+                time_ns,
+                ..signal
+            })));
+        }
+    }
+
+    fn emit_exit(&mut self, key: u32, line: &[u8], time_ns: u64) {
+        self.emit_unfinished(key);
+        if let Some(status) = exit_status(line) {
+            (self.sink)(Event::ThreadEnding(ThreadEnding {
+                thread: self.threads.get(key).info.id,
+                time_ns,
+                status,
+                superseded_by: None,
+            }));
+        }
+        self.end_thread(key);
     }
 
     fn end_thread(&mut self, key: u32) {

@@ -10,9 +10,8 @@ use super::numbers::leading_decimal;
 use super::syntax::split_name;
 
 const EXIT_STARTS: &[&[u8]] = &[b"+++ exited with ", b"+++ killed by "];
+const SIGNAL_STARTS: &[&[u8]] = &[b"--- SIG", b"--- stopped by "];
 const REMARK_STARTS: &[&[u8]] = &[
-    b"--- SIG",
-    b"--- stopped by ",
     b"strace: ",
     b"[ Process PID=",
     b"> /",
@@ -29,13 +28,14 @@ pub enum LineBody<'a> {
     Call(Syscall, &'a [u8]),
     Resumed(Syscall, &'a [u8]),
     Exit,
+    Signal,
     /// The thread with this id has taken over the process by `execve`.
     Superseded(u32),
     Attached(u32),
     Detached(u32),
     /// `cordon trace` lost some of the thread's calls.
     Loss,
-    /// A signal, a stack frame, or a message of strace's own.
+    /// A stack frame, or a message of strace's own.
     Remark,
     Other,
 }
@@ -64,6 +64,8 @@ pub fn classify(text: &[u8]) -> LineBody<'_> {
         LineBody::Detached(pid)
     } else if begins(EXIT_STARTS) {
         LineBody::Exit
+    } else if begins(SIGNAL_STARTS) {
+        LineBody::Signal
     } else if text == LOST_CALLS.as_bytes() {
         LineBody::Loss
     } else if begins(REMARK_STARTS) || is_head_of_dump(text) {

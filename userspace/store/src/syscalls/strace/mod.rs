@@ -12,6 +12,7 @@ mod constants;
 mod ending;
 mod flags;
 mod importer;
+mod lifecycle;
 mod line;
 mod log;
 pub mod marks;
