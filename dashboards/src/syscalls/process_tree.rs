@@ -30,7 +30,7 @@ struct TreeLine<'a> {
     above: Option<usize>,
 }
 
-/// The worst first, when sorted in reverse.
+/// How badly a process ended, the mildest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Trouble {
     None,
@@ -48,7 +48,8 @@ fn trouble(node: &ProcessNode) -> Trouble {
     }
 }
 
-/// At most so many lines, which are those that lead to trouble, and then those nearest the root.
+/// At most so many lines, which are those that lead to trouble, then those nearest the root, and
+/// of these the longest.
 pub fn brief(summary: &Summary, most_lines: usize) -> Option<String> {
     if let [only] = &summary.process_tree[..]
         && trouble(only) == Trouble::None
@@ -63,7 +64,11 @@ pub fn brief(summary: &Summary, most_lines: usize) -> Option<String> {
         }
     }
     let mut chosen: Vec<usize> = (0..lines.len()).collect();
-    chosen.sort_by_key(|&index| (Reverse(worst[index]), lines[index].depth));
+    chosen.sort_by_cached_key(|&index| {
+        let line = &lines[index];
+        let took_ns = total_duration_ns(&line.nodes).unwrap_or(u64::MAX);
+        (Reverse(worst[index]), line.depth, Reverse(took_ns))
+    });
     chosen.truncate(most_lines);
     chosen.sort_unstable();
 

@@ -111,7 +111,7 @@ impl CallProbe {
         } else {
             descriptors.expect_command();
         }
-        Ok(Self {
+        let mut probe = Self {
             object,
             ring,
             ring_bytes: options.ring_bytes as usize,
@@ -121,7 +121,12 @@ impl CallProbe {
             python_frames: WaitingFrames::default(),
             descriptors,
             shortfalls,
-        })
+        };
+        if is_running && context.target.is_inherited() {
+            // This reads the processes' command lines, in case they exit before the first round.
+            probe.collect("cordon_sweep")?;
+        }
+        Ok(probe)
     }
 
     fn load(

@@ -66,11 +66,19 @@ pub fn write_result(line: &mut Vec<u8>, call: &Call, context: CallContext) {
 
 /// `--- SIGCHLD {si_signo=SIGCHLD, ...} ---`.
 pub fn write_signal(line: &mut Vec<u8>, signal: &DeliveredSignal) {
-    line.text("--- ");
-    signals::write_name(line, signal.number);
-    line.text(" ");
-    signals::write_siginfo(line, signal);
+    if signal.is_stop {
+        signals::write_name(line.text("--- stopped by "), signal.number);
+    } else {
+        signals::write_name(line.text("--- "), signal.number);
+        signals::write_siginfo(line.text(" "), signal);
+    }
     line.text(" ---");
+}
+
+/// The last line of a main thread, when the thread `tid` calls `execve`.
+pub fn write_superseded(line: &mut Vec<u8>, tid: u32) {
+    line.text("+++ superseded by execve in pid ");
+    line.decimal(tid).text(" +++");
 }
 
 /// `+++ exited with 0 +++`.

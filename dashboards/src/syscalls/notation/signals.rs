@@ -1,32 +1,28 @@
 //! Signals, their sets and handlers, what comes with one, and how a child ended.
 
+use cordon_model::linux::signal_name;
 use cordon_model::{DeliveredSignal, Syscall};
-use cordon_store::strace::names::processes::{ACTION_FLAGS, SIGNAL, SIGNAL_ORIGIN, STACK_FLAGS};
+use cordon_store::strace::names::processes::{ACTION_FLAGS, STACK_FLAGS, signal_code_name};
 use nix::libc;
 
 use super::text::{Fields, Notate, write_set};
 use super::times::write_ticks;
 
-/// As the kernel numbers them. libc keeps the first few for itself.
-const REAL_TIME: std::ops::RangeInclusive<i32> = 32..=64;
 /// From two thirds of all signals up, strace lists those that a set lacks.
 const NEARLY_ALL: u32 = 42;
 const SA_RESTORER: u64 = 0x400_0000;
 const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
 
 pub(super) fn write_name(line: &mut Vec<u8>, signal: i32) {
-    if (1..=*REAL_TIME.end()).contains(&signal) {
-        write_short_name(line.text("SIG"), signal);
-    } else {
-        line.decimal(signal);
-    }
+    match signal_name(signal) {
+        Some(name) => line.text(name),
+        None => line.decimal(signal),
+    };
 }
 
 fn write_short_name(line: &mut Vec<u8>, signal: i32) {
-    match SIGNAL.constant(signal as u64) {
-        Some(name) => line.text(&name[SIGNAL.prefix.len()..]),
-        None => line.text("RT_").decimal(signal - REAL_TIME.start()),
-    };
+    let name = signal_name(signal).unwrap_or_default();
+    line.text(name.trim_start_matches("SIG"));
 }
 
 pub(super) fn write_mask(line: &mut Vec<u8>, mut mask: u64) {
@@ -104,7 +100,7 @@ pub(super) fn write_siginfo(line: &mut Vec<u8>, signal: &DeliveredSignal) {
     }
     write_name(line.text("{si_signo="), signal.number);
     line.text(", si_code=");
-    match code_name(signal.number, signal.code) {
+    match signal_code_name(signal.number, signal.code) {
         Some(name) => line.text(name),
         None => line.hex(signal.code as u32),
     };
@@ -119,31 +115,6 @@ pub(super) fn write_siginfo(line: &mut Vec<u8>, signal: &DeliveredSignal) {
         write_user_details(line, signal.code, details);
     }
     line.text("}");
-}
-
-/// A code from 1 up says why the kernel sent the signal, and each signal has its own.
-fn code_name(signal: i32, code: i32) -> Option<&'static str> {
-    if let Some(origin) = SIGNAL_ORIGIN.constant((code as u32).into()) {
-        return Some(origin);
-    }
-    let names = match signal {
-        libc::SIGCHLD => "CLD_EXITED CLD_KILLED CLD_DUMPED CLD_TRAPPED CLD_STOPPED CLD_CONTINUED",
-        libc::SIGSEGV => "SEGV_MAPERR SEGV_ACCERR SEGV_BNDERR SEGV_PKUERR",
-        libc::SIGBUS => "BUS_ADRALN BUS_ADRERR BUS_OBJERR BUS_MCEERR_AR BUS_MCEERR_AO",
-        libc::SIGILL => {
-            "ILL_ILLOPC ILL_ILLOPN ILL_ILLADR ILL_ILLTRP ILL_PRVOPC ILL_PRVREG ILL_COPROC ILL_BADSTK"
-        }
-        libc::SIGFPE => {
-            "FPE_INTDIV FPE_INTOVF FPE_FLTDIV FPE_FLTOVF FPE_FLTUND FPE_FLTRES FPE_FLTINV FPE_FLTSUB"
-        }
-        libc::SIGTRAP => "TRAP_BRKPT TRAP_TRACE TRAP_BRANCH TRAP_HWBKPT TRAP_UNK TRAP_PERF",
-        libc::SIGIO => "POLL_IN POLL_OUT POLL_MSG POLL_ERR POLL_PRI POLL_HUP",
-        libc::SIGSYS => "SYS_SECCOMP SYS_USER_DISPATCH",
-        _ => return None,
-    };
-    names
-        .split(' ')
-        .nth(usize::try_from(code).ok()?.checked_sub(1)?)
 }
 
 fn write_user_details(line: &mut Vec<u8>, code: i32, details: Fields) {

@@ -316,7 +316,10 @@ impl<W: Write> Lister<W> {
         self.abandon_open_call(ending.thread, ending.time_ns);
         if self.selection.has_exit(ending.status) {
             self.add_notice(ending.thread, ending.time_ns, |line| {
-                notation::write_exit(line, ending.status);
+                match ending.superseded_by {
+                    Some(tid) => notation::write_superseded(line, tid),
+                    None => notation::write_exit(line, ending.status),
+                }
             });
         }
     }

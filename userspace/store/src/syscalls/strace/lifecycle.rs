@@ -1,35 +1,13 @@
 //! Reads what a log says of signals, exits and command lines.
 
-use cordon_model::linux::{SI_KERNEL, SI_QUEUE, SI_TIMER, SI_TKILL, SI_USER, signal_number};
+use cordon_model::linux::{SI_KERNEL, SI_TKILL, signal_number};
 use cordon_model::{CommandLine, DeliveredSignal, ExitStatus, Syscall};
 use memchr::memmem;
 
 use super::constants::errno_named;
+use super::names::processes::signal_code_name;
 use super::numbers::{leading_decimal, number};
 use super::syntax::{Items, split_name, string};
-
-/// The values of `si_code` that any signal may have.
-const COMMON_CODES: [(&str, i32); 8] = [
-    ("SI_USER", SI_USER),
-    ("SI_KERNEL", SI_KERNEL),
-    ("SI_QUEUE", SI_QUEUE),
-    ("SI_TIMER", SI_TIMER),
-    ("SI_MESGQ", -3),
-    ("SI_ASYNCIO", -4),
-    ("SI_SIGIO", -5),
-    ("SI_TKILL", SI_TKILL),
-];
-/// Those of each signal that has its own, from 1 on.
-const OWN_CODES: [&str; 8] = [
-    "CLD_EXITED CLD_KILLED CLD_DUMPED CLD_TRAPPED CLD_STOPPED CLD_CONTINUED",
-    "SEGV_MAPERR SEGV_ACCERR SEGV_BNDERR SEGV_PKUERR",
-    "BUS_ADRALN BUS_ADRERR BUS_OBJERR BUS_MCEERR_AR BUS_MCEERR_AO",
-    "ILL_ILLOPC ILL_ILLOPN ILL_ILLADR ILL_ILLTRP ILL_PRVOPC ILL_PRVREG ILL_COPROC ILL_BADSTK",
-    "FPE_INTDIV FPE_INTOVF FPE_FLTDIV FPE_FLTOVF FPE_FLTUND FPE_FLTRES FPE_FLTINV FPE_FLTSUB",
-    "TRAP_BRKPT TRAP_TRACE TRAP_BRANCH TRAP_HWBKPT",
-    "POLL_IN POLL_OUT POLL_MSG POLL_ERR POLL_PRI POLL_HUP",
-    "SYS_SECCOMP SYS_USER_DISPATCH",
-];
 
 /// From `+++ exited with 1 +++` or `+++ killed by SIGSEGV (core dumped) +++`.
 pub fn exit_status(line: &[u8]) -> Option<ExitStatus> {
@@ -71,7 +49,7 @@ fn read_field(signal: &mut DeliveredSignal, name: &[u8], value: &[u8]) {
     let word = word.unwrap_or(0) as u64;
     let half = u64::from(word as u32);
     match name {
-        b"si_code" => signal.code = code_named(value).unwrap_or(word as i32),
+        b"si_code" => signal.code = code_named(signal.number, value).unwrap_or(word as i32),
         b"si_errno" if value.starts_with(b"E") => signal.errno = errno_named(value) as i32,
         b"si_errno" => signal.errno = word as i32,
         b"si_pid" | b"si_timerid" => signal.fields[0] |= half,
@@ -85,16 +63,9 @@ fn read_field(signal: &mut DeliveredSignal, name: &[u8], value: &[u8]) {
     }
 }
 
-fn code_named(name: &[u8]) -> Option<i32> {
-    for (common, code) in COMMON_CODES {
-        if common.as_bytes() == name {
-            return Some(code);
-        }
-    }
-    let index = OWN_CODES
-        .iter()
-        .find_map(|names| names.split(' ').position(|own| own.as_bytes() == name))?;
-    Some(index as i32 + 1)
+fn code_named(signal: i32, name: &[u8]) -> Option<i32> {
+    let mut codes = SI_TKILL..=SI_KERNEL;
+    codes.find(|&code| signal_code_name(signal, code).map(str::as_bytes) == Some(name))
 }
 
 /// From the arguments of an `execve` or `execveat`. It has no process and no time. A word that

@@ -76,3 +76,29 @@ name_sets! {
         FUTEX_OP_CMP_GE
     });
 }
+
+/// The name of an `si_code`. One from 1 up says why the kernel sent the signal, and each signal has
+/// its own.
+pub fn signal_code_name(signal: i32, code: i32) -> Option<&'static str> {
+    if let Some(origin) = SIGNAL_ORIGIN.constant((code as u32).into()) {
+        return Some(origin);
+    }
+    let names = match signal {
+        libc::SIGCHLD => "CLD_EXITED CLD_KILLED CLD_DUMPED CLD_TRAPPED CLD_STOPPED CLD_CONTINUED",
+        libc::SIGSEGV => "SEGV_MAPERR SEGV_ACCERR SEGV_BNDERR SEGV_PKUERR",
+        libc::SIGBUS => "BUS_ADRALN BUS_ADRERR BUS_OBJERR BUS_MCEERR_AR BUS_MCEERR_AO",
+        libc::SIGILL => {
+            "ILL_ILLOPC ILL_ILLOPN ILL_ILLADR ILL_ILLTRP ILL_PRVOPC ILL_PRVREG ILL_COPROC ILL_BADSTK"
+        }
+        libc::SIGFPE => {
+            "FPE_INTDIV FPE_INTOVF FPE_FLTDIV FPE_FLTOVF FPE_FLTUND FPE_FLTRES FPE_FLTINV FPE_FLTSUB"
+        }
+        libc::SIGTRAP => "TRAP_BRKPT TRAP_TRACE TRAP_BRANCH TRAP_HWBKPT TRAP_UNK TRAP_PERF",
+        libc::SIGIO => "POLL_IN POLL_OUT POLL_MSG POLL_ERR POLL_PRI POLL_HUP",
+        libc::SIGSYS => "SYS_SECCOMP SYS_USER_DISPATCH",
+        _ => return None,
+    };
+    names
+        .split(' ')
+        .nth(usize::try_from(code).ok()?.checked_sub(1)?)
+}
