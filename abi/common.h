@@ -24,7 +24,7 @@ enum target_kind {
 
 struct target_config {
 	u32 kind;
-	u32 pid; /* for TARGET_PROCESS, as cordon's PID namespace numbers it */
+	u32 with_children; /* for TARGET_PROCESS: the descendants that are already running count too */
 };
 
 /* Indexes into the map cordon_losses. */

@@ -5,9 +5,9 @@
  * so it dies with its thread and a recycled tid inherits nothing.
  *
  * A command or a process is an inherited target: a thread is in it if it has state, which cordon_fork passes
- * on to every child. A process's first threads get theirs from cordon_adopt. A command's first thread is
- * cordon's own child, which is only armed until an execve succeeds, so that the search of PATH is not
- * counted.
+ * on to every child. A command's first thread is cordon's own child, which is only armed until an execve
+ * succeeds, so that the search of PATH is not counted. Running processes get their state from cordon_adopt.
+ * Until it has reached them, cordon_fork knows them by their ancestry, so no child slips between the two.
  *
  * A cgroup is a place that threads enter and leave, so a thread is tested each time: it is in the target if
  * it is under the cgroup at that moment. The whole host is the same, with every thread in it but cordon's
@@ -25,6 +25,8 @@ enum role {
 };
 
 const volatile struct target_config target = {};
+
+#include "named_processes.h"
 
 struct {
 	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
@@ -100,8 +102,7 @@ int cordon_fork(u64 *args)
 			return 0;
 		role = ROLE_ARMED;
 	} else if (!known_thread(parent)) {
-		/* A thread that cordon_adopt has yet to reach may already be starting others. */
-		if (target.kind != TARGET_PROCESS || !known_thread(parent->group_leader))
+		if (target.kind != TARGET_PROCESS || !is_in_named_family(parent->group_leader))
 			return 0;
 	}
 	if (!follow(child, role))
@@ -109,15 +110,20 @@ int cordon_fork(u64 *args)
 	return 0;
 }
 
-/* Runs before anything else is attached. Takes on the threads that TARGET_PROCESS already has. */
+/*
+ * Runs before anything else is attached. For TARGET_PROCESS it runs again once cordon_fork is, and takes on
+ * the threads that the target already has.
+ */
 SEC("iter/task")
 int cordon_adopt(struct bpf_iter__task *context)
 {
 	struct task_struct *task = context->task;
 
 	learn_own_ids();
-	if (task && target.kind == TARGET_PROCESS && visible_id(task->group_leader) == target.pid &&
-	    !follow(task, ROLE_TRACED))
+	if (!task || target.kind != TARGET_PROCESS)
+		return 0;
+	learn_named_key(task->group_leader);
+	if (is_in_named_family(task->group_leader) && !follow(task, ROLE_TRACED))
 		count_loss(LOSS_THREADS, 1);
 	return 0;
 }

@@ -85,8 +85,7 @@ static __always_inline bool owner_is_in_target(const struct responder *responder
 		return false;
 	if (target.kind == TARGET_CGROUP)
 		return is_under_target_cgroup(owner);
-	return responder->made_by_target ||
-	       (target.kind == TARGET_PROCESS && visible_id(owner) == target.pid);
+	return responder->made_by_target || (target.kind == TARGET_PROCESS && is_in_named_family(owner));
 }
 
 static __always_inline bool count_as_before(const struct responder *responder, u32 direction, u64 bytes)

@@ -24,6 +24,9 @@ pub fn text(snapshot: &Snapshot) -> String {
             snapshot.lost_events
         ));
     }
+    for warning in &snapshot.warnings {
+        blocks.push(format!("warning: {}\n", printable(warning)));
+    }
     blocks.extend(sections(snapshot));
     blocks.join("\n")
 }

@@ -33,6 +33,8 @@ pub enum Error {
     AbsentSource(String),
     #[error("there is no process {0}; find its id with `pgrep NAME`")]
     NoProcess(u32),
+    #[error("{0} is cordon itself; give the id of another process")]
+    OwnProcess(u32),
     #[error("there is no RDMA device {name}; this host has {present}")]
     NoDevice { name: String, present: String },
     #[error("cgroup2 is not mounted; mount it with `mount -t cgroup2 none /sys/fs/cgroup`")]
@@ -85,6 +87,7 @@ impl Error {
             Self::NoCommand(_) => EXIT_NOT_FOUND,
             Self::CannotRun { .. } => EXIT_CANNOT_RUN,
             Self::NoProcess(_)
+            | Self::OwnProcess(_)
             | Self::NoCgroup { .. }
             | Self::NoDevice { .. }
             | Self::BadRule(_)

@@ -12,6 +12,7 @@ pub mod health;
 pub mod helper;
 pub mod invoker;
 pub mod lookups;
+pub mod named_processes;
 pub mod native;
 pub mod own_files;
 pub mod preload;

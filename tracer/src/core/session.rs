@@ -5,7 +5,7 @@
 //! second, every probe delivers all that it has, and an [`Event::Tick`] says up to when the events
 //! are complete.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant, SystemTime};
 
 use cordon_model::{Event, RunInfo, Target};
@@ -15,8 +15,8 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use crate::core::bpf::Context;
 use crate::core::error::{Error, Result};
 use crate::core::feature::{SessionOptions, Startup};
+use crate::core::named_processes::ExitWatch;
 use crate::core::probe::{Probe, Sink};
-use crate::core::process::ProcessHandle;
 use crate::core::supervisor::Supervisor;
 
 /// How often everything is collected, which bounds what a crash can lose.
@@ -30,7 +30,7 @@ const MOST_TARGET_CHARS: usize = 512;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
     Running,
-    /// The first process has exited, and this many threads of its descendants have not.
+    /// The first processes have exited, and this many threads of their descendants have not.
     Descendants(usize),
     /// The target has ended, or a signal asked cordon to stop.
     Done,
@@ -41,8 +41,8 @@ pub struct Session {
     context: Context,
     probes: Vec<Box<dyn Probe>>,
     supervisor: Supervisor,
-    /// The target process, until it exits.
-    process: Option<OwnedFd>,
+    /// Of the running processes that the user named.
+    named_exits: ExitWatch,
     opening_events: Vec<Event>,
     next_round: Instant,
 }
@@ -53,19 +53,13 @@ impl Session {
     pub fn start(options: SessionOptions) -> Result<Self> {
         let mut supervisor = Supervisor::new()?;
         let context = Context::new(&options.target)?;
-        let process = match context.target.pid() {
-            Some(pid) => Some(
-                ProcessHandle::of(pid)
-                    .exit_fd()
-                    .map_err(|_| Error::NoProcess(pid))?,
-            ),
-            None => None,
-        };
+        let processes = &context.target.processes;
+        let named_exits = ExitWatch::of(&processes.named);
         options.check_privilege()?;
 
         let mut startup = Startup {
             probes: Vec::new(),
-            run: run_info(&options.target)?,
+            run: run_info(&options.target, &processes.named)?,
             events: Vec::new(),
         };
         for feature in options.in_attach_order() {
@@ -76,6 +70,7 @@ impl Session {
         context.clock.restart();
         startup.run.started_unix_ns = unix_time_ns();
         let mut opening_events = vec![Event::Start(startup.run)];
+        opening_events.extend(processes.warnings.iter().cloned().map(Event::Warning));
         opening_events.extend(startup.events);
 
         let mut probes = startup.probes;
@@ -91,7 +86,7 @@ impl Session {
             context,
             probes,
             supervisor,
-            process,
+            named_exits,
             opening_events,
             next_round: Instant::now(),
         })
@@ -165,9 +160,9 @@ impl Session {
     fn sleep(&mut self, wake: Option<BorrowedFd>, until: Instant) -> Result<()> {
         let probes = self.probes.iter().filter_map(|probe| probe.wake_fd());
         let sources = self
-            .process
-            .iter()
-            .map(AsFd::as_fd)
+            .named_exits
+            .wake_fd()
+            .into_iter()
             .chain(probes)
             .chain(wake)
             .chain([self.supervisor.wake_fd()]);
@@ -183,10 +178,10 @@ impl Session {
             Err(cause) => return Err(Error::io("wait for events")(cause)),
         }
 
-        // The process's descriptor, if there is one, came first.
+        // A named process's descriptor, if there is one, came first.
         let first_is_ready = fds.first().and_then(PollFd::any) == Some(true);
         if first_is_ready {
-            self.process = None;
+            self.named_exits.advance();
         }
         Ok(())
     }
@@ -197,7 +192,7 @@ impl Session {
             return Ok(Progress::Done);
         }
         if !self.context.target.is_inherited()
-            || self.process.is_some()
+            || self.named_exits.wake_fd().is_some()
             || self.supervisor.command_is_running()
         {
             return Ok(Progress::Running);
@@ -213,7 +208,12 @@ impl Session {
     }
 }
 
-fn run_info(target: &Target) -> Result<RunInfo> {
+/// `found` are the processes that the target's ids turned out to stand for.
+fn run_info(target: &Target, found: &[u32]) -> Result<RunInfo> {
+    let mut target = target.clone();
+    if let Target::Processes(named) = &mut target {
+        named.pids = found.to_vec();
+    }
     let system = nix::sys::utsname::uname().map_err(Error::io("read the kernel's version"))?;
     Ok(RunInfo {
         target: target.to_string().chars().take(MOST_TARGET_CHARS).collect(),

@@ -13,28 +13,35 @@ use cordon_model::cgroup_path::is_within;
 
 use crate::core::abi;
 use crate::core::cgroup::{Cgroups, processes_under};
-use crate::core::error::{Error, Result};
+use crate::core::error::Result;
+use crate::core::named_processes::FoundProcesses;
 use crate::core::own_files::path_of;
-use crate::core::process::{ProcessHandle, parent_of, process_of_thread};
+use crate::core::process::parent_of;
 
 /// Ends the search for an ancestor, which reused pids could lead in a circle.
 const LONGEST_ANCESTRY: usize = 1024;
+/// Reading more processes' tables from `/proc` at the start would keep the ring buffer waiting.
+const MOST_READ_AHEAD: usize = 64;
 
 /// A target, as BPF programs are given it.
 pub struct BpfTarget {
     pub config: abi::target_config,
     /// The cgroup's folder, if the target is one.
     pub cgroup: Option<File>,
+    /// None unless the target is running processes.
+    pub processes: FoundProcesses,
 }
 
 impl BpfTarget {
     pub fn of(target: &Target) -> Result<Self> {
-        let mut pid = 0;
+        let mut processes = FoundProcesses::default();
+        let mut with_children = 0;
         let mut cgroup = None;
         let kind = match target {
             Target::Command(_) => abi::TARGET_COMMAND,
-            Target::Process(id) => {
-                pid = process_of(*id)?;
+            Target::Processes(named) => {
+                processes = FoundProcesses::find(named)?;
+                with_children = named.with_children.into();
                 abi::TARGET_PROCESS
             }
             Target::Cgroup(path) => {
@@ -44,8 +51,12 @@ impl BpfTarget {
             Target::All => abi::TARGET_ALL,
         };
         Ok(Self {
-            config: abi::target_config { kind, pid },
+            config: abi::target_config {
+                kind,
+                with_children,
+            },
             cgroup,
+            processes,
         })
     }
 
@@ -62,19 +73,13 @@ impl BpfTarget {
         }
     }
 
-    /// The running process that the user named, if any.
-    pub fn pid(&self) -> Option<u32> {
-        abi::visible(self.config.pid)
+    /// The running processes that are worth reading in `/proc` as tracing begins, since they may
+    /// exit before their first calls are delivered.
+    pub fn first_pids(&self) -> Vec<u32> {
+        let mut pids = self.processes.all();
+        pids.truncate(MOST_READ_AHEAD);
+        pids
     }
-}
-
-/// A thread's id stands for its process.
-fn process_of(id: u32) -> Result<u32> {
-    // Only a process has an exit descriptor, and asking for one needs no access to `/proc`.
-    if ProcessHandle::of(id).exit_fd().is_ok() {
-        return Ok(id);
-    }
-    process_of_thread(id).ok_or(Error::NoProcess(id))
 }
 
 /// A target, as a test on processes that user space makes.
@@ -82,9 +87,9 @@ fn process_of(id: u32) -> Result<u32> {
 pub enum TargetFilter {
     All,
     Cgroup(String),
-    /// A process and its descendants. One whose parent has died no longer counts, since `/proc`
+    /// Some processes and their descendants. One whose parent has died no longer counts, since `/proc`
     /// has lost its ancestry.
-    Family(u32),
+    Family(Vec<u32>),
 }
 
 impl TargetFilter {
@@ -92,19 +97,19 @@ impl TargetFilter {
         Ok(match target {
             Target::All => Self::All,
             Target::Cgroup(path) => Self::Cgroup(Cgroups::find()?.canonical(path)?),
-            Target::Process(pid) => Self::Family(*pid),
-            Target::Command(_) => Self::Family(std::process::id()),
+            Target::Processes(named) => Self::Family(FoundProcesses::find(named)?.named),
+            Target::Command(_) => Self::Family(vec![std::process::id()]),
         })
     }
 
     /// Whether the process is in the target, or could move into it.
     pub fn may_hold(&self, pid: u32) -> bool {
-        let Self::Family(root) = self else {
+        let Self::Family(roots) = self else {
             return true;
         };
         successors(Some(pid), |&pid| parent_of(pid))
             .take(LONGEST_ANCESTRY)
-            .any(|ancestor| ancestor == *root)
+            .any(|ancestor| roots.contains(&ancestor))
     }
 
     /// Whether a process that it [may hold](Self::may_hold) is in the target while it is in this

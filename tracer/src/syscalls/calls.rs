@@ -94,8 +94,9 @@ impl CallProbe {
         object.attach_tracepoint("cordon_enter", "sys_enter", &btf)?;
         object.watch_for_skips("cordon_enter");
         let ring = object.take_map("cordon_batches")?;
-        let stacks = Stacks::new(context.target.pid().filter(|_| options.call_sites));
-        let mut descriptors = Descriptors::new(context.target.pid());
+        let pids = context.target.first_pids();
+        let stacks = Stacks::new(if options.call_sites { &pids } else { &[] });
+        let mut descriptors = Descriptors::new(&pids);
         let mut shortfalls = Vec::from_iter(shortfall.filter(|_| options.call_sites));
         if is_running {
             // This pass takes on a cgroup's sleeping threads, so that their sockets are found.

@@ -30,9 +30,8 @@ struct OpenDescriptor {
 /// The descriptor tables that have been read, until their processes are announced.
 pub struct Descriptors {
     attached_ns: u64,
-    target_pid: Option<u32>,
-    /// Read as tracing began. Any other process's is read when its first calls arrive.
-    target_table: Vec<OpenDescriptor>,
+    /// By pid, as tracing began. Any other process's is read when its first calls arrive.
+    target_tables: FxHashMap<u32, Vec<OpenDescriptor>>,
     /// Only processes that are older than the trace, so it cannot grow for ever. A table is emptied
     /// once sent.
     tables: FxHashMap<ProcessId, Vec<OpenDescriptor>>,
@@ -42,10 +41,12 @@ pub struct Descriptors {
 }
 
 impl Descriptors {
-    pub fn new(target_pid: Option<u32>) -> Self {
+    pub fn new(target_pids: &[u32]) -> Self {
         Self {
-            target_pid,
-            target_table: target_pid.map(read_table).unwrap_or_default(),
+            target_tables: target_pids
+                .iter()
+                .map(|&pid| (pid, read_table(pid)))
+                .collect(),
             attached_ns: monotonic_ns(),
             tables: FxHashMap::default(),
             sockets: OpenSockets::default(),
@@ -78,12 +79,8 @@ impl Descriptors {
         let Entry::Vacant(entry) = self.tables.entry(ProcessId(header.process)) else {
             return;
         };
-        if self.target_pid == Some(header.pid) {
-            self.target_pid = None;
-            entry.insert(mem::take(&mut self.target_table));
-        } else {
-            entry.insert(read_table(header.pid));
-        }
+        let table = self.target_tables.remove(&header.pid);
+        entry.insert(table.unwrap_or_else(|| read_table(header.pid)));
     }
 
     /// Passes an event on, and after a process's first announcement its table.

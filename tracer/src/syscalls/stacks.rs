@@ -38,8 +38,8 @@ pub struct Stacks {
     unwinder: Unwinder,
     interpreters: Interpreters,
     processes: FxHashMap<u64, SampledProcess>,
-    /// Until a record gives its key.
-    target: Option<RunningTarget>,
+    /// By pid, until a record gives their keys.
+    targets: FxHashMap<u32, AddressSpace>,
     retired: VecDeque<u64>,
     ids: FxHashMap<Vec<PlaceKey>, StackId>,
     has_warned_of_limit: bool,
@@ -53,11 +53,6 @@ struct SampledProcess {
     space: AddressSpace,
     /// The round in which `/proc` was last read.
     refreshed: Option<u64>,
-}
-
-struct RunningTarget {
-    pid: u32,
-    space: AddressSpace,
 }
 
 struct UnnamedStack {
@@ -74,25 +69,25 @@ struct Naming {
 
 impl Stacks {
     /// A running target's mappings are read at once, since it may exit before its first sample is.
-    pub fn new(target: Option<u32>) -> Self {
+    pub fn new(target_pids: &[u32]) -> Self {
         let mut binaries = Binaries::default();
-        let target = target.and_then(|pid| {
-            let mut space = binaries.snapshot(pid).ok()?;
-            space.notice_runtime(pid);
-            Some(RunningTarget { pid, space })
-        });
+        let mut targets = FxHashMap::default();
+        for &pid in target_pids {
+            if let Ok(mut space) = binaries.snapshot(pid) {
+                space.notice_runtime(pid);
+                targets.insert(pid, space);
+            }
+        }
         Self {
             binaries,
-            target,
+            targets,
             ..Self::default()
         }
     }
 
     fn recognise_target(&mut self, owner: &abi::owner) {
         for (pid, key) in [(owner.pid, owner.process), (owner.parent_pid, owner.parent)] {
-            if let Some(RunningTarget { space, .. }) =
-                self.target.take_if(|target| target.pid == pid)
-            {
+            if let Some(space) = self.targets.remove(&pid) {
                 self.processes.insert(
                     key,
                     SampledProcess {

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use bytesize::ByteSize;
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use clap::{Args, ValueEnum};
+use clap::{ArgGroup, Args, ValueEnum};
 use cordon_daemon::Client;
 use cordon_model::api::{DEFAULT_SOCKET, SOCKET_VARIABLE};
-use cordon_model::{SyscallMode, Target};
+use cordon_model::{NamedProcesses, SyscallMode, Target};
 use cordon_pipeline::BadInput;
 use cordon_tracer::core::feature::SessionOptions;
 use cordon_tracer::core::session::Session;
@@ -19,19 +19,24 @@ use cordon_tracer::syscalls;
 
 use crate::output::{OutputFile, note};
 
-pub const HELP: &str = "A TARGET is `-- CMD...`, `-p PID`, `--cgroup PATH` or `--all`.";
+pub const HELP: &str =
+    "A TARGET is `-- CMD...`, `-p PID[,PID...] [--children]`, `--cgroup PATH` or `--all`.";
 
 const MIN_BUFFER: ByteSize = ByteSize::kib(4);
 const MAX_BUFFER: ByteSize = ByteSize::gib(1);
 
 // No doc comments on these structs: clap would show them as a command's help.
 #[derive(Args)]
-#[group(multiple = false)]
 #[command(next_help_heading = "Target")]
+#[command(group = ArgGroup::new("target").args(["pid", "cgroup", "all", "command"]))]
 pub struct TargetArgs {
-    /// A running process: its threads and later children
-    #[arg(short, long, value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
-    pid: Option<u32>,
+    /// Running processes: their threads and later children. Separate several with commas or spaces,
+    /// or repeat -p
+    #[arg(short, long, value_parser = pid_list)]
+    pid: Vec<PidList>,
+    /// With -p: also the descendants that are running already
+    #[arg(long, requires = "pid", conflicts_with_all = ["cgroup", "all", "command"])]
+    children: bool,
     /// A cgroup and its subtree, relative to the cgroup2 mount
     #[arg(long, value_name = "PATH")]
     cgroup: Option<String>,
@@ -43,12 +48,39 @@ pub struct TargetArgs {
     command: Vec<OsString>,
 }
 
+/// The value of one `-p`.
+#[derive(Clone)]
+struct PidList(Vec<u32>);
+
+/// Takes what `pidof` and `pgrep` print.
+fn pid_list(text: &str) -> Result<PidList, String> {
+    let words = text.split(|letter: char| letter == ',' || letter.is_whitespace());
+    let mut pids = Vec::new();
+    for word in words.filter(|word| !word.is_empty()) {
+        match word.parse::<i32>() {
+            Ok(pid @ 1..) => pids.push(pid.cast_unsigned()),
+            _ => {
+                return Err(format!(
+                    "`{word}` is not a process id; for a name, use -p \"$(pidof NAME)\""
+                ));
+            }
+        }
+    }
+    if pids.is_empty() {
+        return Err("it has no process id; if it came from pidof or pgrep, nothing matched".into());
+    }
+    Ok(PidList(pids))
+}
+
 impl TargetArgs {
     pub fn target(self) -> Option<Target> {
         if !self.command.is_empty() {
             Some(Target::Command(self.command))
-        } else if let Some(pid) = self.pid {
-            Some(Target::Process(pid))
+        } else if !self.pid.is_empty() {
+            Some(Target::Processes(NamedProcesses {
+                pids: self.pid.into_iter().flat_map(|list| list.0).collect(),
+                with_children: self.children,
+            }))
         } else if let Some(cgroup) = self.cgroup {
             Some(Target::Cgroup(cgroup))
         } else if self.all {

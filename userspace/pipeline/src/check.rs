@@ -33,6 +33,8 @@ pub trait Announcer {
     fn headline(&self, violation: &Violation);
     /// A violation with its stacks.
     fn in_full(&self, violation: &Violation);
+    /// What the check does not cover.
+    fn warning(&self, text: &str);
     /// Saves the report as it stands.
     fn save_report(&self, snapshot: &Snapshot) -> Result<()>;
 }
@@ -134,8 +136,12 @@ struct RunningCheck<'a> {
 
 impl Consumer for RunningCheck<'_> {
     fn consume(&mut self, event: &Event) {
-        if let Event::Invariant(invariants::Event::ModuleNeverLoaded(_)) = event {
-            self.has_missed_a_module = true;
+        match event {
+            Event::Invariant(invariants::Event::ModuleNeverLoaded(_)) => {
+                self.has_missed_a_module = true;
+            }
+            Event::Warning(text) => self.announcer.warning(text),
+            _ => {}
         }
         self.sinks.dispatch(event);
     }

@@ -7,7 +7,7 @@
 use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd};
 
-use aya::maps::{Array, CgroupArray, Map, MapData, MapError};
+use aya::maps::{Array, CgroupArray, HashMap, Map, MapData, MapError};
 use aya::programs::{BtfTracePoint, Iter, KProbe, Program, ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
 use cordon_model::Event;
@@ -23,6 +23,8 @@ use crate::core::target::BpfTarget;
 const ADOPT: &str = "cordon_adopt";
 /// The iterator that lists the target's living threads.
 const CENSUS: &str = "cordon_census";
+/// The map of the running processes that the user named.
+const NAMED: &str = "cordon_named";
 
 /// What to fix in an object before it loads.
 #[derive(Default)]
@@ -58,9 +60,10 @@ impl BpfObject {
         settings: LoadSettings,
     ) -> Result<Self> {
         let config = [("target", bytemuck::bytes_of(&target.config))];
+        let named_size = [(NAMED, target.processes.named.len().max(1) as u32)];
         let settings = LoadSettings {
             constants: &[&config, settings.constants].concat(),
-            ..settings
+            map_sizes: &[&named_size, settings.map_sizes].concat(),
         };
         let mut object = Self::load_maps(bytes, btf, settings)?;
         object.follow_target(btf, target)?;
@@ -99,14 +102,21 @@ impl BpfObject {
                 .and_then(|mut array| array.set(0, cgroup.as_raw_fd(), 0))
                 .map_err(Error::refused("the target cgroup"))?;
         }
+        let map = self.ebpf.map_mut(NAMED).expect("target.h defines it");
+        let mut named = HashMap::try_from(map).map_err(Error::refused(NAMED))?;
+        for &pid in &target.processes.named {
+            named.insert(pid, 0u64, 0).map_err(Error::refused(NAMED))?;
+        }
+
+        self.load_iterator(ADOPT, btf)?;
+        self.iterate(ADOPT)?;
         if target.is_inherited() {
             self.attach_tracepoint("cordon_fork", "sched_process_fork", btf)?;
             self.load_iterator(CENSUS, btf)?;
         }
-        self.load_iterator(ADOPT, btf)?;
-        self.iterate(ADOPT)?;
-        if target.pid().is_some() {
-            // A thread may have started behind the first pass, before its process was known.
+        if !target.processes.named.is_empty() {
+            // The first pass learned who they are. Every fork from here on is seen, and this pass
+            // finds the threads that began earlier.
             self.iterate(ADOPT)?;
         }
         Ok(())

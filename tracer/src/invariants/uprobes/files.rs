@@ -30,12 +30,18 @@ pub fn of_rule(rule: &Balance, target: &Target, pids: &[u32]) -> Result<PathBuf>
         }
         (_, Target::Command(words)) => command::find(&words[0])
             .ok_or_else(|| Error::NoCommand(words[0].to_string_lossy().into())),
-        (_, Target::Process(pid)) => Ok(program_of(*pid)),
+        (_, Target::Processes(_)) if run_one_program(pids) => Ok(program_of(pids[0])),
         _ => Err(bad_rule(
             rule,
             "the target is no single program; add `binary`",
         )),
     }
+}
+
+fn run_one_program(pids: &[u32]) -> bool {
+    let mut programs = pids.iter().map(|&pid| program_of(pid).canonicalize().ok());
+    let first = programs.next();
+    first.is_some_and(|first| programs.all(|program| program == first))
 }
 
 /// Those that may have a process's locks.

@@ -75,10 +75,10 @@ impl UserProbe {
         target: &Target,
         context: &Context,
     ) -> Result<Self> {
-        let is_running = matches!(target, Target::Process(_) | Target::Cgroup(_));
-        let pids = match context.target.pid() {
-            Some(pid) => vec![pid],
-            None => context.target.cgroup_processes(),
+        let is_running = matches!(target, Target::Processes(_) | Target::Cgroup(_));
+        let pids = match target {
+            Target::Processes(_) => context.target.processes.all(),
+            _ => context.target.cgroup_processes(),
         };
         let rule_files = find_rule_files(&options.rules, target, &pids)?;
         let checks_locks = !matches!(locks, ProbedLocks::None);

@@ -163,6 +163,10 @@ impl Announcer for CheckFlags {
         notify(&check_report::violation(violation));
     }
 
+    fn warning(&self, text: &str) {
+        notify(&printable(text));
+    }
+
     /// A pipe or a device gets only the final report.
     fn save_report(&self, snapshot: &Snapshot) -> Result<()> {
         let Some(path) = &self.output else {

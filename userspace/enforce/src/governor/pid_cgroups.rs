@@ -63,7 +63,7 @@ fn locate(
     system: &dyn System,
 ) -> LocatedProcess {
     let cgroup = system.cgroup_of(pid);
-    let TargetFilter::Family(root) = *target else {
+    let TargetFilter::Family(roots) = target else {
         return LocatedProcess {
             cgroup: cgroup.filter(|cgroup| target.covers(Some(cgroup))),
             family_member: None,
@@ -71,7 +71,7 @@ fn locate(
     };
 
     let mut family_member = known_member.filter(|process| !system.is_gone(*process));
-    if family_member.is_none() && system.descends_from(pid, root) {
+    if family_member.is_none() && roots.iter().any(|&root| system.descends_from(pid, root)) {
         family_member = Some(system.process(pid));
     }
     LocatedProcess {

@@ -33,7 +33,7 @@ impl System for Linux {
     }
 
     fn descends_from(&self, pid: u32, ancestor: u32) -> bool {
-        TargetFilter::Family(ancestor).may_hold(pid)
+        TargetFilter::Family(vec![ancestor]).may_hold(pid)
     }
 
     fn devices(&self) -> Vec<Device> {

@@ -184,7 +184,7 @@ fn a_sender_outside_the_target_runs_free() {
 #[test]
 fn an_orphan_stays_in_its_family_but_a_stranger_that_gets_its_pid_does_not() {
     const INIT: u32 = 0;
-    let target = TargetFilter::Family(LAUNCHER);
+    let target = TargetFilter::Family(vec![LAUNCHER]);
     let mut rig = GovernorRig::on_target(target, limit("/t", 10.0, Enforce::Pace));
     rig.start(JOB, "/t/a");
     let mut orphan = rig.through_module(JOB);
