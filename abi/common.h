@@ -37,6 +37,13 @@ enum loss {
 	LOSS_KINDS,
 };
 
+/* Signals that cordon may have to pass on to its command */
+
+/* One more than the highest signal. */
+#define SIGNAL_NUMBERS 65
+/* One kill of many processes reaches them all within this time, which is too short for a person to notice. */
+#define SIGNAL_PAIR_NS 50000000
+
 /* Mappings of code, which every job that takes stacks needs in order to name their addresses */
 
 /* The first field of these records. A job numbers its own kinds of record apart from them. */

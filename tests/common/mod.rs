@@ -7,6 +7,7 @@ pub mod verbs;
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::ops::Index;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStderr, ChildStdout, Command, Output, Stdio};
 use std::sync::Once;
@@ -228,6 +229,17 @@ impl Background {
         drop(self.child.stdin.take());
         eventually("the process ends", || !self.is_running());
         self.child.wait().unwrap().code()
+    }
+
+    /// Requires that it dies of this signal, and leaves no core.
+    pub fn assert_killed_by(&mut self, signal: Signal) {
+        self.wait();
+        let status = self.child.wait().unwrap();
+        assert_eq!(
+            (status.signal(), status.core_dumped()),
+            (Some(signal as i32), false),
+            "{status}"
+        );
     }
 
     /// Requires success, and returns the rest of stdout.

@@ -13,8 +13,13 @@ impl<'a> Terminal<'a> {
             "command",
             &format!("sh -c 'echo $$ >pid; exec {command}'; echo status $?; sleep 300"),
         );
+        Self::leading(sandbox, "sh command")
+    }
+
+    /// The command is the leader of the terminal's session, which ends with it.
+    pub fn leading(sandbox: &'a Sandbox, command: &str) -> Self {
         let terminal = Self { sandbox };
-        terminal.tmux("new -d -x 80 -y 24 sh command");
+        terminal.tmux(&format!("new -d -x 80 -y 24 -- {command}"));
         terminal
     }
 

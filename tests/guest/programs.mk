@@ -5,5 +5,5 @@ $(PROGRAMS)/reduced_calls.bpf.o: tests/guest/reduced_calls.bpf.c $(shell find ab
 	@mkdir -p $(@D)
 	$(BPF_CC) -Iabi -Ibpf/common -Ibpf/syscalls -idirafter /usr/include/$$(uname -m)-linux-gnu \
 		-E -o $(@:.o=.i) $<
-	sed -i 's/->group_leader//g; s/->real_parent//g' $(@:.o=.i)
+	sed -i -E 's/(\w)(->group_leader|->real_parent)+/\1/g' $(@:.o=.i)
 	$(BPF_CC) -w -c -o $@ $(@:.o=.i)

@@ -173,10 +173,10 @@ fn numbers_that_no_kernel_knows_still_count() {
 fn a_killed_thread_loses_no_call() {
     let sandbox = Sandbox::new();
     for mode in MODES {
-        let outcome = sandbox.attempt(&format!(
+        let mut cordon = sandbox.spawn(&format!(
             "cordon record -o t {mode} -- known_calls killed 7"
         ));
-        assert_eq!(outcome.status, Some(128 + 9));
+        cordon.assert_killed_by(nix::sys::signal::Signal::SIGKILL);
         sandbox.report().assert_rounds(1, 7);
     }
 }

@@ -68,7 +68,7 @@ fn a_thread_that_sleeps_for_ever_loses_no_call() {
         cordon.await_stderr("waiting for the command");
         let report = sandbox.report();
         cordon.signal(Signal::SIGTERM);
-        assert_eq!(cordon.wait(), Some(128 + 15));
+        cordon.assert_killed_by(Signal::SIGTERM);
         report.assert_rounds(1, 5);
         assert_eq!(
             (report.count("pause"), &report["truncated"]),
@@ -83,7 +83,7 @@ fn a_signal_reaches_the_command_and_the_recording_is_finished() {
     let mut cordon = sandbox.spawn("cordon record -o t -- known_calls sleep 5");
     cordon.await_stdout("asleep");
     cordon.signal(Signal::SIGINT);
-    assert_eq!(cordon.wait(), Some(128 + 2));
+    cordon.assert_killed_by(Signal::SIGINT);
     assert_eq!(sandbox.report()["truncated"], false);
     assert_eq!(
         recorded_calls(&sandbox)

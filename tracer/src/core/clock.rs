@@ -1,10 +1,15 @@
 //! Time since the run began, on the clock that BPF programs read.
 
-use std::sync::Arc;
+use std::fs;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use nix::time::ClockId;
+
+const NS_PER_SECOND: i64 = 1_000_000_000;
+
+static NAMESPACE_OFFSETS: LazyLock<NamespaceOffsets> = LazyLock::new(NamespaceOffsets::read);
 
 /// Clones share one origin.
 #[derive(Clone)]
@@ -35,8 +40,48 @@ impl RunClock {
 
 /// As `bpf_ktime_get_ns` gives it.
 pub fn monotonic_ns() -> u64 {
-    let now = ClockId::CLOCK_MONOTONIC
-        .now()
-        .expect("Linux has a monotonic clock");
-    Duration::from(now).as_nanos() as u64
+    host_time_ns(ClockId::CLOCK_MONOTONIC).expect("Linux has a monotonic clock")
+}
+
+/// What the clock reads outside any time namespace, which is how BPF programs see it.
+pub fn host_time_ns(clock: ClockId) -> Option<u64> {
+    let offset_ns = match clock {
+        ClockId::CLOCK_MONOTONIC => NAMESPACE_OFFSETS.monotonic_ns,
+        ClockId::CLOCK_BOOTTIME => NAMESPACE_OFFSETS.boottime_ns,
+        _ => 0,
+    };
+    let time_ns = Duration::from(clock.now().ok()?).as_nanos() as u64;
+    Some(time_ns.saturating_add_signed(offset_ns.saturating_neg()))
+}
+
+/// How far cordon's time namespace has moved its clocks ahead.
+#[derive(Default)]
+struct NamespaceOffsets {
+    monotonic_ns: i64,
+    boottime_ns: i64,
+}
+
+impl NamespaceOffsets {
+    fn read() -> Self {
+        // The file describes the namespace of cordon's children. After `unshare -T` with no fork, an
+        // older kernel leaves cordon itself outside that.
+        let namespace = |name| fs::read_link(format!("/proc/self/ns/{name}")).ok();
+        if namespace("time") != namespace("time_for_children") {
+            return Self::default();
+        }
+        let table = fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
+        Self {
+            monotonic_ns: offset_in(&table, "monotonic").unwrap_or(0),
+            boottime_ns: offset_in(&table, "boottime").unwrap_or(0),
+        }
+    }
+}
+
+/// Each line has a clock's name, then seconds, which may be negative, then nanoseconds.
+fn offset_in(table: &str, clock: &str) -> Option<i64> {
+    let line = table.lines().find_map(|line| line.strip_prefix(clock))?;
+    let mut fields = line.split_whitespace();
+    let seconds: i64 = fields.next()?.parse().ok()?;
+    let nanoseconds: i64 = fields.next()?.parse().ok()?;
+    seconds.checked_mul(NS_PER_SECOND)?.checked_add(nanoseconds)
 }

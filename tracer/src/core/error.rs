@@ -63,6 +63,9 @@ pub enum Error {
         printable(command)
     )]
     CannotRun { command: String, cause: io::Error },
+    /// `status` is a shell's for the signal.
+    #[error("interrupted before the command was started")]
+    Interrupted { status: u8 },
     #[error("{0}")]
     Unavailable(String),
     /// An `[[invariant]]` names a file or function that is not there.
@@ -86,6 +89,7 @@ impl Error {
         match self {
             Self::NoCommand(_) => EXIT_NOT_FOUND,
             Self::CannotRun { .. } => EXIT_CANNOT_RUN,
+            Self::Interrupted { status } => *status,
             Self::NoProcess(_)
             | Self::OwnProcess(_)
             | Self::NoCgroup { .. }

@@ -13,6 +13,7 @@ use crate::core::bpf::{Context, require_privilege};
 use crate::core::error::Result;
 use crate::core::preload::Library;
 use crate::core::probe::Probe;
+use crate::core::supervisor::SignalRole;
 
 /// A job, as the tracer lists it.
 pub struct Feature {
@@ -65,6 +66,7 @@ pub struct Checkup {
 /// Whom a session observes, and with which features. One that is left out loads nothing.
 pub struct SessionOptions {
     pub target: Target,
+    pub signal_role: SignalRole,
     features: Vec<Box<dyn FeatureOptions>>,
 }
 
@@ -73,6 +75,7 @@ impl SessionOptions {
     pub fn new(target: Target) -> Self {
         Self {
             target,
+            signal_role: SignalRole::default(),
             features: Vec::new(),
         }
     }

@@ -10,14 +10,14 @@ use std::time::{Duration, Instant, SystemTime};
 
 use cordon_model::{Event, RunInfo, Target};
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::{PollFd, PollFlags, poll};
 
 use crate::core::bpf::Context;
 use crate::core::error::{Error, Result};
 use crate::core::feature::{SessionOptions, Startup};
 use crate::core::named_processes::ExitWatch;
 use crate::core::probe::{Probe, Sink};
-use crate::core::supervisor::Supervisor;
+use crate::core::supervisor::{Supervisor, timeout_until};
 
 /// How often everything is collected, which bounds what a crash can lose.
 const ROUND: Duration = Duration::from_millis(250);
@@ -51,7 +51,7 @@ impl Session {
     /// Attaches the probes, then starts the command if the target is one. Call this before starting
     /// any thread.
     pub fn start(options: SessionOptions) -> Result<Self> {
-        let mut supervisor = Supervisor::new()?;
+        let mut supervisor = Supervisor::with_role(options.signal_role)?;
         let context = Context::new(&options.target)?;
         let processes = &context.target.processes;
         let named_exits = ExitWatch::of(&processes.named);
@@ -62,6 +62,9 @@ impl Session {
             run: run_info(&options.target, &processes.named)?,
             events: Vec::new(),
         };
+        if matches!(options.target, Target::Command(_)) {
+            supervisor.expect_command();
+        }
         for feature in options.in_attach_order() {
             feature.attach(&options.target, &context, &mut startup)?;
         }
@@ -101,7 +104,11 @@ impl Session {
         sink: Sink,
     ) -> Result<Progress> {
         self.deliver_opening_events(sink);
-        let until = deadline.map_or(self.next_round, |deadline| deadline.min(self.next_round));
+        let wake_times = [deadline, self.supervisor.wake_time()];
+        let until = wake_times
+            .into_iter()
+            .flatten()
+            .fold(self.next_round, Instant::min);
         let slept = self.sleep(wake, until);
         // A signal must be heard even while everything else fails.
         self.supervisor.update()?;
@@ -169,11 +176,7 @@ impl Session {
         let mut fds: Vec<_> = sources
             .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
             .collect();
-        let milliseconds = until
-            .saturating_duration_since(Instant::now())
-            .as_micros()
-            .div_ceil(1000);
-        match poll(&mut fds, PollTimeout::from(milliseconds as u16)) {
+        match poll(&mut fds, timeout_until(until)) {
             Ok(_) | Err(Errno::EINTR) => {}
             Err(cause) => return Err(Error::io("wait for events")(cause)),
         }

@@ -16,6 +16,7 @@ use crate::core::abi;
 use crate::core::clock::monotonic_ns;
 use crate::core::files::{entries_of, number_of};
 use crate::core::probe::Sink;
+use crate::core::supervisor::inherited::was_closed;
 
 /// For one process. Reading more would keep the ring buffer waiting.
 const MAX_DESCRIPTORS: usize = 4096;
@@ -57,7 +58,8 @@ impl Descriptors {
     /// A launched command gets cordon's standard input, output and error. Pipes and sockets are
     /// left out, since "standard input" says more than the number of an inode.
     pub fn expect_command(&mut self) {
-        let standard = (libc::STDIN_FILENO..=libc::STDERR_FILENO).filter_map(|fd| {
+        let open = (libc::STDIN_FILENO..=libc::STDERR_FILENO).filter(|&fd| !was_closed(fd));
+        let standard = open.filter_map(|fd| {
             let link = format!("/proc/self/fd/{fd}");
             let kind = fs::metadata(&link).ok()?.file_type();
             describe(fd, link.as_ref()).filter(|_| kind.is_file() || kind.is_char_device())

@@ -1,11 +1,9 @@
 //! From the `timespec` or `timeval` that a call was given, to how long it was prepared to wait.
 
-use std::time::Duration;
-
 use cordon_model::{Arg, Call, NS_PER_US, Op, Timeout};
 use nix::time::ClockId;
 
-use crate::core::clock::monotonic_ns;
+use crate::core::clock::{host_time_ns, monotonic_ns};
 
 const NS_PER_SECOND: u64 = 1_000_000_000;
 /// A deadline was worked out some moments before its call, so finer digits are noise.
@@ -32,7 +30,7 @@ impl ClockOffsets {
 /// Takes the closest of a few readings, since cordon may be preempted in the middle of one.
 fn offset_of(clock: ClockId) -> Option<i64> {
     let read = || {
-        let time_ns = Duration::from(clock.now().ok()?).as_nanos() as i64;
+        let time_ns = host_time_ns(clock)? as i64;
         Some(time_ns - monotonic_ns() as i64)
     };
     read().max(read())

@@ -1,12 +1,14 @@
 //! Where results go.
 //!
-//! An output file is checked before any work is done. It is written under a temporary name beside
-//! its destination, and replaces the old file only when it is published, so a run that fails to
-//! start destroys nothing.
+//! An output file is checked before any work is done. It is written as a [`Draft`] in its
+//! destination's folder, and replaces the old file only when it is published, so a run that fails to
+//! start destroys nothing. The name `-` stands for stdout.
 
+use std::cell::OnceCell;
+use std::ffi::OsString;
 use std::fs::{File, Permissions};
-use std::io::{self, ErrorKind, Write};
-use std::os::fd::AsFd;
+use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
 
@@ -15,11 +17,14 @@ use cordon_model::Target;
 use cordon_pipeline::BadInput;
 use cordon_tracer::core::invoker::Invoker;
 use cordon_tracer::core::own_files::path_of;
-use nix::unistd::{AccessFlags, Gid, Uid, access};
-use tempfile::{NamedTempFile, TempPath};
+use cordon_tracer::core::supervisor::inherited::was_closed;
+use nix::sys::stat::{SFlag, fstat};
+use nix::unistd::{AccessFlags, Gid, Uid, access, dup2_stdout};
 
+use crate::draft::Draft;
 use crate::place::ResolvedPath;
 
+const STDOUT_NAME: &str = "-";
 const OWN_DESCRIPTORS: [&str; 4] = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"];
 const PRIVATE_MODE: u32 = 0o600;
 const SHARED_MODE: u32 = 0o644;
@@ -39,56 +44,91 @@ pub fn print(document: &str) -> Result<()> {
     Output::Stdout.deliver(document)
 }
 
-/// A file that has been found writable.
-pub struct OutputFile {
-    file: File,
-    /// `None` when writing straight to a device or a pipe.
-    unpublished: Option<Unpublished>,
+/// Whether the path is the user's way to ask for stdout.
+pub fn is_stdout(path: &Path) -> bool {
+    path.as_os_str() == STDOUT_NAME
 }
 
-struct Unpublished {
-    temporary: TempPath,
+/// A file that has been found writable.
+pub enum OutputFile {
+    /// A device, a pipe or one of cordon's own descriptors.
+    Direct(File),
+    Replacement(Replacement),
+}
+
+/// A regular file that is yet to be put in place.
+pub struct Replacement {
     destination: ResolvedPath,
+    is_shared: bool,
+    /// Made when there is something to write, since on some file systems a kill leaves it behind.
+    draft: OnceCell<Draft>,
 }
 
 impl OutputFile {
     /// Recordings and reports hold paths, so the file is the invoking user's alone.
     pub fn prepare(path: &Path) -> Result<Self, BadInput> {
-        Self::open(path).map_err(|cause| {
-            let path = path.display();
-            BadInput(format!("cannot write {path}: {cause}; choose another -o"))
-        })
+        Self::open(path, false).map_err(|cause| cannot_write(path, cause))
     }
 
     /// For a file that the whole host obeys: all may read it, and it does not go to whoever ran
     /// sudo.
-    pub fn prepare_shared(path: &Path) -> Result<Self> {
-        let output = Self::prepare(path)?;
-        if output.unpublished.is_some() {
-            give_to(&output.file, Uid::effective(), Gid::effective())?;
-            let readable = Permissions::from_mode(SHARED_MODE);
-            output.file.set_permissions(readable)?;
+    pub fn prepare_shared(path: &Path) -> Result<Self, BadInput> {
+        Self::open(path, true).map_err(|cause| cannot_write(path, cause))
+    }
+
+    /// A recording is binary, so it shares its file with nothing: not with a `report` of the same
+    /// run, nor with a command. If it takes stdout, the command's output goes to stderr.
+    pub fn prepare_recording(path: &Path, report: Option<&Output>) -> Result<Self, BadInput> {
+        let refuse = |why: &str| Err(cannot_write(path, io::Error::other(why)));
+        let recording = Self::prepare(path)?;
+        if matches!(&recording, Self::Direct(file) if file.is_terminal()) {
+            return refuse("a recording is binary, and this is a terminal");
         }
-        Ok(output)
+        let Some(place) = recording.place() else {
+            return Ok(recording);
+        };
+
+        if report.and_then(Output::place).as_ref() == Some(&place) {
+            return refuse("the report goes there too");
+        }
+        if OutputPlace::of(io::stderr()).as_ref() == Some(&place) {
+            return refuse("stderr goes there too");
+        }
+        let takes_stdout = OutputPlace::of(io::stdout()) == Some(place);
+        if takes_stdout && matches!(recording, Self::Direct(_)) {
+            dup2_stdout(io::stderr()).map_err(|cause| cannot_write(path, cause.into()))?;
+        }
+        Ok(recording)
     }
 
     pub fn file(&self) -> io::Result<File> {
-        self.file.try_clone()
+        match self {
+            Self::Direct(file) => file.try_clone(),
+            Self::Replacement(replacement) => replacement.draft()?.file.try_clone(),
+        }
     }
 
     /// Puts the file in place. Writing may go on afterwards.
     pub fn publish(self) -> Result<()> {
-        let Some(unpublished) = self.unpublished else {
+        let Self::Replacement(mut replacement) = self else {
             return Ok(());
         };
-        let ResolvedPath { folder, name, .. } = &unpublished.destination;
-        let renamed = unpublished.temporary.persist(path_of(folder).join(name));
-        renamed
-            .map_err(|failure| failure.error)
+        let draft = replacement.draft.take();
+        let ResolvedPath { folder, name, .. } = &replacement.destination;
+        draft
+            .map_or_else(|| replacement.new_draft(), Ok)
+            .and_then(|draft| draft.publish(folder, name))
             .with_context(|| format!("cannot replace {}", name.display()))
     }
 
-    fn open(path: &Path) -> io::Result<Self> {
+    fn open(path: &Path, is_shared: bool) -> io::Result<Self> {
+        if is_stdout(path) {
+            let stdout = io::stdout();
+            if was_closed(stdout.as_raw_fd()) {
+                return Err(io::Error::other("stdout is closed"));
+            }
+            return Ok(Self::Direct(stdout.as_fd().try_clone_to_owned()?.into()));
+        }
         if is_own_descriptor(path) {
             return Self::straight_to(path);
         }
@@ -107,32 +147,87 @@ impl OutputFile {
             }
             access(&path_of(existing), AccessFlags::W_OK)?;
         }
-        Self::beside(destination)
+        access(&path_of(&destination.folder), AccessFlags::W_OK)?;
+
+        let replacement = Replacement {
+            destination,
+            is_shared,
+            draft: OnceCell::new(),
+        };
+        // Only making one shows that it can be done.
+        replacement.new_draft()?;
+        Ok(Self::Replacement(replacement))
     }
 
     fn straight_to(path: &Path) -> io::Result<Self> {
-        Ok(Self {
-            file: File::options().append(true).open(path)?,
-            unpublished: None,
-        })
+        Ok(Self::Direct(File::options().append(true).open(path)?))
     }
 
-    fn beside(destination: ResolvedPath) -> io::Result<Self> {
-        let folder = path_of(&destination.folder);
-        access(&folder, AccessFlags::W_OK)?;
-        let (file, temporary) = NamedTempFile::with_prefix_in(".cordon-", folder)?.into_parts();
-        file.set_permissions(Permissions::from_mode(PRIVATE_MODE))?;
-        if let Some(invoker) = Invoker::behind_sudo() {
-            give_to(&file, invoker.uid, invoker.gid)?;
-        }
-        Ok(Self {
-            file,
-            unpublished: Some(Unpublished {
-                temporary,
-                destination,
+    fn place(&self) -> Option<OutputPlace> {
+        let destination = match self {
+            Self::Direct(file) => return OutputPlace::of(file),
+            Self::Replacement(replacement) => &replacement.destination,
+        };
+        match &destination.existing {
+            Some(existing) => OutputPlace::of(existing),
+            None => Some(OutputPlace {
+                new_name: Some(destination.name.clone()),
+                ..OutputPlace::of(&destination.folder)?
             }),
+        }
+    }
+}
+
+impl Replacement {
+    fn draft(&self) -> io::Result<&Draft> {
+        if let Some(draft) = self.draft.get() {
+            return Ok(draft);
+        }
+        let draft = self.new_draft()?;
+        Ok(self.draft.get_or_init(|| draft))
+    }
+
+    fn new_draft(&self) -> io::Result<Draft> {
+        let draft = Draft::create(&self.destination.folder)?;
+        let file = &draft.file;
+        if self.is_shared {
+            give_to(file, Uid::effective(), Gid::effective())?;
+            file.set_permissions(Permissions::from_mode(SHARED_MODE))?;
+        } else {
+            file.set_permissions(Permissions::from_mode(PRIVATE_MODE))?;
+            if let Some(invoker) = Invoker::behind_sudo() {
+                give_to(file, invoker.uid, invoker.gid)?;
+            }
+        }
+        Ok(draft)
+    }
+}
+
+/// Is equal for two outputs that lead to one file, however each was spelt.
+#[derive(PartialEq, Eq)]
+struct OutputPlace {
+    device: u64,
+    inode: u64,
+    /// For a file that is yet to be made. The inode is then its folder's.
+    new_name: Option<OsString>,
+}
+
+impl OutputPlace {
+    /// `None` for a device such as `/dev/null`, which any number of outputs may share.
+    fn of(file: impl AsFd) -> Option<Self> {
+        let found = fstat(file).ok()?;
+        let kind = SFlag::from_bits_truncate(found.st_mode) & SFlag::S_IFMT;
+        (kind != SFlag::S_IFCHR).then_some(Self {
+            device: found.st_dev,
+            inode: found.st_ino,
+            new_name: None,
         })
     }
+}
+
+fn cannot_write(path: &Path, cause: io::Error) -> BadInput {
+    let path = path.display();
+    BadInput(format!("cannot write {path}: {cause}; choose another -o"))
 }
 
 fn is_own_descriptor(path: &Path) -> bool {
@@ -190,9 +285,17 @@ impl Output {
         }
     }
 
+    fn place(&self) -> Option<OutputPlace> {
+        match self {
+            Self::File(output) => output.place(),
+            Self::Stdout => OutputPlace::of(io::stdout()),
+            Self::Stderr => OutputPlace::of(io::stderr()),
+        }
+    }
+
     pub fn deliver(self, document: &str) -> Result<()> {
         let written = match &self {
-            Self::File(output) => (&output.file).write_all(document.as_bytes()),
+            Self::File(output) => output.file()?.write_all(document.as_bytes()),
             Self::Stdout => io::stdout().write_all(document.as_bytes()),
             Self::Stderr => io::stderr().write_all(document.as_bytes()),
         };

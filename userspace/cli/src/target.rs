@@ -14,6 +14,7 @@ use cordon_pipeline::BadInput;
 use cordon_tracer::core::feature::SessionOptions;
 use cordon_tracer::core::session::Session;
 use cordon_tracer::core::socket::Socket;
+use cordon_tracer::core::supervisor::inherited::release_streams;
 use cordon_tracer::rdma::{self, RdmaSource};
 use cordon_tracer::syscalls;
 
@@ -201,6 +202,7 @@ impl ProbeArgs {
 
 /// Starts a session, and says `ready` once a target that is already running is being traced, for a
 /// script that waits on stderr. A `recording` replaces its old file only when tracing has started.
+/// A command gets stdin and stdout to itself, so an output on stdout must be open already.
 pub fn start_and_announce(
     options: SessionOptions,
     recording: Option<OutputFile>,
@@ -212,6 +214,9 @@ pub fn start_and_announce(
     }
     if attaches {
         note("ready");
+    } else {
+        // Without /dev/null, a pipe's other end only has to wait for cordon too.
+        let _ = release_streams();
     }
     Ok(session)
 }

@@ -11,6 +11,7 @@ use cordon_pipeline::collector::{Collector, LimitHook};
 use cordon_pipeline::{Filter, Horizon, Pipeline, Recording, Sinks};
 use cordon_tracer::core::session::Session;
 use cordon_tracer::core::socket::Socket;
+use cordon_tracer::core::supervisor::SignalRole;
 use cordon_tracer::rdma;
 
 use crate::policy::reload::PolicyWatcher;
@@ -35,6 +36,7 @@ impl Service {
         recording: Option<Recording>,
     ) -> Result<Self> {
         let mut settings = checked.settings;
+        settings.options.signal_role = SignalRole::Service;
         let rules = checked.syscall_rules;
         let sinks = Sinks {
             pipeline: Pipeline::with(Horizon::Live, &rules, costs, Filter::default()),

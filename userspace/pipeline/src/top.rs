@@ -74,7 +74,10 @@ pub fn watch_session(
 
     let mut supervisor = collector.stop()?;
     // Quitting the monitor is the user's Ctrl-C, which its raw terminal kept from the command.
-    supervisor.interrupt();
+    // A terminal that hangs up has a signal of its own.
+    if shown.is_ok() {
+        supervisor.interrupt();
+    }
     let status = supervisor.wait()?;
     shown?;
     Ok(status)

@@ -1,8 +1,11 @@
 //! The loop that joins the terminal, the feed and the monitor's state.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::time::Duration;
 
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{
     self, DisableMouseCapture, EnableMouseCapture, Event, MouseEventKind,
@@ -65,7 +68,7 @@ fn show(
 fn take_input(monitor: &mut Monitor, feed: &mut Feed) -> io::Result<bool> {
     let mut had_input = false;
     let mut timeout = feed.time_to_spare(monitor).min(LONGEST_WAIT);
-    while !monitor.quit && event::poll(timeout)? {
+    while !monitor.quit && await_input(timeout)? {
         let event = event::read()?;
         if matches!(event, Event::Mouse(mouse) if mouse.kind == MouseEventKind::Moved) {
             break;
@@ -77,4 +80,31 @@ fn take_input(monitor: &mut Monitor, feed: &mut Feed) -> io::Result<bool> {
         timeout = Duration::ZERO;
     }
     Ok(had_input)
+}
+
+/// crossterm would read for ever from a terminal that hangs up while it waits, so the waiting is
+/// done here. A resize ends the wait too, by its signal.
+fn await_input(timeout: Duration) -> io::Result<bool> {
+    let terminal = io::stdout();
+    let is_readable = |timeout: Duration| -> io::Result<bool> {
+        let mut input = [PollFd::new(terminal.as_fd(), PollFlags::POLLIN)];
+        let timeout = PollTimeout::try_from(timeout.as_micros().div_ceil(1000));
+        // Being interrupted only means looking again.
+        let _ = poll(&mut input, timeout.unwrap_or(PollTimeout::MAX));
+        let found = input[0].revents().unwrap_or(PollFlags::empty());
+        if found.contains(PollFlags::POLLHUP) {
+            return Err(Errno::EIO.into());
+        }
+        Ok(!found.is_empty())
+    };
+
+    // crossterm may hold events that it has read already.
+    if !is_readable(Duration::ZERO)? && event::poll(Duration::ZERO)? {
+        return Ok(true);
+    }
+    if is_readable(timeout)? {
+        event::poll(timeout)
+    } else {
+        event::poll(Duration::ZERO)
+    }
 }

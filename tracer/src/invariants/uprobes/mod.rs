@@ -21,14 +21,14 @@ use aya::programs::UProbe;
 use aya::programs::uprobe::UProbeLink;
 use cordon_model::invariants::{Location, Rules};
 use cordon_model::{Event, Syscall, Target};
-use nix::time::{ClockId, clock_gettime};
 
 use super::elf_symbols::ElfSymbols;
 use super::events::{self, array};
 use super::ring::{EventRing, detach};
 use super::{Options, rules};
 use crate::core::bpf::{Context, KernelBtf, embedded};
-use crate::core::error::{Error, Result};
+use crate::core::clock::monotonic_ns;
+use crate::core::error::Result;
 use crate::core::own_files::allow_most_files;
 use crate::core::probe::{Probe, Sink};
 use crate::core::target::BpfTarget;
@@ -268,7 +268,7 @@ fn load(checks_locks: bool, has_rules: bool, context: &Context) -> Result<EventR
     let btf = KernelBtf::load()?;
     let Syscall(mmap) = Syscall::named("mmap").unwrap_or_default();
     let constants: [(_, &[u8]); 2] = [
-        ("realtime_offset_ns", &realtime_offset_ns()?.to_ne_bytes()),
+        ("realtime_offset_ns", &realtime_offset_ns().to_ne_bytes()),
         ("mmap_id", &mmap.to_ne_bytes()),
     ];
     let programs = embedded!("invariants/user_checks");
@@ -292,8 +292,7 @@ fn load(checks_locks: bool, has_rules: bool, context: &Context) -> Result<EventR
 }
 
 /// Timed locks have deadlines on the real-time clock, which BPF cannot read.
-fn realtime_offset_ns() -> Result<i64> {
-    let monotonic = clock_gettime(ClockId::CLOCK_MONOTONIC).map_err(Error::io("read the clock"))?;
+fn realtime_offset_ns() -> i64 {
     let realtime = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    Ok(realtime.saturating_sub(monotonic.into()).as_nanos() as i64)
+    (realtime.as_nanos() as u64).saturating_sub(monotonic_ns()) as i64
 }

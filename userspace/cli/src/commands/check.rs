@@ -9,12 +9,13 @@ use cordon_dashboards::report;
 use cordon_model::invariants::Violation;
 use cordon_model::{Snapshot, Target, printable};
 use cordon_pipeline::check::{self, Announcer, CheckSettings};
+use cordon_pipeline::files::refuse_overwriting;
 use cordon_pipeline::{BadInput, Recording};
 use cordon_tracer::core::feature::SessionOptions;
 use cordon_tracer::invariants::{self, KernelChecks, KernelLock, UserLocks};
 
 use super::TextOrJson;
-use crate::output::{Output, OutputFile, notify};
+use crate::output::{Output, OutputFile, is_stdout, notify};
 use crate::target::{TargetArgs, start_and_announce};
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -86,6 +87,9 @@ impl CheckArgs {
 impl CheckFlags {
     fn check(&self, target: Target) -> Result<u8> {
         let checks = self.options(&target)?;
+        for path in self.output.iter().chain(&self.record) {
+            refuse_overwriting(path, &self.policy)?;
+        }
         let output = Output::prepare_beside(self.output.as_deref(), Some(&target))?;
         let settings = CheckSettings {
             stop_on_deadlock: self.stop_on_deadlock,
@@ -95,7 +99,7 @@ impl CheckFlags {
         let mut recording_file = None;
         let mut recording = None;
         if let Some(path) = &self.record {
-            let file = recording_file.insert(OutputFile::prepare(path)?);
+            let file = recording_file.insert(OutputFile::prepare_recording(path, Some(&output))?);
             recording = Some(Recording::start(file.file()?, None).context(cannot_write(path))?);
         }
         let options = SessionOptions::new(target).with(checks);
@@ -172,7 +176,7 @@ impl Announcer for CheckFlags {
         let Some(path) = &self.output else {
             return Ok(());
         };
-        if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+        if is_stdout(path) || path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
             return Ok(());
         }
         Output::prepare(Some(path))?.deliver(&self.render(snapshot))

@@ -90,7 +90,9 @@ impl DaemonArgs {
         let mut recording_file = None;
         let mut recording = None;
         if let Some(path) = &self.record {
-            let file = recording_file.insert(OutputFile::prepare(path)?).file()?;
+            let file = recording_file
+                .insert(OutputFile::prepare_recording(path, None)?)
+                .file()?;
             let started = Recording::start_in_background(file);
             recording = Some(started.context("cannot write the recording")?);
         }

@@ -17,7 +17,7 @@ const BUFFER: ByteSize = ByteSize::mib(32);
 
 #[derive(Args)]
 pub struct RecordArgs {
-    /// The recording to write
+    /// The recording to write, or - for stdout
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     /// Keep only the syscall graph, counted in the kernel
@@ -58,7 +58,7 @@ impl RecordArgs {
         }
 
         let name = self.output.display();
-        let output = OutputFile::prepare(&self.output)?;
+        let output = OutputFile::prepare_recording(&self.output, None)?;
         let recording = Recording::start(output.file()?, self.max_size)
             .with_context(|| format!("cannot write {name}"))?;
         let session = start_and_announce(options, Some(output))?;

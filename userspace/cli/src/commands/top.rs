@@ -1,10 +1,11 @@
 //! `cordon top`.
 
+use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::Args;
 use cordon_daemon::client::top::snapshot_if_it_fits;
 use cordon_dashboards::monitor::Feed;
@@ -12,6 +13,7 @@ use cordon_dashboards::report;
 use cordon_model::{Snapshot, Target};
 use cordon_pipeline::files::Replay;
 use cordon_pipeline::{BadInput, top};
+use cordon_tracer::core::own_files::path_of;
 use cordon_tracer::core::session::Session;
 
 use super::TextOrJson;
@@ -56,6 +58,13 @@ fn interval(text: &str) -> Result<Duration, &'static str> {
     }
 }
 
+/// A replay reads its file more than once, which a pipe does not allow.
+fn copy_of_stdin() -> io::Result<File> {
+    let mut copy = tempfile::tempfile()?;
+    io::copy(&mut io::stdin(), &mut copy)?;
+    Ok(copy)
+}
+
 impl TopArgs {
     pub fn run(self) -> Result<u8> {
         let once = self.once || self.output.is_some() || self.format == TextOrJson::Json;
@@ -81,7 +90,12 @@ impl TopArgs {
                     "a recording has its own target; leave out this one, or --replay".into(),
                 ));
             }
-            let replay = Replay::open(path, costs)?;
+            let replay = if path == "-" {
+                let copy = copy_of_stdin().context("cannot keep a copy of stdin")?;
+                Replay::open(&path_of(&copy), costs)?
+            } else {
+                Replay::open(path, costs)?
+            };
             if once {
                 print(&replay.last_snapshot()?)?;
             } else {

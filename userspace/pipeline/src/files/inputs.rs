@@ -94,6 +94,9 @@ impl TraceInput {
 
 /// Refuses an output that would replace one of the inputs.
 pub fn refuse_overwriting(output: &Path, inputs: &[PathBuf]) -> Result<(), BadInput> {
+    if output == "-" {
+        return Ok(());
+    }
     let Ok(output) = fs::canonicalize(output) else {
         return Ok(());
     };

@@ -9,8 +9,6 @@ mod inputs;
 mod replay;
 mod stages;
 
-use std::fs::File;
-use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 use cordon_model::Snapshot;
@@ -64,8 +62,7 @@ fn incompleteness(run: &Snapshot) -> Option<String> {
 }
 
 fn observe_recording(path: &Path, pipeline: &mut Pipeline) -> Result<Condition, ReadError> {
-    let file = BufReader::new(File::open(path)?);
-    read_recording(file, |event| pipeline.observe(&event))
+    read_recording(open_input(path)?, |event| pipeline.observe(&event))
 }
 
 fn unreadable(path: &Path, cause: ReadError) -> BadInput {

@@ -11,7 +11,7 @@ mod spool;
 use std::fs::File;
 use std::io::{BufWriter, ErrorKind, Read};
 use std::path::Path;
-use std::sync::mpsc::channel;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -19,6 +19,7 @@ use cordon_dashboards::syscalls::listing::{LineStyle, Listing};
 use cordon_model::{Event, SyscallMode, printable};
 use cordon_store::{Condition, Reader};
 use cordon_tracer::core::session::Session;
+use cordon_tracer::core::supervisor::Supervisor;
 use cordon_tracer::core::threads::spawn_without_signals;
 
 use crate::files::open_input;
@@ -34,6 +35,8 @@ const MAX_TICKS_FOR_STACKS: u32 = 40;
 /// A pipe keeps a write of this size whole, even beside the command's own.
 const SHARED_BUFFER_BYTES: usize = 4096;
 const FILE_BUFFER_BYTES: usize = 64 << 10;
+/// How often a run that has ended, and still prints, looks for a signal.
+const SIGNAL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// What to print, and where.
 pub struct TraceOutput {
@@ -52,6 +55,7 @@ pub fn live(
 ) -> Result<u8> {
     let (spool_writer, spool_reader) = spool::spool();
     let recording = Recording::write_to(Box::new(spool_writer), None)?;
+    let may_stall = !output.file.metadata().is_ok_and(|file| file.is_file());
     let (outcome_sender, outcome) = channel();
     spawn_without_signals("listing", move || {
         let mut printer = EventPrinter::new(output, None);
@@ -59,13 +63,26 @@ pub fn live(
     })?;
 
     let run = record::run(session, recording, duration, notify)?;
-    outcome.recv().context("the listing stopped early")??;
+    await_listing(&outcome, may_stall)?;
     match run.written {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             Err(error).context("tracing stopped early")
         }
         _ => Ok(run.status),
     }
+}
+
+/// A pipe or a terminal may take the rest of the lines slowly, or never. So a further signal gives
+/// up on those, where a file is always finished.
+fn await_listing(outcome: &Receiver<Result<()>>, may_stall: bool) -> Result<()> {
+    let mut signals = Supervisor::new()?;
+    while !(may_stall && signals.must_stop()) {
+        match outcome.recv_timeout(SIGNAL_INTERVAL) {
+            Err(RecvTimeoutError::Timeout) => signals.update()?,
+            printed => return printed.context("the listing stopped early")?,
+        }
+    }
+    Ok(())
 }
 
 /// Prints the calls of a recording.
