@@ -162,8 +162,10 @@ fn a_wait_is_charged_to_its_lock_and_caller() {
 fn memory_follows_the_live_locks() {
     let sandbox = Sandbox::new();
     let kibibytes = |rounds: u32| {
+        // The peak is reset first, since that of cordon's start would hide a leak.
         let cordon = format!(
-            "{CORDON} check -- sh -c 'lock_loops short-lived-nested {rounds}; \
+            "{CORDON} check -- sh -c 'echo 5 >/proc/$PPID/clear_refs; \
+             lock_loops short-lived-nested {rounds}; \
              grep VmHWM /proc/$PPID/status'"
         );
         let output = sandbox.run(&cordon);
