@@ -11,4 +11,5 @@
 #include "lifecycle_records.h"
 #include "lock_channel.h"
 #include "rdma.h"
+#include "syscall_extras.h"
 #include "syscalls.h"

@@ -65,7 +65,15 @@ struct signature {
 	u8 flags;
 	u8 copy_time;
 	struct pointer_argument pointers[2];
-	u32 pointee_bytes; /* the most that they can take in a batch; 0 for a call that has none */
+	u16 pointee_bytes;  /* the most that they can take in a batch; 0 for a call that has none */
+	u16 plan;	    /* for its extras, or 0 */
+	u16 register_bytes; /* 0 unless its record has all its arguments */
+};
+
+/* Which hooks pass over a call that a listing does not want. */
+enum left_out {
+	LEFT_OUT_AT_ENTRY = 1,
+	LEFT_OUT_AT_RETURN = 2,
 };
 
 /* With the rest of a thread's state, this fits in one allocation of 4 KiB. */
@@ -75,9 +83,16 @@ enum call_mark {
 	CALL_SLEPT = 1,
 	CALL_PREEMPTED = 2,
 	CALL_NULL_POINTER = 4, /* for the first pointer; the next bit is for the second */
+	CALL_HAS_REGISTERS = 16,
+	CALL_HAS_EXTRAS = 32, /* they are in the ring buffer */
+	CALL_LOST_EXTRAS = 64,
+	CALL_GATHERS_AT_RETURN = 128,
 };
 
-/* One call. Its pointees follow it, then padding, and last a `struct sleep` if it has CALL_SLEPT. */
+/*
+ * One call. Its six arguments follow it if it has CALL_HAS_REGISTERS. Then come its pointees and padding, and
+ * last a `struct sleep` if it has CALL_SLEPT.
+ */
 struct call {
 	u64 start_ns;
 	u64 end_ns; /* 0 if it has not returned */
@@ -105,6 +120,7 @@ enum record_kind {
 	RECORD_SAMPLE,
 	RECORD_EARLIER_CALL,
 	RECORD_PYTHON_FRAME,
+	RECORD_EXTRAS,
 };
 
 enum batch_flag {
@@ -134,8 +150,10 @@ struct batch {
 	u64 counted_from_ns;
 	u64 time_ns;
 	struct thread_counters counters; /* between those two times */
-	u64 delivered; /* the thread's calls that reached user space before the first new one here */
-	u64 lost;      /* the thread's calls lost before this batch */
+	u64 delivered;	 /* the thread's calls that reached user space before the first new one here */
+	u64 lost;	 /* the thread's calls lost before this batch */
+	u64 extras_sent; /* the thread's records of extras so far */
+	u64 open_bytes;	 /* of a call in progress, which a sweep may put behind the others */
 	u32 pid;
 	u32 tid;
 	u16 bytes;

@@ -58,10 +58,27 @@ struct thread_info {
 };
 
 struct qstr {
+	u64 hash_len;
 	const unsigned char *name;
 };
 
+struct hlist_bl_node {
+	struct hlist_bl_node **pprev;
+};
+
+struct dentry_operations {
+	char *(*d_dname)(void);
+};
+
+struct super_block {
+	unsigned long s_magic;
+};
+
 struct dentry {
+	struct hlist_bl_node d_hash;
+	struct inode *d_inode;
+	const struct dentry_operations *d_op;
+	struct super_block *d_sb;
 	struct dentry *d_parent;
 	struct qstr d_name;
 };
@@ -84,12 +101,28 @@ struct path {
 struct inode {
 	unsigned short i_mode;
 	unsigned long i_ino;
+	void *i_private;
 };
 
 struct file {
 	struct path f_path;
 	struct inode *f_inode;
+	const struct file_operations *f_op;
 	void *private_data;
+};
+
+struct fdtable {
+	unsigned int max_fds;
+	struct file **fd;
+};
+
+struct files_struct {
+	struct fdtable *fdt;
+};
+
+struct fs_struct {
+	struct path root;
+	struct path pwd;
 };
 
 struct vm_area_struct {
@@ -189,6 +222,8 @@ struct task_struct {
 	char comm[COMM_LEN];
 	struct css_set *cgroups;
 	struct mm_struct *mm;
+	struct fs_struct *fs;
+	struct files_struct *files;
 	struct sched_entity se;
 	unsigned long nvcsw;
 	unsigned long nivcsw;
@@ -203,6 +238,7 @@ struct task_struct {
 
 struct linux_binprm {
 	const char *filename;
+	const char *interp;
 };
 
 struct seq_file {

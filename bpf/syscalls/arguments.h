@@ -21,6 +21,18 @@
 
 const volatile struct signature signatures[SYSCALL_IDS] = {};
 
+/* A listing may want only some calls. Each entry has the bits of `enum left_out`. */
+const volatile bool has_filter = false;
+const volatile u8 left_out[SYSCALL_IDS] = {};
+
+static __always_inline bool is_left_out(struct task_struct *task, long number, enum left_out hook)
+{
+	u64 syscall = syscall_id(task, number);
+
+	barrier_var(syscall);
+	return left_out[syscall & (SYSCALL_IDS - 1)] & hook;
+}
+
 static __always_inline const volatile struct signature *signature_of(u64 syscall)
 {
 	barrier_var(syscall);
@@ -36,6 +48,20 @@ static __always_inline void keep_numbers(struct call *call, u16 syscall,
 	call->len = ARG(args, signature->len);
 	call->offset = ARG(args, signature->offset);
 	call->flags = ARG(args, signature->flags);
+}
+
+/* Puts all the arguments behind the call at `offset`. Returns the size of its record. */
+static __noinline u16 keep_registers(struct thread *thread, u64 offset, const u64 *args)
+{
+	barrier_var(offset);
+	if (offset > BATCH_BYTES - sizeof(struct call) - REGISTER_BYTES)
+		return sizeof(struct call);
+
+	struct call *call = (void *)thread->calls + offset;
+
+	__builtin_memcpy((u64 *)(call + 1), args + 1, REGISTER_BYTES);
+	call->marks |= CALL_HAS_REGISTERS;
+	return call->size = sizeof(*call) + REGISTER_BYTES;
 }
 
 /* The other operations leave a number in the place of the timeout, or nothing at all. */
@@ -101,10 +127,12 @@ static __noinline long copy_pointee(struct thread *thread, const struct pointee 
 static __noinline u16 copy_pointees(struct thread *thread, u64 offset)
 {
 	struct call *call = call_at(thread, offset);
-	u64 size = sizeof(*call);
 
 	if (!call)
 		return 0;
+
+	u64 size = head_bytes(call);
+
 #pragma unroll
 	for (int i = 0; i < 2; i++) {
 		const struct pointee *pointee = &thread->pointees[i];
@@ -144,7 +172,7 @@ static __noinline u16 keep_pointees(struct thread *thread, u64 offset,
 					     args[FUTEX_OPERATION_ARG]);
 	}
 	thread->copies_at_return = signature->copy_time == COPY_AT_SUCCESS;
-	return thread->copies_at_return ? sizeof(*call) : copy_pointees(thread, offset);
+	return thread->copies_at_return ? call->size : copy_pointees(thread, offset);
 }
 
 /* As the call at `offset` returns, if `copies_at_return`. Returns the size of its record. */

@@ -19,6 +19,10 @@
 #include "target.h"
 
 #define PROT_EXEC 4
+#define MMAP_PROTECTION_ARG 2
+#define MMAP_FD_ARG 4
+/* A listing shows a call as unfinished once it has taken this long, which a person begins to notice. */
+#define LONG_CALL_NS 30000000
 
 const volatile u64 wake_bytes = 0;
 const volatile u16 mmap_id = 0;
@@ -37,6 +41,7 @@ static __always_inline u64 wake_flag(u64 backlog, u64 size)
 }
 
 #include "call_sites.h"
+#include "extras.h"
 #include "lifecycle.h"
 #include "open_sockets.h"
 #include "sleepers.h"
@@ -121,6 +126,7 @@ static __noinline void flush(struct thread *thread, u16 flags)
 	if (size > sizeof(*header) + BATCH_BYTES || bpf_ringbuf_output(&cordon_batches, header, size, wake)) {
 		header->lost += fill.calls - taken;
 		count_loss(LOSS_EVENTS, fill.calls - taken);
+		forget_links(thread);
 	} else {
 		header->delivered += fill.calls - taken;
 	}
@@ -134,6 +140,14 @@ SEC("tp_btf/sys_enter")
 int cordon_enter(u64 *context)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
+
+	if (has_filter && is_left_out(task, context[1], LEFT_OUT_AT_ENTRY)) {
+		/* A thread that comes into a place is taken on even so, for its signals and its exit. */
+		if (!target_is_inherited())
+			current_thread(task);
+		return 0;
+	}
+
 	struct thread *thread = current_thread(task);
 
 	if (!thread) {
@@ -144,16 +158,18 @@ int cordon_enter(u64 *context)
 
 	u16 syscall = syscall_id(task, context[1]);
 	const volatile struct signature *signature = signature_of(syscall);
-	u32 pointee_bytes = signature->pointee_bytes;
+	u32 pointee_bytes = signature->pointee_bytes, register_bytes = signature->register_bytes;
+	u32 most_bytes = sizeof(struct call) + register_bytes + pointee_bytes + sizeof(struct sleep);
 	union fill fill = with_open_call_closed(thread->fill);
 
-	if (fill.bytes + sizeof(struct call) + pointee_bytes + sizeof(struct sleep) > BATCH_BYTES ||
-	    thread->was_outside) {
+	if (fill.bytes + most_bytes > BATCH_BYTES || thread->was_outside) {
 		flush(thread, 0);
 		fill.word = 0;
 		/* User space reads any rise in `lost` as a gap; the loss total is kept apart. */
-		if (thread->was_outside)
+		if (thread->was_outside) {
 			thread->header.lost++;
+			forget_links(thread);
+		}
 		thread->was_outside = false;
 	}
 
@@ -166,10 +182,13 @@ int cordon_enter(u64 *context)
 	call->end_ns = 0;
 	keep_numbers(call, syscall, signature, args);
 	call->marks = 0;
-	call->sample = sample_backlog_bytes ? sample_call(thread, (void *)context[0], syscall) : 0;
+	call->sample =
+		sample_backlog_bytes && !only_failures ? sample_call(thread, (void *)context[0], syscall) : 0;
 	call->pointee_size[0] = call->pointee_size[1] = 0;
 	fill.open_bytes = call->size = sizeof(*call);
 	fill.open_syscall = syscall;
+	if (register_bytes)
+		fill.open_bytes = keep_registers(thread, fill.bytes, args);
 	if (pointee_bytes)
 		fill.open_bytes = keep_pointees(thread, fill.bytes, signature, args);
 	if (scheduler_has_run(thread, task)) {
@@ -177,6 +196,8 @@ int cordon_enter(u64 *context)
 		thread->in_earlier_call = false;
 	}
 	call->start_ns = bpf_ktime_get_ns();
+	if (extras_backlog_bytes && signature->plan)
+		gather_at_entry(thread, call, (void *)context[0]);
 	set_fill(thread, fill);
 	return 0;
 }
@@ -204,18 +225,39 @@ static __noinline u16 keep_sleep(struct thread *thread, u64 offset, const struct
 	return call->size += sizeof(struct sleep);
 }
 
+/* Stacks need the mappings of code, even where a listing leaves mmap out. */
+static __always_inline void notice_mapping(struct task_struct *task, const struct pt_regs *regs, s64 result)
+{
+	u64 args[CALL_ARGUMENTS];
+
+	if (syscall_id(task, SYSCALL_NUMBER(regs)) != mmap_id)
+		return;
+	syscall_args(regs, mmap_id, args);
+	if (args[MMAP_PROTECTION_ARG] & PROT_EXEC && (s32)args[MMAP_FD_ARG] >= 0 && result > 0)
+		report_mapping(result, false);
+}
+
 SEC("tp_btf/sys_exit")
 int cordon_return(u64 *context)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
+	const struct pt_regs *regs = (void *)context[0];
+
+	if (has_filter && is_left_out(task, SYSCALL_NUMBER(regs), LEFT_OUT_AT_RETURN))
+		return 0;
+
 	struct thread *thread = known_thread(task);
 
 	if (!thread)
 		return 0;
 	/* No call is open in a clone's child, after attaching mid-call, or when seccomp denied it. */
 	if (!thread->fill.open_bytes) {
+		if (extras_backlog_bytes && thread->in_earlier_call)
+			gather_after_earlier_call(thread, regs, context[1]);
 		if (thread->in_earlier_call)
-			report_earlier_call(thread, (void *)context[0], context[1]);
+			report_earlier_call(thread, regs, context[1]);
+		if (has_filter)
+			notice_mapping(task, regs, context[1]);
 		return 0;
 	}
 
@@ -224,12 +266,23 @@ int cordon_return(u64 *context)
 
 	if (!call)
 		return 0;
+	if (only_failures && !is_failure(context[1])) {
+		notice_mapping(task, regs, context[1]);
+		thread->copies_at_return = false;
+		fill.open_bytes = 0;
+		set_fill(thread, fill);
+		return 0;
+	}
 	call->end_ns = bpf_ktime_get_ns();
 	call->result = context[1];
+	if (only_failures && sample_backlog_bytes)
+		call->sample = sample_call(thread, regs, call->syscall);
 	if (thread->copies_at_return)
 		fill.open_bytes = keep_late_pointees(thread, call, fill.bytes);
+	if (extras_backlog_bytes && call->marks & CALL_GATHERS_AT_RETURN)
+		gather_at_return(thread, call, regs);
 	if (scheduler_has_run(thread, task))
-		fill.open_bytes = keep_sleep(thread, fill.bytes, (void *)context[0]);
+		fill.open_bytes = keep_sleep(thread, fill.bytes, regs);
 	/* mmap's signature puts its protection in fd2. */
 	if (call->syscall == mmap_id && call->fd2 & PROT_EXEC && call->fd >= 0 && call->result > 0)
 		report_mapping(call->result, false);
@@ -255,23 +308,31 @@ int cordon_exec(u64 *context)
 	__builtin_memset(thread->sites, 0, sizeof(thread->sites));
 	thread->python_state = 0;
 	report_program(task);
+	forget_links(thread);
+
+	union fill fill = thread->fill;
+	struct call *call = call_at(thread, fill.bytes);
+
+	if (!call || !fill.open_bytes)
+		return 0;
+	if (extras_backlog_bytes && thread->pending_steps && !only_failures)
+		gather_at_exec(thread, call, program);
+	thread->pending_steps = 0;
 	if (!thread->copies_at_return)
 		return 0;
 
 	/* The memory that held the path is gone, but the kernel has a copy. */
-	union fill fill = thread->fill;
-	u64 offset = fill.bytes;
+	u64 offset = fill.bytes + head_bytes(call);
 
 	thread->copies_at_return = false;
 	barrier_var(offset);
-	if (offset > BATCH_BYTES - sizeof(struct call) - PATH_BYTES)
+	if (offset > BATCH_BYTES - PATH_BYTES)
 		return 0;
 
-	struct call *call = (void *)thread->calls + offset;
-	long length = bpf_probe_read_kernel_str(call + 1, PATH_BYTES, program->filename);
+	long length = bpf_probe_read_kernel_str(thread->calls + offset, PATH_BYTES, program->filename);
 
 	call->pointee_size[0] = length > 0 && length < PATH_BYTES ? length : 0;
-	fill.open_bytes = call->size = padded(sizeof(*call) + call->pointee_size[0]);
+	fill.open_bytes = call->size = padded(head_bytes(call) + call->pointee_size[0]);
 	set_fill(thread, fill);
 	return 0;
 }
@@ -294,6 +355,22 @@ static struct {
 	struct batch header;
 	u8 calls[BATCH_BYTES];
 } copy;
+
+/* The start of the thread's call in progress, if a listing should now be told of it; or else 0. */
+static __always_inline u64 long_call_start_ns(struct thread *thread, union fill fill)
+{
+	const struct call *call = call_at(thread, fill.bytes);
+
+	if (!is_listing || only_failures || !fill.open_bytes || !call)
+		return 0;
+
+	u64 start_ns = READ_ONCE(call->start_ns);
+
+	if (READ_ONCE(call->end_ns) || start_ns == thread->announced_ns ||
+	    start_ns + LONG_CALL_NS > bpf_ktime_get_ns())
+		return 0;
+	return start_ns;
+}
 
 static __always_inline int sweep(struct bpf_iter__task *context, bool take_open_call)
 {
@@ -321,24 +398,30 @@ static __always_inline int sweep(struct bpf_iter__task *context, bool take_open_
 	if (take_open_call)
 		fill = with_open_call_closed(fill);
 
-	u64 bytes = fill.calls > taken ? fill.bytes : 0;
+	u64 long_start_ns = long_call_start_ns(thread, fill);
+	u64 open_bytes = long_start_ns ? fill.open_bytes : 0;
+	u64 bytes = (fill.calls > taken || open_bytes ? fill.bytes : 0) + open_bytes;
 
 	barrier_var(bytes);
 	if (bytes > BATCH_BYTES)
 		return 0;
 	bpf_probe_read_kernel(&copy, sizeof(copy.header) + bytes, &thread->header);
 	describe(&copy.header, thread, task);
-	copy.header.bytes = bytes;
+	copy.header.bytes = bytes - open_bytes;
+	copy.header.open_bytes = open_bytes;
 	copy.header.skip = taken;
 	copy.header.delivered += taken;
 	copy.header.in_flight = fill.open_bytes ? fill.open_syscall : SYSCALL_NONE;
 
 	u64 new_claim = bytes ? claim - taken + fill.calls : claim;
 
-	if (claim & CLAIM_FLUSHING ||
+	/* A call that returned while it was being copied may have changed. */
+	if (claim & CLAIM_FLUSHING || (open_bytes && long_call_start_ns(thread, fill) != long_start_ns) ||
 	    __sync_val_compare_and_swap(&thread->claim, claim, new_claim) != claim) {
 		copy.header.flags = BATCH_RACED;
-		copy.header.bytes = bytes = 0;
+		copy.header.bytes = copy.header.open_bytes = bytes = 0;
+	} else if (open_bytes) {
+		thread->announced_ns = long_start_ns;
 	}
 	bpf_seq_write(output, &copy, sizeof(copy.header) + bytes);
 	return 0;

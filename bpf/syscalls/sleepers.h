@@ -7,7 +7,7 @@
  * that is asleep as tracing ends never returns, so an iterator says how long it has slept and where its stack
  * is.
  *
- * calls.bpf.c includes this after call_sites.h.
+ * calls.bpf.c includes this after call_sites.h and extras.h.
  */
 #pragma once
 
@@ -17,6 +17,8 @@
 
 #define TASK_INTERRUPTIBLE 1
 #define TASK_UNINTERRUPTIBLE 2
+#define TASK_STOPPED 4
+#define TASK_TRACED 8
 
 static __always_inline void *saved_registers(struct task_struct *task)
 {
@@ -28,10 +30,10 @@ static __always_inline void *saved_registers(struct task_struct *task)
 }
 
 /* If so, this gives the registers with which it made the call. */
-static __always_inline bool is_asleep_in_call(struct task_struct *task, struct pt_regs *regs)
+static __always_inline bool is_in_call(struct task_struct *task, u32 states, struct pt_regs *regs)
 {
 	if (!bpf_core_field_exists(task->__state) || task->flags & (PF_KTHREAD | PF_EXITING) ||
-	    !(task->__state & (TASK_INTERRUPTIBLE | TASK_UNINTERRUPTIBLE)))
+	    !(task->__state & states))
 		return false;
 	bpf_probe_read_kernel(regs, sizeof(*regs), saved_registers(task));
 	/* The kernel's workers for io_uring have a copy of their creator's registers, without these two. */
@@ -39,27 +41,70 @@ static __always_inline bool is_asleep_in_call(struct task_struct *task, struct p
 	       INSTRUCTION_POINTER(regs);
 }
 
+static __always_inline bool is_asleep_in_call(struct task_struct *task, struct pt_regs *regs)
+{
+	return is_in_call(task, TASK_INTERRUPTIBLE | TASK_UNINTERRUPTIBLE, regs);
+}
+
+/* The signal that stopped it has already ended the call, which as a rule begins again when it goes on. */
+static __always_inline bool is_stopped_in_call(struct task_struct *task, struct pt_regs *regs)
+{
+	return is_in_call(task, TASK_STOPPED | TASK_TRACED, regs) &&
+	       time_of_return(FUNCTION_RESULT(regs)) == AT_INTERRUPTION;
+}
+
+/* A report on the whole host would be swamped by idle threads, so only a listing takes those on. */
+static __always_inline bool is_in_target_place(struct task_struct *task)
+{
+	if (task->tgid == own_tgid)
+		return false;
+	if (target.kind == TARGET_ALL)
+		return is_listing;
+	return target.kind == TARGET_CGROUP && is_under_target_cgroup(task);
+}
+
+static __always_inline void write_found_call(struct seq_file *output, const struct thread *thread,
+					     struct task_struct *task, const struct pt_regs *regs)
+{
+	struct found_call found = {
+		.thread = thread->header.thread,
+		.ip = INSTRUCTION_POINTER(regs),
+		.sp = STACK_POINTER(regs),
+		.tid = thread->header.tid,
+		.syscall = syscall_id(task, SYSCALL_NUMBER(regs)),
+	};
+
+	syscall_args(regs, found.syscall, found.arguments);
+	bpf_seq_write(output, &found, sizeof(found));
+}
+
 /* Runs once the hooks are attached, as the run begins. */
 SEC("iter/task")
 int cordon_begin(struct bpf_iter__task *context)
 {
 	struct task_struct *task = context->task;
-	struct pt_regs regs;
+	struct pt_regs regs = {};
 
 	if (!task)
 		return 0;
 
 	bool is_asleep = is_asleep_in_call(task, &regs);
+	bool is_inside = is_asleep || (extras_backlog_bytes && is_stopped_in_call(task, &regs));
 	struct thread *thread = known_thread(task);
 
-	if (!thread && is_asleep && target.kind == TARGET_CGROUP && task->tgid != own_tgid &&
-	    is_under_target_cgroup(task))
+	if (!thread && is_inside && is_in_target_place(task))
 		thread = follow(task, ROLE_TRACED);
 	if (!thread)
 		return 0;
+
+	bool is_earlier = is_inside && !thread->fill.open_bytes &&
+			  !is_left_out(task, SYSCALL_NUMBER(&regs), LEFT_OUT_AT_ENTRY);
+
 	start_counting(thread, task);
 	thread->predates_run = true;
-	thread->in_earlier_call = is_asleep && !thread->fill.open_bytes;
+	thread->in_earlier_call = is_earlier && is_asleep;
+	if (is_earlier && extras_backlog_bytes)
+		write_found_call(context->meta->seq, thread, task, &regs);
 	return 0;
 }
 

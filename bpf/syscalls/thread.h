@@ -57,8 +57,12 @@ struct thread {
 	u16 samples;	       /* the number of its last stack sample */
 	u16 standing_flags;    /* for each of its batches */
 	u16 python_version;
-	u64 python_state; /* as its last stack sample found it, or 0 */
-	u64 last_exec_ns; /* when it last became another program */
+	u64 python_state;  /* as its last stack sample found it, or 0 */
+	u16 plan;	   /* for the extras of the call in flight */
+	u16 pending_steps; /* a bit for each of its steps that has yet to read an input */
+	u32 link_epoch;	   /* part of each hash of a link that it has sent */
+	u64 announced_ns;  /* the start of its last call that a sweep reported as in progress */
+	u64 last_exec_ns;  /* when it last became another program */
 	union fill fill;
 	u64 claim;
 	struct sched_reading sched;
@@ -74,6 +78,14 @@ static __always_inline struct call *call_at(struct thread *thread, u64 offset)
 {
 	barrier_var(offset);
 	return offset <= BATCH_BYTES - sizeof(struct call) ? (void *)thread->calls + offset : NULL;
+}
+
+#define REGISTER_BYTES (CALL_ARGUMENTS * sizeof(u64))
+
+/* The size of a call's record before its pointees. */
+static __always_inline u64 head_bytes(const struct call *call)
+{
+	return sizeof(*call) + (call->marks & CALL_HAS_REGISTERS ? REGISTER_BYTES : 0);
 }
 
 /* Records start on 8-byte boundaries. */

@@ -8,6 +8,7 @@ mod answering;
 mod contract;
 mod daemon;
 mod exactness;
+mod extras;
 mod failures;
 mod gate;
 mod gate_stalls;

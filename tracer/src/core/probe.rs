@@ -2,6 +2,7 @@
 
 use std::os::fd::BorrowedFd;
 use std::process::Command;
+use std::time::Duration;
 
 use cordon_model::Event;
 
@@ -19,6 +20,11 @@ pub trait Probe: Send {
 
     /// Readable when [`drain`](Self::drain) has work.
     fn wake_fd(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+
+    /// Given if it wants rounds more often than usual.
+    fn round_interval(&self) -> Option<Duration> {
         None
     }
 

@@ -127,7 +127,11 @@ impl Session {
     /// session can go on after it.
     pub fn round(&mut self, sink: Sink) -> Result<()> {
         self.deliver_opening_events(sink);
-        self.next_round = Instant::now() + ROUND;
+        let wanted = self
+            .probes
+            .iter()
+            .filter_map(|probe| probe.round_interval());
+        self.next_round = Instant::now() + wanted.min().unwrap_or(ROUND);
         let time_ns = self.context.clock.now();
         let mut first_error = Ok(());
         for probe in &mut self.probes {

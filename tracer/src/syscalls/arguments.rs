@@ -7,6 +7,7 @@ use cordon_model::linux::EPOLL_CTL_DEL;
 use cordon_model::{Arg, Args, Call, Op, Signature, Syscall};
 
 use super::addresses::sockaddr_text;
+use super::extras::{ExtrasLevel, PlanTable, Registers, needs_registers};
 use super::timeouts::{self, EntryTime};
 use crate::core::abi;
 
@@ -41,8 +42,31 @@ fn pointers(signature: Signature) -> impl Iterator<Item = Arg> {
     args.filter(move |&arg| arg != Arg::Skip && !is_number(arg))
 }
 
+/// What the BPF programs keep of each call.
+pub struct KernelTables {
+    pub signatures: Vec<abi::signature>,
+    pub plans: Vec<abi::plan>,
+}
+
+pub fn kernel_tables(level: ExtrasLevel) -> KernelTables {
+    let mut plans = PlanTable::new(level);
+    let mut signatures = Vec::new();
+    for syscall in (0..abi::SYSCALL_IDS as u16).map(Syscall) {
+        let mut signature = signature(syscall);
+        signature.plan = plans.add(syscall);
+        if needs_registers(syscall, level) {
+            signature.register_bytes = size_of::<Registers>() as u16;
+        }
+        signatures.push(signature);
+    }
+    KernelTables {
+        signatures,
+        plans: plans.finish(),
+    }
+}
+
 /// Where the BPF programs find each of a call's arguments, counted from 1, or 0 for none.
-pub fn signature(syscall: Syscall) -> abi::signature {
+fn signature(syscall: Syscall) -> abi::signature {
     let signature = syscall.signature();
     let place = |arg| signature.position(arg).map_or(0, |index| index as u8 + 1);
     let mut result = abi::signature {
@@ -62,8 +86,8 @@ pub fn signature(syscall: Syscall) -> abi::signature {
             size: pointee_size(syscall, arg) as u8,
         };
         result.pointee_bytes += match kind {
-            abi::POINTEE_PATH => abi::PATH_BYTES,
-            _ => abi::POINTEE_BYTES,
+            abi::POINTEE_PATH => abi::PATH_BYTES as u16,
+            _ => abi::POINTEE_BYTES as u16,
         };
     }
     result

@@ -2,11 +2,13 @@
 //!
 //! A batch is a header and then one thread's calls, each followed by what its pointers pointed to
 //! and by how long it slept. A thread keeps its calls until it flushes them, so a batch may begin
-//! with some that a sweep has already delivered. The header's `skip` says how many.
+//! with some that a sweep has already delivered. The header's `skip` says how many. For a listing,
+//! a sweep may put a call that is still in progress behind the others.
 
 use cordon_model::{Args, Call, NS_PER_US, OffCpu, Sample, Syscall, ThreadId};
 
 use super::arguments::{Pointee, decode_pointees};
+use super::extras::{ExtrasQueue, Registers, add_registers, forget_links};
 use super::lifecycle::CallInterval;
 use super::timeouts::{ClockOffsets, EntryTime};
 use crate::core::abi;
@@ -33,7 +35,8 @@ impl CallBatch {
     pub fn split_from(input: &mut &[u8]) -> Option<Self> {
         let header: abi::batch =
             bytemuck::pod_read_unaligned(input.split_off(..size_of::<abi::batch>())?);
-        let records = input.split_off(..usize::from(header.bytes))?.to_vec();
+        let size = usize::from(header.bytes) + header.open_bytes as usize;
+        let records = input.split_off(..size)?.to_vec();
         let mut batch = Self {
             header,
             records,
@@ -53,9 +56,17 @@ impl CallBatch {
         size_of::<Self>() + self.records.len()
     }
 
-    /// When the next call returned. One that never did ends with its batch.
+    /// Whether the next call will come again once it has returned.
+    pub fn is_next_in_progress(&self) -> bool {
+        self.position >= usize::from(self.header.bytes)
+    }
+
+    /// When the next call returned. One that never did ends with its batch, and one that is in
+    /// progress takes its place by its start.
     pub fn next_end_ns(&self) -> Option<u64> {
-        match self.peek()?.end_ns {
+        let record = self.peek()?;
+        match record.end_ns {
+            NEVER_RETURNED if self.is_next_in_progress() => Some(record.start_ns),
             NEVER_RETURNED => Some(self.header.time_ns),
             end_ns => Some(end_ns),
         }
@@ -79,15 +90,17 @@ impl CallBatch {
         &mut self,
         thread: ThreadId,
         clocks: &Clocks,
+        extras: &mut ExtrasQueue,
         sample: impl FnOnce(u16) -> Option<Sample>,
     ) -> Option<Call> {
         let record = self.peek()?;
+        let is_in_progress = self.is_next_in_progress();
         let start = self.position;
         self.position += usize::from(record.size);
         let rest = self
             .records
             .get(start + size_of::<abi::call>()..self.position);
-        let rest = rest.unwrap_or_default();
+        let mut rest = rest.unwrap_or_default();
 
         let returned = record.end_ns != NEVER_RETURNED;
         let mut call = Call {
@@ -112,7 +125,25 @@ impl CallBatch {
             offsets: clocks.offsets,
             is_shifted: self.has(abi::BATCH_SHIFTED_CLOCKS),
         };
+        let registers = if is_marked(&record, abi::CALL_HAS_REGISTERS) {
+            rest.split_off(..size_of::<Registers>())
+        } else {
+            None
+        };
         decode_pointees(&mut call, pointees(&record, rest), &entry);
+        if let Some(registers) = registers {
+            add_registers(&mut call, bytemuck::pod_read_unaligned(registers));
+        }
+        if is_marked(&record, abi::CALL_HAS_EXTRAS) {
+            extras.fill(&mut call, record.start_ns);
+            if !is_in_progress {
+                extras.release(record.start_ns);
+            }
+        }
+        if is_marked(&record, abi::CALL_LOST_EXTRAS) {
+            forget_links(&mut call);
+            extras.incomplete_calls += u64::from(!is_in_progress);
+        }
         if is_marked(&record, abi::CALL_SLEPT) {
             if let Some(sleep) = rest.last_chunk::<{ size_of::<abi::sleep>() }>() {
                 add_sleep(&mut call, &bytemuck::pod_read_unaligned(sleep));

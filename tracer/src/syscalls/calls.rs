@@ -11,19 +11,20 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
 
 use aya::maps::{MapData, RingBuf};
 use cordon_model::{Event, Syscall};
 
-use super::arguments::signature;
-use super::{Options, sleepers};
-
+use super::arguments::kernel_tables;
 use super::batch::CallBatch;
 use super::descriptors::Descriptors;
+use super::extras::ExtrasLevel;
 use super::lifecycle::{LifecycleRecord, SIGNAL_INTERVAL_NS, report_omissions};
 use super::merge::Merger;
 use super::python_frames::WaitingFrames;
 use super::stacks::Stacks;
+use super::{Options, filter, found_calls, sleepers};
 use crate::core::abi;
 use crate::core::bpf::{BpfObject, Context, KernelBtf, LoadSettings, embedded, require_helpers};
 use crate::core::clock::monotonic_ns;
@@ -37,6 +38,10 @@ const HELD_BYTES: usize = 4 << 20;
 const WAKES_PER_RING: u32 = 16;
 /// Stacks are copied only while less than this fraction of the ring buffer is full.
 const SAMPLES_PER_RING: u32 = 4;
+/// A recording keeps extras only while less than this fraction of the ring buffer is full.
+const EXTRAS_PER_RING: u32 = 2;
+/// A listing is read as it is written, so it should not lag by more than this.
+const LISTING_ROUND: Duration = Duration::from_millis(100);
 /// These only catch what raced with the last sweep.
 const EXTRA_SWEEPS: usize = 2;
 
@@ -46,6 +51,7 @@ pub struct CallProbe {
     ring: RingBuf<MapData>,
     ring_bytes: usize,
     has_call_sites: bool,
+    is_listing: bool,
     merger: Merger,
     stacks: Stacks,
     python_frames: WaitingFrames,
@@ -80,6 +86,10 @@ impl CallProbe {
         object.load_iterator("cordon_sweep", &btf)?;
         object.load_iterator("cordon_last", &btf)?;
         object.load_iterator("cordon_sleepers", &btf)?;
+        if options.extras_level() != ExtrasLevel::Nothing {
+            object.load_iterator("cordon_root", &btf)?;
+            object.iterate("cordon_root")?;
+        }
         // A command has no threads yet.
         let is_running = context.target.config.kind != abi::TARGET_COMMAND;
         if is_running {
@@ -97,10 +107,13 @@ impl CallProbe {
         let pids = context.target.first_pids();
         let stacks = Stacks::new(if options.call_sites { &pids } else { &[] });
         let mut descriptors = Descriptors::new(&pids);
+        let mut merger = Merger::new(context.clock.clone());
         let mut shortfalls = Vec::from_iter(shortfall.filter(|_| options.call_sites));
         if is_running {
             // This pass takes on a cgroup's sleeping threads, so that their sockets are found.
-            object.iterate("cordon_begin")?;
+            for found in found_calls::describe_all(&object.iterate("cordon_begin")?) {
+                merger.accept_found_call(found);
+            }
             match find_sockets(&mut object, &btf) {
                 Ok(output) => descriptors.learn_sockets(&output),
                 Err(error) => shortfalls.push(format!(
@@ -117,7 +130,8 @@ impl CallProbe {
             ring,
             ring_bytes: options.ring_bytes as usize,
             has_call_sites: options.call_sites,
-            merger: Merger::new(context.clock.clone()),
+            is_listing: options.listing.is_some(),
+            merger,
             stacks,
             python_frames: WaitingFrames::default(),
             descriptors,
@@ -137,16 +151,22 @@ impl CallProbe {
         options: &Options,
     ) -> Result<BpfObject> {
         let ring_bytes = options.ring_bytes;
-        let signatures: Vec<_> = (0..abi::SYSCALL_IDS as u16)
-            .map(|id| signature(Syscall(id)))
-            .collect();
+        let tables = kernel_tables(options.extras_level());
+        let extras_bytes = u64::from(match options.extras_level() {
+            ExtrasLevel::Nothing => 0,
+            ExtrasLevel::Essential => ring_bytes / EXTRAS_PER_RING,
+            ExtrasLevel::Everything => ring_bytes,
+        });
+        // Each takes 24 KiB on every CPU, and a map cannot be empty.
+        let gatherers = if extras_bytes > 0 { abi::GATHERERS } else { 1 };
+        let listing = options.listing.clone().unwrap_or_default();
+        let left_out = filter::left_out(listing.only.as_deref(), options.call_sites);
         let wake_bytes = u64::from(ring_bytes / WAKES_PER_RING);
         let sample_bytes = if options.call_sites {
             u64::from(ring_bytes / SAMPLES_PER_RING)
         } else {
             0
         };
-        let every_stack = options.listing.as_ref().is_some_and(|it| it.every_stack);
         let signal_interval_ns = match options.listing {
             Some(_) => 0,
             None => SIGNAL_INTERVAL_NS,
@@ -157,16 +177,25 @@ impl CallProbe {
         let cgroup_id = cgroup_id.map_or(0, |folder| folder.ino());
         let settings = LoadSettings {
             constants: &[
-                ("signatures", bytemuck::cast_slice(&signatures)),
+                ("signatures", bytemuck::cast_slice(&tables.signatures)),
+                ("plans", bytemuck::cast_slice(&tables.plans)),
+                ("extras_backlog_bytes", &extras_bytes.to_ne_bytes()),
+                ("is_listing", &[options.listing.is_some().into()]),
+                ("only_failures", &[listing.only_failures.into()]),
+                ("has_filter", &[listing.only.is_some().into()]),
+                ("left_out", &left_out),
                 ("wake_bytes", &wake_bytes.to_ne_bytes()),
                 ("sample_backlog_bytes", &sample_bytes.to_ne_bytes()),
-                ("every_stack", &[every_stack.into()]),
                 ("python_layouts", bytemuck::cast_slice(&python::LAYOUTS)),
                 ("signal_interval_ns", &signal_interval_ns.to_ne_bytes()),
+                ("every_stack", &[listing.every_stack.into()]),
                 ("mmap_id", &mmap_id.to_ne_bytes()),
                 ("target_cgroup_id", &cgroup_id.to_ne_bytes()),
             ],
-            map_sizes: &[("cordon_batches", ring_bytes)],
+            map_sizes: &[
+                ("cordon_batches", ring_bytes),
+                ("cordon_gathering", gatherers),
+            ],
         };
         BpfObject::load_for_target(programs, btf, &context.target, settings)
     }
@@ -203,6 +232,11 @@ impl CallProbe {
                 Some(abi::RECORD_ENDING) => {
                     let record = LifecycleRecord::of_ending(&bytemuck::pod_read_unaligned(&item));
                     self.merger.accept_lifecycle(record);
+                }
+                Some(abi::RECORD_EXTRAS) => {
+                    let (header, items) = item.split_at(size_of::<abi::extras_header>());
+                    let header = bytemuck::pod_read_unaligned(header);
+                    self.merger.accept_extras(&header, items);
                 }
                 Some(abi::RECORD_MAPPING) => self.stacks.map(&bytemuck::pod_read_unaligned(&item)),
                 Some(abi::RECORD_MAPPINGS_CHANGED) => {
@@ -260,6 +294,10 @@ impl Probe for CallProbe {
         Some(self.ring.as_fd())
     }
 
+    fn round_interval(&self) -> Option<Duration> {
+        self.is_listing.then_some(LISTING_ROUND)
+    }
+
     fn drain(&mut self, sink: Sink) -> Result<()> {
         self.read_ring();
         if self.merger.held_bytes() > HELD_BYTES {
@@ -297,6 +335,12 @@ impl Probe for CallProbe {
         }
         self.stacks.finish(sink);
         report_omissions(&self.object, sink)?;
+        if let count @ 1.. = self.merger.incomplete_calls() {
+            sink(Event::Warning(format!(
+                "a listing lacks some arguments or descriptors' names of {count} calls, since the \
+                 buffer was too full; raise --buffer"
+            )));
+        }
         self.object.report_losses(sink)
     }
 

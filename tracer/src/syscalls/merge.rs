@@ -13,11 +13,13 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::mem;
 
 use cordon_model::{Call, Event, Sample, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::batch::{CallBatch, Clocks};
+use super::found_calls::FoundCall;
 use super::lifecycle::LifecycleRecord;
 use super::thread_queue::{LooseCall, MISSES_WHEN_GONE, ThreadQueue};
 use super::thread_times::PACES;
@@ -39,6 +41,8 @@ pub struct Merger {
     attached_ns: u64,
     /// Those that were running by then, and whose command lines have been read.
     older_processes: FxHashSet<u64>,
+    /// The calls that were emitted without their extras.
+    incomplete_calls: u64,
 }
 
 /// A thread's turn in the merge.
@@ -62,11 +66,16 @@ impl Merger {
             stops: Vec::new(),
             attached_ns: monotonic_ns(),
             older_processes: FxHashSet::default(),
+            incomplete_calls: 0,
         }
     }
 
     pub fn held_bytes(&self) -> usize {
         self.held_bytes
+    }
+
+    pub fn incomplete_calls(&self) -> u64 {
+        self.incomplete_calls
     }
 
     pub fn begin_sweep(&mut self) {
@@ -118,6 +127,19 @@ impl Merger {
                 }
             }
         }
+    }
+
+    pub fn accept_found_call(&mut self, mut found: FoundCall) {
+        let thread = self.thread(found.thread_key, true);
+        found.call.thread = thread.id;
+        thread.found_call = Some(found.call.into());
+    }
+
+    pub fn accept_extras(&mut self, header: &abi::extras_header, items: &[u8]) {
+        self.held_bytes += items.len();
+        self.thread(header.thread, header.tid != 0)
+            .extras
+            .accept(header, items);
     }
 
     pub fn accept(&mut self, batch: CallBatch) {
@@ -181,6 +203,7 @@ impl Merger {
             };
             let thread = &mut threads[turn.thread_index];
             thread.emit_until(until_ns, &self.clocks, sweep, sink);
+            self.incomplete_calls += mem::take(&mut thread.extras.incomplete_calls);
             if let Some(time_ns) = thread.next_time(sweep) {
                 earliest_first.push(Reverse(NextEvent { time_ns, ..turn }));
             }

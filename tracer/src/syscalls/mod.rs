@@ -8,6 +8,9 @@ mod calls;
 mod counts;
 mod descriptors;
 mod doctor;
+mod extras;
+mod filter;
+mod found_calls;
 mod lifecycle;
 mod merge;
 mod python_frames;
@@ -20,6 +23,7 @@ mod timeouts;
 
 use cordon_model::{Event, ProbeState, ProbeStatus, Syscall, SyscallMode, Target};
 
+use self::extras::ExtrasLevel;
 use crate::core::bpf::{Context, require_privilege};
 use crate::core::error::Result;
 use crate::core::feature::{Feature, FeatureOptions, Startup};
@@ -45,6 +49,8 @@ pub struct Options {
     pub call_sites: bool,
     /// If it cannot attach, that is reported and the run goes on.
     pub is_optional: bool,
+    /// Keeps enough of each call's arguments for the run to be listed later.
+    pub keeps_extras: bool,
     /// Given when the calls are to be printed, and not analysed.
     pub listing: Option<ListingOptions>,
 }
@@ -68,7 +74,16 @@ impl Options {
             ring_bytes,
             call_sites: false,
             is_optional: false,
+            keeps_extras: false,
             listing: None,
+        }
+    }
+
+    fn extras_level(&self) -> ExtrasLevel {
+        match self.listing {
+            Some(_) => ExtrasLevel::Everything,
+            None if self.keeps_extras => ExtrasLevel::Essential,
+            None => ExtrasLevel::Nothing,
         }
     }
 

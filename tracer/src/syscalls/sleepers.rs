@@ -53,15 +53,15 @@ pub fn sample(sleeper: &abi::sleeper, stacks: &mut Stacks) -> Option<Sample> {
     header.pages = (pages.len() / page_bytes) as u32;
     let python = PythonStack::read(&mut memory, header.thread_pointer);
 
-    if pages.is_empty() || !is_still_at(tid, &header) {
+    if pages.is_empty() || !is_still_at(tid, header.sp, header.ip) {
         return None;
     }
     stacks.unwind(&header, &pages, python)
 }
 
 /// The file ends with the stack and instruction pointers of a thread that is asleep.
-fn is_still_at(tid: u32, registers: &abi::sample) -> bool {
-    let expected = format!(" {:#x} {:#x}\n", registers.sp, registers.ip);
+pub fn is_still_at(tid: u32, sp: u64, ip: u64) -> bool {
+    let expected = format!(" {sp:#x} {ip:#x}\n");
     std::fs::read_to_string(format!("/proc/{tid}/syscall"))
         .is_ok_and(|now| now.ends_with(&expected))
 }

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use cordon_model::{Call, EarlierCall, Event, ProcessId, Sample, Syscall, ThreadId, ThreadInfo};
 
 use super::batch::{CallBatch, Clocks, NEVER_RETURNED, add_sleep, args_of};
+use super::extras::{EARLIER_CALL, ExtrasQueue};
 use super::lifecycle::{CallInterval, LifecycleQueue};
 use super::thread_times::TimesLog;
 use crate::core::abi;
@@ -21,6 +22,9 @@ pub struct ThreadQueue {
     announced: Option<abi::batch>,
     /// For calls that have yet to be emitted.
     samples: VecDeque<NumberedSample>,
+    pub extras: ExtrasQueue,
+    /// The call that it was inside as tracing began, until that is known to have ended.
+    pub found_call: Option<Box<Call>>,
     /// The call that it was asleep in as tracing began, and the one that it was as tracing ended.
     earlier_call: Option<LooseCall>,
     last_sleep: Option<LooseCall>,
@@ -59,6 +63,8 @@ impl ThreadQueue {
             batches: VecDeque::new(),
             announced: None,
             samples: VecDeque::new(),
+            extras: ExtrasQueue::default(),
+            found_call: None,
             earlier_call: None,
             last_sleep: None,
             lifecycle: LifecycleQueue::default(),
@@ -143,12 +149,15 @@ impl ThreadQueue {
 
     fn next_batch_time(&mut self, sweep: u64) -> Option<u64> {
         let batch = self.batches.front()?;
-        if batch.header.delivered > self.delivered {
-            // Another CPU's unfinished write can hide a batch in the ring buffer for an instant.
+        if batch.header.delivered > self.delivered
+            || batch.header.extras_sent > self.extras.received
+        {
+            // Another CPU's unfinished write can hide a record in the ring buffer for an instant.
             if sweep - *self.waiting_since.get_or_insert(sweep) < MISSES_WHEN_GONE {
                 return None;
             }
-            self.delivered = batch.header.delivered;
+            self.delivered = self.delivered.max(batch.header.delivered);
+            self.extras.received = self.extras.received.max(batch.header.extras_sent);
         }
         self.waiting_since = None;
 
@@ -180,10 +189,10 @@ impl ThreadQueue {
                 if earlier.record.time_ns > until_ns {
                     return;
                 }
-                sink(Event::EarlierCall(
-                    earlier.as_earlier(self.id, clocks).into(),
-                ));
+                let mut earlier = earlier.as_earlier(self.id, clocks);
                 self.earlier_call = None;
+                self.add_earlier_extras(&mut earlier);
+                sink(Event::EarlierCall(earlier.into()));
             }
             self.emit_calls(until_ns, clocks, sink);
 
@@ -208,16 +217,35 @@ impl ThreadQueue {
         sink(Event::ThreadExit(self.id));
     }
 
+    /// Those from its entry and those from its return.
+    fn add_earlier_extras(&mut self, earlier: &mut EarlierCall) {
+        let found = self.found_call.take();
+        if earlier.result.is_some() {
+            let found = found.filter(|found| found.syscall == earlier.syscall);
+            let mut call = found.map_or_else(|| earlier.as_call(), |found| *found);
+            self.extras.fill(&mut call, EARLIER_CALL);
+            self.extras.release(EARLIER_CALL);
+            earlier.extras = call.extras;
+        }
+    }
+
     /// Those of the front batch.
     fn emit_calls(&mut self, until_ns: u64, clocks: &Clocks, sink: Sink) {
         let batch = &mut self.batches[0];
         while batch.next_end_ns().is_some_and(|time| time <= until_ns) {
+            if batch.is_next_in_progress() {
+                let sample = |number| find_sample(&self.samples, number);
+                if let Some(call) = batch.next_call(self.id, clocks, &mut self.extras, sample) {
+                    sink(Event::InProgress(call.into()));
+                }
+                break;
+            }
             let is_next = |last: &mut LooseCall| {
                 batch.next_open_since_ns() == Some(last.record.call.start_ns)
             };
             let last_sleep = self.last_sleep.take_if(is_next);
             let sample = |number| take_sample(&mut self.samples, number);
-            let Some(mut call) = batch.next_call(self.id, clocks, sample) else {
+            let Some(mut call) = batch.next_call(self.id, clocks, &mut self.extras, sample) else {
                 break;
             };
             if let Some(last_sleep) = last_sleep {
@@ -247,7 +275,7 @@ impl ThreadQueue {
         let identity =
             |header: abi::batch| (header.pid, header.tid, header.comm, header.thread_name);
         let has_changed = self.announced.map(identity) != Some(identity(header));
-        self.announced = Some(header);
+        let is_first = self.announced.replace(header).is_none();
         if has_changed {
             let comm = abi::text(&header.comm);
             let name = abi::text(&header.thread_name);
@@ -260,6 +288,9 @@ impl ThreadQueue {
                 name: (name != comm).then_some(name),
                 comm,
             }));
+        }
+        if is_first && let Some(call) = &self.found_call {
+            sink(Event::InProgress(call.clone()));
         }
         if header.lost > self.lost {
             self.lost = header.lost;
@@ -297,6 +328,11 @@ impl LooseCall {
             extras: None,
         }
     }
+}
+
+fn find_sample(samples: &VecDeque<NumberedSample>, number: u16) -> Option<Sample> {
+    let found = samples.iter().find(|sample| sample.number == number)?;
+    Some(found.sample)
 }
 
 /// Samples before the wanted one belong to calls that were lost, and are dropped.

@@ -51,6 +51,7 @@ impl RecordArgs {
         let mut options = self.probes.options(self.target.required()?, BUFFER);
         if let Some(syscalls) = options.get_mut::<syscalls::Options>() {
             syscalls.call_sites = !self.no_call_sites;
+            syscalls.keeps_extras = true;
             if self.counts {
                 syscalls.mode = SyscallMode::Counts;
                 syscalls.is_optional = false;
