@@ -31,23 +31,20 @@ const volatile bool every_stack = false;
 #endif
 #include "python.h"
 
+#define SAMPLE_BYTES (sizeof(struct sample) + STACK_PAGES * STACK_PAGE_BYTES)
+
 /* Returns the sample's number, or 0 if none was taken. */
-static __noinline u16 copy_stack(struct thread *thread, const struct pt_regs *regs, u16 weight)
+static __noinline u16 copy_native_stack(struct thread *thread, const struct pt_regs *regs, u16 weight,
+					const struct python_walk *python)
 {
-	u64 size = sizeof(struct sample) + STACK_PAGES * STACK_PAGE_BYTES;
 	struct task_struct *task = bpf_get_current_task_btf();
-
-	if (bpf_ringbuf_query(&cordon_batches, BPF_RB_AVAIL_DATA) + size > sample_backlog_bytes)
-		return 0;
-
-	struct python_walk python = copy_python_frames(thread, THREAD_POINTER(task));
 	u64 backlog = bpf_ringbuf_query(&cordon_batches, BPF_RB_AVAIL_DATA);
 
 	/* Python's frames may have taken the room. */
-	if (backlog + size > sample_backlog_bytes)
+	if (backlog + SAMPLE_BYTES > sample_backlog_bytes)
 		return 0;
 
-	struct sample *sample = bpf_ringbuf_reserve(&cordon_batches, size, 0);
+	struct sample *sample = bpf_ringbuf_reserve(&cordon_batches, SAMPLE_BYTES, 0);
 
 	if (!sample)
 		return 0;
@@ -59,7 +56,7 @@ static __noinline u16 copy_stack(struct thread *thread, const struct pt_regs *re
 	sample->sp = STACK_POINTER(regs);
 	sample->bp = FRAME_POINTER(regs);
 	sample->thread_pointer = THREAD_POINTER(task);
-	sample->python = python;
+	sample->python = *python;
 	sample->number = thread->samples;
 	sample->weight = weight;
 	sample->pages = 0;
@@ -74,8 +71,23 @@ static __noinline u16 copy_stack(struct thread *thread, const struct pt_regs *re
 			break;
 		sample->pages = page + 1;
 	}
-	bpf_ringbuf_submit(sample, wake_flag(backlog, size));
+	bpf_ringbuf_submit(sample, wake_flag(backlog, SAMPLE_BYTES));
 	return thread->samples;
+}
+
+/*
+ * Copies both kinds of frame, each in a function of its own: a chain of calls may use 512 bytes of stack in
+ * all, and older kernels round each function's part up to 32.
+ */
+static __noinline u16 copy_stack(struct thread *thread, const struct pt_regs *regs, u16 weight)
+{
+	if (bpf_ringbuf_query(&cordon_batches, BPF_RB_AVAIL_DATA) + SAMPLE_BYTES > sample_backlog_bytes)
+		return 0;
+
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct python_walk python = copy_python_frames(thread, THREAD_POINTER(task));
+
+	return copy_native_stack(thread, regs, weight, &python);
 }
 
 /*

@@ -144,7 +144,7 @@ __noinline u64 python_place(u64 state, u64 version)
 }
 
 /* The size of a str with its characters, or 0 if they lie apart from it. */
-__noinline u64 python_string_bytes(u64 string, u64 version)
+static __always_inline u64 python_string_bytes(u64 string, u64 version)
 {
 	const volatile struct python_layout *layout = layout_of(version);
 	u64 state = user_word(string + PYTHON_STRING_STATE);
