@@ -95,9 +95,10 @@ static __noinline u16 copy_stack(struct thread *thread, const struct pt_regs *re
  * cost several reads. So a site's first calls are all looked at, and later ones at random, a few calls apart.
  * Each look goes to a `python_site`, which is again sampled ever more seldom as it is called more.
  */
-#define MOST_CALLS_PER_LOOK 8
+/* Looks then add about a tenth to the cost of recording a call, and find a place that has 50 calls. */
+#define MOST_CALLS_PER_LOOK 12
 /* The step between looks grows by one with so many calls. */
-#define CALLS_PER_LOOK_STEP 64
+#define CALLS_PER_LOOK_STEP 256
 #define MOST_PYTHON_SITE_CALLS 16383
 /* A site is sampled again within this fraction of the calls that it has had. */
 #define PYTHON_STEP_FRACTION 4

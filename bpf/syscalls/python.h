@@ -19,7 +19,7 @@
 #include "arch.h"
 
 /* How many frames, from the innermost, tell one place in a Python program from another. */
-#define PYTHON_PLACE_FRAMES 4
+#define PYTHON_PLACE_FRAMES 3
 #define GOLDEN_RATIO_64 0x9e3779b97f4a7c15ull
 #define NO_VERSION PYTHON_VERSIONS
 

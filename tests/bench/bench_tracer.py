@@ -39,9 +39,9 @@ def under_strace() -> float:
     return float(run(f"strace -f -c -o /dev/null {loop(CALLS // 200)}").split("CPU,")[1].split()[0])
 
 
-def under_syscount() -> float:
+def under_syscount(command: str) -> float:
     with (
-        background(f"sh -c 'read go; exec {loop()}'") as program,
+        background(f"sh -c 'read go; exec {command}'") as program,
         background(f"stdbuf -oL syscount -L -p {program.pid}", ready="Tracing"),
     ):
         return per_call(program.communicate("\n")[0])
@@ -55,6 +55,12 @@ def beside_cordon(flags: str) -> float:
         return per_call(run(loop()))
 
 
+def best_of_rounds(ways: dict[str, Callable[[], float]]) -> dict[str, float]:
+    # Taking turns spreads a noisy moment over all of them.
+    rounds = [{name: measure() for name, measure in ways.items()} for _ in range(ROUNDS)]
+    return {name: min(each[name] for each in rounds) for name in ways}
+
+
 def overhead() -> None:
     def under(prefix: str, calls: int = CALLS) -> Callable[[], float]:
         return lambda: per_call(run(f"{prefix} {loop(calls)}"))
@@ -63,16 +69,14 @@ def overhead() -> None:
         "nothing": under(""),
         "cordon record --counts": under("cordon record -o t --counts --"),
         "cordon record": under("cordon record -o t --"),
-        "syscount -L": under_syscount,
+        "syscount -L": lambda: under_syscount(loop()),
         "bpftrace, counting pairs": lambda: per_call(run(f"bpftrace -e '{PAIRS}' -c '{loop()}'")),
         "perf record": under("perf record -q -o perf.data -e raw_syscalls:* --", CALLS // 10),
         "strace -f -c": under_strace,
         "untraced, beside cordon record --counts": lambda: beside_cordon("--counts"),
         "untraced, beside cordon record": lambda: beside_cordon(""),
     }
-    # Taking turns spreads a noisy moment over all of them.
-    rounds = [{name: measure() for name, measure in ways.items()} for _ in range(ROUNDS)]
-    best = {name: min(each[name] for each in rounds) for name in ways}
+    best = best_of_rounds(ways)
     plain = best.pop("nothing")
     heading(f"Time added to one {plain:.0f} ns getppid, best of {ROUNDS}")
     for name, nanoseconds in best.items():
@@ -84,6 +88,24 @@ def overhead() -> None:
             "x",
             at_most=target,
         )
+
+
+def overhead_in_python() -> None:
+    command = f"/usr/bin/python3 {PROJECT}/tests/bench/timed_loop.py {CALLS}"
+    best = best_of_rounds(
+        {
+            "nothing": lambda: per_call(run(command)),
+            "cordon record": lambda: per_call(run(f"cordon record -o t -- {command}")),
+            "syscount -L": lambda: under_syscount(command),
+        }
+    )
+    assert "time_calls" in run("cordon report --format json t"), "no Python frame was recorded"
+    plain = best.pop("nothing")
+    heading(f"Time added to one {plain:.0f} ns os.getppid() in Python, best of {ROUNDS}")
+    for name, nanoseconds in best.items():
+        figure(name, nanoseconds - plain, "ns")
+    ratio = (best["cordon record"] - plain) / (best["syscount -L"] - plain)
+    figure("cordon record, with Python's frames / syscount -L", ratio, "x", at_most=0.7)
 
 
 def bytes_per_call(path: str) -> float:
@@ -141,4 +163,5 @@ def recordings() -> None:
 if __name__ == "__main__":
     with scratch_folder():
         overhead()
+        overhead_in_python()
         recordings()

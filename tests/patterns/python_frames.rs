@@ -248,3 +248,19 @@ fn an_unknown_build_gets_native_frames_and_one_warning() {
         assert!(recorded.warnings[0].contains(reason), "{recorded:?}");
     }
 }
+
+#[test]
+fn a_listing_has_the_stack_of_every_call() {
+    let sandbox = Sandbox::new();
+    let source = "import os\nfor _ in range(20): os.getppid()\nos.getppid()";
+    sandbox.run(&format!(
+        "cordon trace -k -e trace=getppid -o listing -- {DEBIANS} -c '{source}'"
+    ));
+    let listing = sandbox.read("listing");
+    let count = |place| listing.matches(place).count();
+    assert_eq!(
+        [count("<string>:2"), count("<string>:3")],
+        [20, 1],
+        "{listing}"
+    );
+}

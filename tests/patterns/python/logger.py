@@ -4,7 +4,7 @@ import logging
 
 
 def note(number: int) -> None:
-    logging.warning("%d", number)
+    logging.getLogger("app").warning("%d", number)
 
 
 logging.basicConfig(filename="log")

@@ -19,7 +19,7 @@ def pause() -> None:
 
 def print_stack(innermost: FrameType) -> float:
     stack = []
-    frame: "FrameType | None" = innermost
+    frame: FrameType | None = innermost
     while frame:
         code = frame.f_code
         stack.append([getattr(code, "co_qualname", code.co_name), code.co_filename, frame.f_lineno])
@@ -67,7 +67,8 @@ async def serve() -> None:
 def run_source(name: str, file: str, body: str = "") -> None:
     """The code is freed at once, and the next takes its address."""
     names = {"pause": pause}
-    exec(compile(f"def {name}():\n{body} pause()\n{name}()", file, "exec"), names)
+    source = f"def {name}():\n{body} pause()\n{name}()"
+    exec(compile(source, file, "exec"), names)  # noqa: S102
     names.clear()
 
 
@@ -77,9 +78,12 @@ def main() -> None:
     for _ in delegate():
         pass
     asyncio.run(serve())
-    for worker in [threading.Thread(target=pause), multiprocessing.Process(target=pause)]:
-        worker.start()
-        worker.join()
+    thread = threading.Thread(target=pause)
+    thread.start()
+    thread.join()
+    child = multiprocessing.Process(target=pause)
+    child.start()
+    child.join()
     for number in range(3):
         run_source(f"step{number}", f"made{number}.py", "\n" * number)
     # Characters of one, two and four bytes.

@@ -24,5 +24,5 @@ for number in range(ROUNDS):
     hot()
     hot()
     warm()
-    if number % 250 == 0:
+    if number % 125 == 0:
         rare()

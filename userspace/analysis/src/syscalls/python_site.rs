@@ -2,7 +2,7 @@
 //!
 //! Whose code a frame runs is told from its path. The script's own comes first. A program that was
 //! installed as a package has none, and then a package's frame says more than the standard
-//! library's.
+//! library's. Last come the modules that say little more than the system call does.
 
 use cordon_model::{Frame, Language};
 
@@ -11,6 +11,13 @@ const PACKAGE_FOLDERS: &[&str] = &["/site-packages/", "/dist-packages/"];
 const LIBRARY_FOLDERS: &[&str] = &["/lib/python3.", "/lib64/python3."];
 /// The modules that are built into the interpreter have names such as `<frozen os>`.
 const FROZEN_MODULE: &str = "<frozen ";
+const WRAPPER_MODULES: &[&str] = &[
+    "/queue.py",
+    "/selectors.py",
+    "/socket.py",
+    "/ssl.py",
+    "/threading.py",
+];
 
 /// Whose code a frame runs, the best site first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,37 +25,42 @@ enum CodeOwner {
     Script,
     Package,
     StandardLibrary,
+    Wrapper,
 }
 
 /// The index of the call site, in a stack that has Python frames.
 pub fn python_site(frames: &[Frame]) -> Option<usize> {
     let mut sites = Vec::new();
-    let mut called = None;
+    let mut is_above_package = false;
     for (index, frame) in frames.iter().enumerate() {
         if frame.language != Some(Language::Python) {
             continue;
         }
         let mut owner = owner_of(frame);
-        if called == Some(CodeOwner::Package) && is_launcher(frame) {
+        if is_above_package && is_launcher(frame) {
             owner = CodeOwner::Package;
         }
         sites.push((owner, index));
-        called = Some(owner);
+        is_above_package |= owner == CodeOwner::Package;
     }
     sites.into_iter().min().map(|(_, index)| index)
 }
 
 fn owner_of(frame: &Frame) -> CodeOwner {
     let Some(file) = &frame.file else {
-        return CodeOwner::StandardLibrary;
+        return CodeOwner::Wrapper;
     };
     let is_under = |folders: &[&str]| folders.iter().any(|folder| file.contains(folder));
     if is_under(PACKAGE_FOLDERS) {
         CodeOwner::Package
-    } else if is_under(LIBRARY_FOLDERS) || file.starts_with(FROZEN_MODULE) {
-        CodeOwner::StandardLibrary
-    } else {
+    } else if file.starts_with(FROZEN_MODULE) {
+        CodeOwner::Wrapper
+    } else if !is_under(LIBRARY_FOLDERS) {
         CodeOwner::Script
+    } else if WRAPPER_MODULES.iter().any(|module| file.ends_with(module)) {
+        CodeOwner::Wrapper
+    } else {
+        CodeOwner::StandardLibrary
     }
 }
 
@@ -80,9 +92,11 @@ mod tests {
         let frozen = "<frozen runpy>";
         assert_eq!(site_among(&[library, package, "/srv/app.py"]), Some(2));
         assert_eq!(site_among(&[library, package, package, frozen]), Some(1));
-        assert_eq!(site_among(&[library, package, "/srv/venv/bin/rq"]), Some(1));
+        assert_eq!(site_among(&[package, frozen, "/srv/venv/bin/rq"]), Some(0));
         assert_eq!(site_among(&[library, "/usr/local/bin/backup"]), Some(1));
         assert_eq!(site_among(&[library, frozen]), Some(0));
+        let server = "/usr/lib/python3.11/http/server.py";
+        assert_eq!(site_among(&[library, server, frozen]), Some(1));
         assert_eq!(python_site(&[Frame::default()]), None);
     }
 }
