@@ -20,6 +20,8 @@ mod listing;
 mod loss;
 mod metrics;
 mod monitor;
+mod notation;
+mod notation_tables;
 mod older_systems;
 mod outputs;
 mod oversized;

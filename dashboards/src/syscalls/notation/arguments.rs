@@ -1,6 +1,8 @@
 //! Writes a call's arguments in turn.
 
-use cordon_model::linux::AT_FDCWD;
+use std::ops::Range;
+
+use cordon_model::linux::{AT_FDCWD, PAGE_BYTES};
 use cordon_model::syscalls::parameters::{Direction, Structure, Vocabulary};
 use cordon_model::{Call, Op, Parameter, Pointee, Prototype};
 use nix::libc;
@@ -97,7 +99,7 @@ impl<'a> CallWriter<'a> {
             .unwrap_or(parameters.len())
     }
 
-    fn parameters(&mut self, positions: std::ops::Range<usize>) {
+    fn parameters(&mut self, positions: Range<usize>) {
         let mut separator = "";
         for position in positions {
             if self.is_shown(position) {
@@ -111,18 +113,22 @@ impl<'a> CallWriter<'a> {
     /// The kernel ignores some arguments, unless the one before asks for them.
     fn is_shown(&self, position: usize) -> bool {
         let parameters = &self.prototype.parameters;
+        let creating = match self.name {
+            "mq_open" => libc::O_CREAT as u64,
+            _ => CREATING_FLAGS,
+        };
         let earlier = |back: usize| self.argument(position - back).unwrap_or(0);
         match parameters[..=position] {
             [.., Parameter::Unused] => false,
             [.., Parameter::Named(Vocabulary::OpenFlags), Parameter::Mode] => {
-                earlier(1) & CREATING_FLAGS != 0
+                earlier(1) & creating != 0
             }
             [
                 ..,
                 Parameter::Named(Vocabulary::OpenFlags),
                 Parameter::Mode,
                 _,
-            ] => earlier(2) & CREATING_FLAGS != 0,
+            ] => earlier(2) & creating != 0,
             [.., Parameter::Named(Vocabulary::RemapFlags), _] => {
                 let to_fixed_place = (libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED) as u64;
                 earlier(1) & to_fixed_place == to_fixed_place
@@ -158,6 +164,12 @@ impl<'a> CallWriter<'a> {
             } => {
                 self.message(position, is_received, is_array);
             }
+            // A structure that is laid out otherwise is not decoded, but its timeout is known.
+            Parameter::Address if self.call.syscall.is_32_bit() => {
+                if !self.compact_pointee(position) {
+                    self.pointer(position);
+                }
+            }
             parameter => match (parameter, self.argument(position)) {
                 (_, None) => _ = self.line.text(UNKNOWN),
                 (Parameter::Signal, Some(value)) => signals::write_name(self.line, value as i32),
@@ -187,7 +199,7 @@ impl<'a> CallWriter<'a> {
             }
             Parameter::UnsignedLong => self.line.decimal(value),
             Parameter::Hex if is_32_bit && self.name == "mmap2" => {
-                self.line.hex(value * cordon_model::linux::PAGE_BYTES)
+                self.line.hex(value * PAGE_BYTES)
             }
             Parameter::Mode => self.line.permissions(value),
             Parameter::Owner if int == -1 => self.line.decimal(int),
@@ -238,6 +250,10 @@ impl<'a> CallWriter<'a> {
     /// The result can be more than the buffer holds, as with `MSG_TRUNC`.
     fn filled_length(&self, position: usize) -> Option<u64> {
         let room = self.argument(position + 1).unwrap_or(u64::MAX);
+        // With no room, these only ask for the length.
+        if room == 0 && self.name.ends_with("xattr") {
+            return None;
+        }
         Some(self.call.returned()?.min(room))
     }
 

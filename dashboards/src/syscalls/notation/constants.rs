@@ -53,8 +53,8 @@ impl CallWriter<'_> {
                     .decimal(value >> libc::MAP_HUGE_SHIFT)
                     .text("<<MAP_HUGE_SHIFT");
             }
-            // The clock of a process or a thread.
-            Vocabulary::Clock if (value as i32) < 0 => _ = self.line.hex(value),
+            // This only asks for the personality.
+            Vocabulary::Personality if value == u32::MAX => _ = self.line.hex(value),
             Vocabulary::Protocol => match self.protocols() {
                 Some(set) => _ = self.line.named(set, value),
                 None => _ = self.line.decimal(value),
@@ -118,6 +118,7 @@ fn options_of_level(level: u64) -> Option<&'static NameSet> {
         libc::SOL_IPV6 => &network::IPV6_OPTION,
         libc::SOL_TCP => &network::TCP_OPTION,
         libc::SOL_UDP => &network::UDP_OPTION,
+        libc::SOL_PACKET => &network::PACKET_OPTION,
         libc::SOL_NETLINK => &network::NETLINK_OPTION,
         _ => return None,
     })

@@ -1,4 +1,5 @@
-//! The structures of calls on processes and the machine. The numbers are the offsets of their fields.
+//! The structures of calls on processes and the machine. The numbers are the offsets of their
+//! fields.
 
 use cordon_store::strace::names::processes::CAPABILITY;
 use cordon_store::strace::names::system::SEMAPHORE_FLAGS;

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use cordon_model::Pointee;
 use cordon_model::syscalls::parameters::Structure;
-use cordon_store::strace::names::network::{FAMILY, MESSAGE_FLAGS, SOCKET_TYPE};
+use cordon_store::strace::names::network::{FAMILY, MESSAGE_FLAGS};
 use nix::libc;
 
 use super::arguments::CallWriter;
@@ -96,7 +96,8 @@ fn write_version_6(line: &mut Vec<u8>, host: Ipv6Addr) {
 }
 
 impl CallWriter<'_> {
-    /// Of `setsockopt` or `getsockopt`. One that is no number, nor a known structure, shows as data.
+    /// Of `setsockopt` or `getsockopt`. One that is no number, nor a known structure, shows as
+    /// data.
     pub fn option_value(&mut self, position: usize, pointee: &Pointee) {
         let value = Fields(&pointee.bytes);
         let is_general = self.argument(1).map(|level| level as i32) == Some(libc::SOL_SOCKET);
@@ -109,12 +110,6 @@ impl CallWriter<'_> {
             (Some(libc::SO_ERROR), 4) if value.i32(0) != 0 => {
                 write_errno_name(self.line.text("["), value.i32(0));
                 self.line.text("]");
-            }
-            (Some(libc::SO_TYPE), 4) => {
-                self.line
-                    .text("[")
-                    .named(&SOCKET_TYPE, value.u32(0))
-                    .text("]");
             }
             (Some(libc::SO_LINGER), 8) => {
                 self.line.text("{l_onoff=").decimal(value.i32(0));

@@ -84,9 +84,9 @@ fn fcntl() -> Prototype {
     table.add("F_GETOWN", 9, &[]);
     table.add("F_SETSIG", 10, &[Signal]);
     table.add_returning("F_GETSIG", 11, &[], SignalNumber);
-    table.add("F_GETLK64", 12, &[Address]);
-    table.add("F_SETLK64", 13, &[Address]);
-    table.add("F_SETLKW64", 14, &[Address]);
+    table.add("F_GETLK64", 12, &[Hex]);
+    table.add("F_SETLK64", 13, &[Hex]);
+    table.add("F_SETLKW64", 14, &[Hex]);
     table.add("F_SETOWN_EX", 15, &[Address]);
     table.add("F_GETOWN_EX", 16, &[Address]);
     table.add("F_OFD_GETLK", 36, &[output(Flock)]);
@@ -107,9 +107,9 @@ fn fcntl() -> Prototype {
 fn ioctl() -> Prototype {
     let mut table = FormTable::new(&[Descriptor, Command]);
     table.add("TCGETS", 0x5401, &[output(Termios)]);
-    table.add("TCSETS", 0x5402, &[input(Termios)]);
-    table.add("TCSETSW", 0x5403, &[input(Termios)]);
-    table.add("TCSETSF", 0x5404, &[input(Termios)]);
+    table.add("SNDCTL_TMR_START or TCSETS", 0x5402, &[input(Termios)]);
+    table.add("SNDCTL_TMR_STOP or TCSETSW", 0x5403, &[input(Termios)]);
+    table.add("SNDCTL_TMR_CONTINUE or TCSETSF", 0x5404, &[input(Termios)]);
     table.add("TCSBRK", 0x5409, &[Int]);
     table.add("TCXONC", 0x540a, &[Named(TerminalFlow)]);
     table.add("TCFLSH", 0x540b, &[Named(TerminalQueue)]);
@@ -196,13 +196,13 @@ fn prctl() -> Prototype {
     table.add("PR_SET_PDEATHSIG", 1, &[Signal]);
     table.add("PR_GET_PDEATHSIG", 2, &[output(SignalValue)]);
     table.add("PR_GET_DUMPABLE", 3, &[]);
-    table.add("PR_SET_DUMPABLE", 4, &[UnsignedLong]);
+    table.add("PR_SET_DUMPABLE", 4, &[Named(Dumpability)]);
     table.add("PR_GET_KEEPCAPS", 7, &[]);
     table.add("PR_SET_KEEPCAPS", 8, &[UnsignedLong]);
     table.add("PR_SET_NAME", 15, &[THREAD_NAME]);
     table.add("PR_GET_NAME", 16, &[output(ThreadName)]);
     table.add("PR_GET_SECCOMP", 21, &[]);
-    table.add("PR_SET_SECCOMP", 22, &[UnsignedLong, Address]);
+    table.add("PR_SET_SECCOMP", 22, &[Named(SeccompMode), Address]);
     table.add("PR_CAPBSET_READ", 23, &[Named(Capability)]);
     table.add("PR_CAPBSET_DROP", 24, &[Named(Capability)]);
     table.add("PR_GET_SECUREBITS", 27, &[]);
@@ -216,13 +216,17 @@ fn prctl() -> Prototype {
     table.add("PR_GET_NO_NEW_PRIVS", 39, &[Hex; 4]);
     table.add("PR_SET_THP_DISABLE", 41, &checked);
     table.add("PR_GET_THP_DISABLE", 42, &[Hex; 4]);
-    table.add("PR_CAP_AMBIENT", 47, &[Hex; 4]);
+    table.add(
+        "PR_CAP_AMBIENT",
+        47,
+        &[Named(AmbientOperation), Hex, Hex, Hex],
+    );
     table.add("PR_GET_SPECULATION_CTRL", 52, &[Hex]);
     table.add("PR_SET_SPECULATION_CTRL", 53, &[Hex, Hex]);
     table.add(
         "PR_SET_VMA",
         0x5356_4d41,
-        &[Hex, Address, UnsignedLong, NAME],
+        &[Named(VmaOperation), Address, UnsignedLong, NAME],
     );
     table.add("PR_SET_PTRACER", 0x5961_6d61, &[Int]);
     table.finish(u32::MAX, &[Hex; 4])

@@ -56,7 +56,7 @@ pub(super) fn describe(name: &str) -> Option<Prototype> {
         "sigaction" => &[Signal, Address, Address],
         "sigprocmask" => &[Named(SignalMaskHow), Address, Address],
         "sigreturn" => &[],
-        "socketcall" => &[Int, Address],
+        "socketcall" => &[Named(SocketCall), Address],
         // The groups of these have 16 bits.
         "getgroups" | "setgroups" => &[Int, Address],
         "getresuid" | "getresgid" => &[Address; 3],

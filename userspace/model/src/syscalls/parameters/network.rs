@@ -50,7 +50,7 @@ fn returning_count(name: &str) -> Option<Vec<Parameter>> {
         "socketpair" => &[
             Named(Family),
             Named(SocketType),
-            Named(Protocol),
+            UnsignedInt,
             output(DescriptorPair),
         ],
         "bind" | "connect" => &[Descriptor, inputs(SocketAddress, 2), Int],

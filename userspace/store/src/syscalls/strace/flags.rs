@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use cordon_model::Syscall;
+use cordon_model::linux::signal_number;
 use rustc_hash::FxHashMap;
 
 use super::constants::ByName;
@@ -90,6 +91,9 @@ fn value_named(name: &[u8]) -> Option<u64> {
     match name.strip_suffix(b"_PRIVATE") {
         Some(operation) if name.starts_with(b"FUTEX_") => {
             Some(VALUES.get(operation)? | libc::FUTEX_PRIVATE_FLAG as u64)
+        }
+        _ if name.starts_with(b"SIG") && !name.starts_with(b"SIG_") => {
+            Some(signal_number(str::from_utf8(name).ok()?)? as u64)
         }
         _ => VALUES.get(name).copied(),
     }

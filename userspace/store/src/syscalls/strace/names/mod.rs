@@ -1,5 +1,5 @@
-//! The names of flags and constants, as x86-64 numbers them. A listing writes them, and the importer
-//! reads them.
+//! The names of flags and constants, as x86-64 numbers them. A listing writes them, and the
+//! importer reads them.
 //!
 //! Flags stand in the order in which strace writes them. One that covers several bits, such as
 //! `O_SYNC`, comes before its parts.
@@ -114,6 +114,7 @@ impl NameSet {
             TerminalQueue => &files::TERMINAL_QUEUE,
             TerminalFlow => &files::TERMINAL_FLOW,
             Family => &network::FAMILY,
+            SocketCall => &network::SOCKET_CALL,
             SocketType => &network::SOCKET_TYPE,
             SocketFlags => &network::SOCKET_FLAGS,
             MessageFlags => &network::MESSAGE_FLAGS,
@@ -149,6 +150,15 @@ impl NameSet {
             AttachFlags => &system::ATTACH_FLAGS,
             IpcCommand => &system::IPC_COMMAND,
             BpfCommand => &system::BPF_COMMAND,
+            RingRegistration => &files::RING_REGISTRATION,
+            FsconfigCommand => &files::FSCONFIG_COMMAND,
+            IoPriorityWho => &processes::IO_PRIORITY_WHO,
+            Dumpability => &processes::DUMPABILITY,
+            SeccompMode => &processes::SECCOMP_MODE,
+            AmbientOperation => &processes::AMBIENT_OPERATION,
+            VmaOperation => &processes::VMA_OPERATION,
+            Personality => &processes::PERSONALITY,
+            PtraceRequest => &processes::PTRACE_REQUEST,
             FileMode | Device | Protocol | OptionName | WakeOperation | FutexBitset | IpcKey
             | IpcFlags => return None,
         })
