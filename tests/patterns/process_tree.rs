@@ -138,6 +138,7 @@ fn the_time_filter_keeps_the_processes_that_lived_then() {
     assert_eq!(outline(&after), ["sh", " late"]);
     assert_eq!(after["process_tree"][1]["started_ns"], 5_000_000_000u64);
     assert_eq!(after["process_tree"][1]["ended_ns"], 7_000_000_000u64);
+    assert!(after["process_tree"][0]["ended_ns"].is_null());
     let before = sandbox.json("cordon report --format json --to 3s log");
     assert_eq!(outline(&before), ["sh", " early"]);
 }

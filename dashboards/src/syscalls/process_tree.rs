@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use crate::core::table::Align::{Left, Right};
 use crate::core::table::{ALL_ROWS, TextTable, process_name, with_pid};
-use crate::core::units::{count, known, time};
+use crate::core::units::{UNKNOWN, count, known, time};
 
 /// Deeper than this, lines are indented no further.
 const MOST_INDENTS: usize = 24;
@@ -57,12 +57,7 @@ pub fn brief(summary: &Summary, most_lines: usize) -> Option<String> {
         return None;
     }
     let lines = fold(&summary.process_tree, |_| 2);
-    let mut worst: Vec<_> = lines.iter().map(|line| trouble(line.nodes[0])).collect();
-    for (index, line) in lines.iter().enumerate().rev() {
-        if let Some(above) = line.above {
-            worst[above] = worst[above].max(worst[index]);
-        }
-    }
+    let worst = worst_in_families(&lines);
     let mut chosen: Vec<usize> = (0..lines.len()).collect();
     chosen.sort_by_cached_key(|&index| {
         let line = &lines[index];
@@ -74,6 +69,27 @@ pub fn brief(summary: &Summary, most_lines: usize) -> Option<String> {
 
     let shown: Vec<_> = chosen.iter().map(|&index| &lines[index]).collect();
     table(summary, &shown, short_command)
+}
+
+/// The worst trouble of each line and those beneath it. A failure that its parent got over, such as
+/// that of a `grep` in a script, is none.
+fn worst_in_families(lines: &[TreeLine]) -> Vec<Trouble> {
+    let mut worst: Vec<Trouble> = Vec::with_capacity(lines.len());
+    for line in lines {
+        let is_parent_well = line
+            .above
+            .is_some_and(|above| worst[above] == Trouble::None);
+        worst.push(match trouble(line.nodes[0]) {
+            Trouble::Failed if is_parent_well => Trouble::None,
+            own => own,
+        });
+    }
+    for (index, line) in lines.iter().enumerate().rev() {
+        if let Some(above) = line.above {
+            worst[above] = worst[above].max(worst[index]);
+        }
+    }
+    worst
 }
 
 /// Every line. A process that crashed has one to itself.
@@ -111,7 +127,10 @@ fn table(
             folded => [
                 String::new(),
                 took,
-                format!("all {}", ending(first)),
+                match first.status {
+                    Some(_) => format!("all {}", ending(first)),
+                    None => ending(first),
+                },
                 format!("{indent}{} x{}", first.comm, count(folded as u64)),
             ],
         }
@@ -212,7 +231,9 @@ fn ending(node: &ProcessNode) -> String {
             format!("{status} (core dumped)")
         }
         Some(status) => status.to_string(),
-        None if node.exited => "exited".into(),
+        None if node.ended_ns.is_some() => "exited".into(),
+        // A log that stops does not say whether the process did.
+        None if node.exited => UNKNOWN.into(),
         None => "running".into(),
     }
 }

@@ -237,7 +237,8 @@ impl<O: CallObserver> SyscallAccount<O> {
         self.span = None;
         self.source = info.source;
         self.has_imports |= info.source != RunSource::Cordon;
-        self.processes.start_run(run, &mut self.observers);
+        self.processes
+            .start_run(info.source, run, &mut self.observers);
         self.observers.wall.start_run(info.source, run.now_ns());
         self.sites.start_run();
         if info.syscalls == Some(SyscallMode::Counts) {
@@ -298,7 +299,7 @@ impl<O: CallObserver> Account for SyscallAccount<O> {
             }
             Event::CommandLine(line) => {
                 if let Some(life) = self.processes.life_of(line.process) {
-                    life.set_command(line, self.source);
+                    life.set_command(line);
                 }
             }
             Event::Signal(signal) => self.processes.add_signal(signal),

@@ -4,9 +4,9 @@
 //! links are followed only when a report is made, since a child may appear before its parent does,
 //! or after its parent has gone.
 //!
-//! The list is bounded. What stays is chosen by [`Importance`], and a process is as important as its
-//! descendants, so that the tree keeps the way down to each. A process whose parent has been dropped,
-//! or is not selected by the filter, becomes a root.
+//! The list is bounded. What stays is chosen by [`Importance`], and a process is as important as
+//! its descendants, so that the tree keeps the way down to each. A process whose parent has been
+//! dropped, or is not selected by the filter, becomes a root.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -39,6 +39,7 @@ pub struct ProcessLife {
     parent: TreeKey,
     parent_pid: Option<u32>,
     run_start_ns: u64,
+    source: RunSource,
     /// The words, each followed by a NUL.
     command: Arc<str>,
     command_is_cut: bool,
@@ -63,7 +64,7 @@ impl ProcessLife {
     }
 
     /// A log's first `execve` has the time 0 too.
-    pub fn set_command(&mut self, line: &CommandLine, source: RunSource) {
+    pub fn set_command(&mut self, line: &CommandLine) {
         let mut text = String::new();
         for word in &line.words {
             text += word;
@@ -73,7 +74,7 @@ impl ProcessLife {
         self.command = text[..kept].into();
         self.command_is_cut = line.is_cut || kept + 1 < text.len();
         self.forked = false;
-        self.predates_run |= line.time_ns == 0 && source == RunSource::Cordon;
+        self.predates_run |= line.time_ns == 0 && self.source == RunSource::Cordon;
     }
 
     pub fn add_times(&mut self, times: &ThreadTimes) {
@@ -143,10 +144,11 @@ impl TreeMember {
 
     fn ended_ns(&self) -> Option<u64> {
         let gone_ns = self.gone_ns?;
-        Some(match self.life.ending {
-            Some(ending) => self.life.run_start_ns.saturating_add(ending.time_ns),
-            None => gone_ns,
-        })
+        match self.life.ending {
+            Some(ending) => Some(self.life.run_start_ns.saturating_add(ending.time_ns)),
+            // A log lets go of its threads where it stops, whether or not they ended.
+            None => (self.life.source == RunSource::Cordon).then_some(gone_ns),
+        }
     }
 
     fn lived_in(&self, filter: &Filter) -> bool {
@@ -199,6 +201,7 @@ pub struct ProcessTree {
     dropped: u64,
     run: u64,
     run_start_ns: u64,
+    source: RunSource,
     /// A live snapshot has no tree. It must stay small, and other users may read the daemon's.
     is_live: bool,
 }
@@ -218,7 +221,8 @@ impl ProcessTree {
         }
     }
 
-    pub fn start_run(&mut self, run: &RunState) {
+    pub fn start_run(&mut self, source: RunSource, run: &RunState) {
+        self.source = source;
         self.run += 1;
         self.run_start_ns = run.now_ns();
         self.is_live = run.horizon() == Horizon::Live;
@@ -234,6 +238,7 @@ impl ProcessTree {
             key: key(info.process),
             parent: key(info.parent),
             run_start_ns: self.run_start_ns,
+            source: self.source,
             appeared_ns: now_ns,
             ..ProcessLife::default()
         }

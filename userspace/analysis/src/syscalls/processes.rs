@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use cordon_model::syscalls::{PathRow, ProcessRow};
 use cordon_model::{
-    Call, DeliveredSignal, DescriptorInfo, ExitStatus, ProcessId, Syscall, ThreadEnding, ThreadId,
-    ThreadInfo,
+    Call, DeliveredSignal, DescriptorInfo, ExitStatus, ProcessId, RunSource, Syscall, ThreadEnding,
+    ThreadId, ThreadInfo,
 };
 use rustc_hash::FxHashMap;
 
@@ -129,11 +129,16 @@ impl Processes {
     }
 
     /// The earlier run's threads end here.
-    pub fn start_run(&mut self, run: &RunState, observers: &mut Observers<impl CallObserver>) {
+    pub fn start_run(
+        &mut self,
+        source: RunSource,
+        run: &RunState,
+        observers: &mut Observers<impl CallObserver>,
+    ) {
         for id in self.thread_ids() {
             self.end_thread(id, run.now_ns(), observers);
         }
-        self.tree.start_run(run);
+        self.tree.start_run(source, run);
     }
 
     pub fn describe_thread(
