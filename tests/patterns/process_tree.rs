@@ -56,8 +56,8 @@ fn a_crash_in_a_real_build_is_named_first_and_its_siblings_are_folded() {
     assert!(full.contains("make (exit 2)"), "{full}");
     assert!(full.contains("known_endings (killed by SIGSEGV)"), "{full}");
 
-    let narrowed = sandbox.json("cordon report --format json --process make,seq t");
-    assert_eq!(outline(&narrowed), ["make", " seq"]);
+    let narrowed = sandbox.json("cordon report --format json --process seq,known_endings t");
+    assert_eq!(outline(&narrowed), ["seq", "known_endings"]);
 }
 
 #[test]
