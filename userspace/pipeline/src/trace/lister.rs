@@ -34,6 +34,8 @@ pub(super) struct Lister<W> {
 struct ListedThread {
     process: ProcessId,
     tid: u32,
+    /// The id that it had until an `execve` gave it the main thread's, and began that call with.
+    former_tid: Option<u32>,
     links: ThreadLinks,
     /// The time by which its latest piece is sorted. No later piece may come before that one.
     latest_ns: u64,
@@ -128,7 +130,11 @@ impl<W: Write> Lister<W> {
         }
         let thread = self.threads.entry(info.id).or_default();
         thread.process = info.process;
-        thread.tid = info.tid.unwrap_or_default();
+        let tid = info.tid.unwrap_or_default();
+        if thread.tid != 0 && thread.tid != tid {
+            thread.former_tid = Some(thread.tid);
+        }
+        thread.tid = tid;
     }
 
     /// Fills `words`, and says whether the call is among those chosen by name and by path.
@@ -201,13 +207,17 @@ impl<W: Write> Lister<W> {
         let lets_others_run =
             call.off_cpu == Some(OffCpu::Slept) || call.syscall.signature().op == Op::Spawn;
 
+        let former_tid = thread.former_tid.take();
+        let former_tid = former_tid.filter(|_| call.syscall.signature().op == Op::Exec);
+
         if !has_entry {
-            let origin = thread.origin(id, call.start_ns);
-            if !(may_split && (is_cut_off || lets_others_run)) {
+            let mut origin = thread.origin(id, call.start_ns);
+            if !(may_split && (is_cut_off || lets_others_run || former_tid.is_some())) {
                 let ending = self.words.ending(&call);
                 self.listing.add_call(origin, &self.words.entry, ending);
                 return;
             }
+            origin.tid = former_tid.unwrap_or(origin.tid);
             self.listing.add_entry(origin, &self.words.entry);
         }
         if is_cut_off {
