@@ -22,7 +22,7 @@ fn the_last_of_1200_libraries_is_named_or_else_warned_of() {
     sandbox.write("app.c", LOADER);
     sandbox.write(
         "save.c",
-        "#include <unistd.h>\nvoid save(int fd) { for (int n = 0; n < 99; n++) write(fd, \"x\", 1); }",
+        "#include <unistd.h>\nvoid save(int fd) { for (int n = 0; n < 30000; n++) write(fd, \"x\", 1); }",
     );
     sandbox.run("cc -o app app.c && cc -w -shared -fPIC -o library save.c");
     for number in 1000..2200 {
@@ -33,7 +33,9 @@ fn the_last_of_1200_libraries_is_named_or_else_warned_of() {
         .unwrap();
     }
 
-    let limits = "prlimit --nofile=1024:4096 cordon record -o t -- sh -c 'ulimit -n; ./app ./*.so'";
+    // Stacks are not copied while the buffer is backed up, as the loader's calls would make it.
+    let limits = "prlimit --nofile=1024:4096 cordon record -o t --buffer 256MiB -- \
+                  sh -c 'ulimit -n; ./app ./*.so'";
     assert_eq!(sandbox.run(limits), "1024\n");
     let report = sandbox.report();
     assert_eq!(site(&report)["function"], "save");
@@ -45,7 +47,7 @@ fn the_last_of_1200_libraries_is_named_or_else_warned_of() {
     );
     assert_no_warning(&report);
 
-    sandbox.run("prlimit --nofile=1024:1024 cordon record -o t -- ./app ./*.so");
+    sandbox.run("prlimit --nofile=1024:1024 cordon record -o t --buffer 256MiB -- ./app ./*.so");
     let report = sandbox.report();
     assert!(
         site(&report)["module"]

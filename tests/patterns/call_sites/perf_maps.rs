@@ -12,7 +12,7 @@ function save(fd, n) {
   fs.writeSync(fd, `line ${n}\\n`);
 }
 const fd = fs.openSync('out', 'w');
-for (let n = 0; n < 300; n++) save(fd, n);
+for (let n = 0; n < 1000; n++) save(fd, n);
 ";
 
 const JAVA: &str = r#"import java.io.*;

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use cordon_model::{Event, Frame, StackId};
+use cordon_model::{Event, Frame, Language, StackId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::binaries::{UnreadCause, UnreadFile};
@@ -66,20 +66,21 @@ impl StackNamer {
         mut places: Vec<StackPlace>,
         compiler: Option<Arc<JitProcess>>,
     ) {
+        let mut lacks_map = false;
         if let Some(process) = compiler {
             let map = self.maps.entry(process.id);
             map.or_insert_with(|| PerfMap::new(process.clone()));
             self.refresh_map(process.id);
-            // A stripped Node has no symbol for its interpreter, but its map has an entry.
-            for place in &mut places {
-                if let StackPlace::Native(located) = place
-                    && self.maps[&process.id].has_v8_interpreter_at(located.loaded_at)
-                {
-                    *place = StackPlace::Named(jit::unnamed_code(Some(JitRuntime::Node)));
-                }
-            }
+            self.name_v8_interpreter(process.id, &mut places);
+            lacks_map = self.maps[&process.id].problem == Some(MapProblem::Missing);
         }
         let frames = self.frames(&places);
+        // Node makes its map before it runs any JavaScript, so there is no need to wait for one.
+        let unnamed_script =
+            |frame: &Frame| frame.is_unnamed_code() && frame.language == Some(Language::JavaScript);
+        if lacks_map && frames.iter().any(unnamed_script) {
+            self.warn(NODE_FLAGS);
+        }
         if self.may_improve(&places) {
             let frames = frames.clone();
             self.provisional
@@ -116,6 +117,24 @@ impl StackNamer {
             self.warn(&warning);
         }
         std::mem::take(&mut self.events)
+    }
+
+    /// V8's interpreter is a part of Node's binary. Its symbol may be stripped, but the map has it.
+    fn name_v8_interpreter(&mut self, process: u64, places: &mut [StackPlace]) {
+        let Some(map) = self.maps.get_mut(&process) else {
+            return;
+        };
+        // The outer frames say whether functions have copies of the interpreter.
+        for place in places.iter_mut().rev() {
+            let address = match place {
+                StackPlace::Native(located) => located.loaded_at,
+                StackPlace::Compiled { address, .. } => *address,
+                StackPlace::Unread { .. } | StackPlace::Named(_) => continue,
+            };
+            if let Some(frame) = map.v8_interpreter_frame(address) {
+                *place = StackPlace::Named(frame);
+            }
+        }
     }
 
     /// `ended` has the processes whose maps are read for the last time.
@@ -202,9 +221,6 @@ impl StackNamer {
                 StackPlace::Named(frame) => frames.push(frame.clone()),
             }
         }
-        if jit::hides_own_javascript(&frames) {
-            self.warn(NODE_FLAGS);
-        }
         frames
     }
 
@@ -263,6 +279,9 @@ fn compiled_frame(map: &mut PerfMap, address: u64) -> Option<Frame> {
 fn map_warning(map: &PerfMap) -> Option<&'static str> {
     if !map.process.has_frame_pointers {
         return Some(JAVA_FLAGS);
+    }
+    if map.hides_interpreted_functions() {
+        return Some(NODE_FLAGS);
     }
     Some(match map.problem? {
         MapProblem::Missing => match map.process.runtime? {

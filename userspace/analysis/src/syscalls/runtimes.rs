@@ -79,6 +79,11 @@ const RUNTIME_FUNCTIONS: &[&str] = &[
     "uv_async_send",
     "v8::internal::Heap::",
     "v8::internal::MemoryAllocator::",
+    // The writers of perf maps, which cordon itself asks its users to turn on
+    "CodeCache::write_perf_map",
+    "v8::base::OS::FPrint",
+    "v8::internal::LogFile::",
+    "v8::internal::V8FileLogger::",
     // jemalloc
     "background_thread_entry",
 ];

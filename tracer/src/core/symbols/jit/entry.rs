@@ -51,18 +51,21 @@ pub fn is_v8_interpreter(name: &str) -> bool {
     name.starts_with("Builtin") && name.ends_with(V8_INTERPRETER)
 }
 
-/// Whether the innermost JavaScript frame outside Node's own modules is one that has no name.
-pub fn hides_own_javascript(frames: &[Frame]) -> bool {
-    let mut scripts = frames
-        .iter()
-        .filter(|frame| frame.language == Some(Language::JavaScript));
-    let innermost = scripts.find(|frame| {
-        !frame
-            .file
-            .as_ref()
-            .is_some_and(|file| file.starts_with("node:"))
-    });
-    innermost.is_some_and(Frame::is_unnamed_code)
+/// Whether code that runs at this entry is one function's own copy of that interpreter.
+pub fn is_v8_interpreter_copy(text: &str) -> bool {
+    let mut kinds = V8_FUNCTIONS.iter();
+    let function = kinds.find_map(|kind| text.strip_prefix(kind));
+    function.is_some_and(|name| name.starts_with('~')) || text.starts_with("InterpretedFunction:")
+}
+
+/// Some function of Node's own modules, whose scripts' names all begin so.
+pub fn node_built_in() -> Frame {
+    Frame {
+        function: "(built-in)".into(),
+        file: Some("node:".into()),
+        language: Some(Language::JavaScript),
+        ..Frame::default()
+    }
 }
 
 pub fn unnamed_code(runtime: Option<JitRuntime>) -> Frame {

@@ -24,7 +24,7 @@ use nix::sys::stat::Mode;
 use nix::time::ClockId;
 use rustc_hash::FxHashMap;
 
-pub use entry::{hides_own_javascript, is_v8_interpreter, unnamed_code};
+pub use entry::{is_v8_interpreter, unnamed_code};
 pub use perf_map::PerfMap;
 
 use crate::core::own_files::path_of;

@@ -13,7 +13,9 @@ use std::time::SystemTime;
 
 use cordon_model::Frame;
 
-use super::entry::{frame_of, is_v8_interpreter, unnamed_code};
+use super::entry::{
+    frame_of, is_v8_interpreter, is_v8_interpreter_copy, node_built_in, unnamed_code,
+};
 use super::{JitProcess, JitRuntime, MapProblem};
 
 /// A busy Node server's map grows by some megabytes an hour. A sparse file can claim terabytes.
@@ -33,6 +35,9 @@ pub struct PerfMap {
     entries: BTreeMap<u64, MapEntry>,
     /// The addresses that have been given an entry's name.
     named: BTreeSet<u64>,
+    /// What has been seen on stacks of V8's interpreter: a copy of it, and the original.
+    has_interpreter_copies: bool,
+    has_met_interpreter: bool,
     version: Option<MapVersion>,
     read_bytes: u64,
     /// The bytes before `read_bytes`. If they change, the file has been written afresh.
@@ -58,6 +63,8 @@ impl PerfMap {
             bytes: 0,
             entries: BTreeMap::new(),
             named: BTreeSet::new(),
+            has_interpreter_copies: false,
+            has_met_interpreter: false,
             version: None,
             read_bytes: 0,
             last_line: Vec::new(),
@@ -99,9 +106,26 @@ impl PerfMap {
         self.entry_at(address).is_some() && !(is_jvm && is_old)
     }
 
-    pub fn has_v8_interpreter_at(&self, address: u64) -> bool {
-        self.entry_at(address)
-            .is_some_and(|entry| is_v8_interpreter(&entry.text))
+    /// The frame for an address in the interpreter that V8's functions share. With
+    /// `--interpreted-frames-native-stack` each gets a copy of it, but for those of Node's own
+    /// that were compiled when Node was built.
+    pub fn v8_interpreter_frame(&mut self, address: u64) -> Option<Frame> {
+        let text = &self.entry_at(address)?.text;
+        if !is_v8_interpreter(text) {
+            self.has_interpreter_copies |= is_v8_interpreter_copy(text);
+            return None;
+        }
+        self.has_met_interpreter = true;
+        Some(if self.has_interpreter_copies {
+            node_built_in()
+        } else {
+            unnamed_code(Some(JitRuntime::Node))
+        })
+    }
+
+    /// Whether V8 writes a map, but lacks the flag that names its interpreted functions.
+    pub fn hides_interpreted_functions(&self) -> bool {
+        self.has_met_interpreter && !self.has_interpreter_copies
     }
 
     /// `None` for a runtime's own glue.
