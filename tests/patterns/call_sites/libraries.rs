@@ -20,6 +20,7 @@ int main(int count, char **paths) {
 fn the_last_of_1200_libraries_is_named_or_else_warned_of() {
     let sandbox = Sandbox::new();
     sandbox.write("app.c", LOADER);
+    // A place with few calls may go unsampled, if it shares a counter with one of the loader's.
     sandbox.write(
         "save.c",
         "#include <unistd.h>\nvoid save(int fd) { for (int n = 0; n < 30000; n++) write(fd, \"x\", 1); }",
@@ -33,8 +34,7 @@ fn the_last_of_1200_libraries_is_named_or_else_warned_of() {
         .unwrap();
     }
 
-    // Stacks are not copied while the buffer is backed up, as the loader's calls would make it.
-    let limits = "prlimit --nofile=1024:4096 cordon record -o t --buffer 256MiB -- \
+    let limits = "prlimit --nofile=1024:4096 cordon record -o t -- \
                   sh -c 'ulimit -n; ./app ./*.so'";
     assert_eq!(sandbox.run(limits), "1024\n");
     let report = sandbox.report();
@@ -47,7 +47,7 @@ fn the_last_of_1200_libraries_is_named_or_else_warned_of() {
     );
     assert_no_warning(&report);
 
-    sandbox.run("prlimit --nofile=1024:1024 cordon record -o t --buffer 256MiB -- ./app ./*.so");
+    sandbox.run("prlimit --nofile=1024:1024 cordon record -o t -- ./app ./*.so");
     let report = sandbox.report();
     assert!(
         site(&report)["module"]

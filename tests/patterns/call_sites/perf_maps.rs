@@ -22,7 +22,11 @@ public class Main {
     }
     public static void main(String[] arguments) throws IOException {
         var out = new FileOutputStream("out");
+        System.out.println("started");
+        System.in.read();
         for (int n = 0; n < Integer.parseInt(arguments[0]); n++) save(out, "a line\n".getBytes());
+        System.out.println("saved");
+        System.in.read();
     }
 }
 "#;
@@ -88,7 +92,7 @@ fn node_without_either_flag_gets_one_warning_that_has_both() {
 }
 
 #[test]
-fn java_is_named_after_it_exits_and_never_by_a_guess() {
+fn java_is_named_once_its_map_is_written_and_never_by_a_guess() {
     let sandbox = Sandbox::new();
     sandbox.write("Main.java", JAVA);
     sandbox.run("javac -J-XX:TieredStopAtLevel=1 Main.java");
@@ -117,6 +121,21 @@ fn java_is_named_after_it_exits_and_never_by_a_guess() {
     let report = record("-XX:+PreserveFramePointer", 300);
     assert_warns(&report, "jcmd PID Compiler.perfmap");
     assert!(site(&report)["language"].is_null(), "{}", site(&report));
+
+    // The warning's advice, for a JVM that outlives the run.
+    sandbox.write("options", "-Xbatch -XX:+PreserveFramePointer\n");
+    let mut java = sandbox.spawn("java @options Main 5000");
+    let pid = java.pid();
+    java.await_stdout("started");
+    let cordon = sandbox.attach(&format!("cordon record -o t -p {pid}"));
+    java.send_line();
+    java.await_stdout("saved");
+    sandbox.run(&format!("jcmd {pid} Compiler.perfmap"));
+    cordon.interrupt();
+    java.send_line();
+    java.finish();
+    sandbox.run(&format!("rm /tmp/perf-{pid}.map"));
+    assert_eq!(site(&sandbox.report())["function"], "Main.save");
 }
 
 #[test]

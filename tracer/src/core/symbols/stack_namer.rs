@@ -32,6 +32,8 @@ pub struct StackNamer {
     debuginfod: Option<Debuginfod>,
     /// By the id of the process.
     maps: FxHashMap<u64, PerfMap>,
+    /// The processes whose maps have changed since the provisional stacks were last named.
+    grown: FxHashSet<u64>,
     provisional: Vec<ProvisionalStack>,
     warned: FxHashSet<String>,
     unread_causes: FxHashSet<UnreadCause>,
@@ -52,6 +54,7 @@ impl StackNamer {
             namer: Namer::default(),
             debuginfod: Debuginfod::from_environment(),
             maps: FxHashMap::default(),
+            grown: FxHashSet::default(),
             provisional: Vec::new(),
             warned: FxHashSet::default(),
             unread_causes: FxHashSet::default(),
@@ -139,8 +142,10 @@ impl StackNamer {
 
     /// `ended` has the processes whose maps are read for the last time.
     fn rename(&mut self, has_new_files: bool, ended: &FxHashSet<u64>) {
-        let mut grown: FxHashSet<u64> = self.maps.keys().copied().collect();
-        grown.retain(|&process| self.refresh_map(process));
+        for process in self.maps.keys().copied().collect::<Vec<_>>() {
+            self.refresh_map(process);
+        }
+        let grown = std::mem::take(&mut self.grown);
 
         for mut stack in std::mem::take(&mut self.provisional) {
             let process = compiler_of(&stack.places).map(|process| process.id);
@@ -186,10 +191,13 @@ impl StackNamer {
         }
     }
 
-    fn refresh_map(&mut self, process: u64) -> bool {
+    fn refresh_map(&mut self, process: u64) {
         let taken: usize = self.maps.values().map(|map| map.bytes).sum();
-        let map = self.maps.get_mut(&process);
-        map.is_some_and(|map| map.refresh(map.bytes + MAX_MAP_BYTES.saturating_sub(taken)))
+        if let Some(map) = self.maps.get_mut(&process)
+            && map.refresh(map.bytes + MAX_MAP_BYTES.saturating_sub(taken))
+        {
+            self.grown.insert(process);
+        }
     }
 
     fn may_improve(&self, places: &[StackPlace]) -> bool {
