@@ -23,7 +23,8 @@ fn the_last_of_1200_libraries_is_named_or_else_warned_of() {
     // A place with few calls may go unsampled, if it shares a counter with one of the loader's.
     sandbox.write(
         "save.c",
-        "#include <unistd.h>\nvoid save(int fd) { for (int n = 0; n < 30000; n++) write(fd, \"x\", 1); }",
+        "#include <unistd.h>\n\
+         void save(int fd) { for (int n = 0; n < 30000; n++) write(fd, \"x\", 1); }",
     );
     sandbox.run("cc -o app app.c && cc -w -shared -fPIC -o library save.c");
     for number in 1000..2200 {

@@ -1,8 +1,8 @@
 //! Names whole stacks, and names them again as more becomes known.
 //!
 //! A stack is named at once from what is at hand, so that a reader of the stream never waits and a
-//! cut recording has names. But a JVM's perf map comes only as it exits, and a debug file takes time
-//! to download. So a stack that may gain from either is kept until it has, or no longer can.
+//! cut recording has names. But a JVM's perf map comes only as it exits, and a debug file takes
+//! time to download. So a stack that may gain from either is kept until it has, or no longer can.
 
 use std::sync::Arc;
 

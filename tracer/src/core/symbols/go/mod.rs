@@ -126,7 +126,8 @@ impl GoTable {
         while let Some(address) = position
             && let Some(index) = self.inlined_call_index(&function, address)
         {
-            // If the call cannot be read, the line is that of an unknown function, so it is left out.
+            // If the call cannot be read, the line is that of an unknown function, so it is left
+            // out.
             position = None;
             if frames.len() < MAX_INLINED
                 && let Some(call) = self.inlined_call(binary, &function, index)
