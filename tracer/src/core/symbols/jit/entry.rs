@@ -101,7 +101,10 @@ fn java_frame(text: &str) -> Option<Frame> {
 
 /// A function's entry is `*save /app/x.js:12:14`, with the place at which it is defined.
 fn javascript_frame(text: &str) -> Frame {
-    let text = text.trim_start_matches(V8_TIER_MARKS);
+    // An `o` before the mark is for code that was compiled in the middle of a loop.
+    let marked = text.strip_prefix('o');
+    let marked = marked.filter(|rest| rest.starts_with(V8_TIER_MARKS));
+    let text = marked.unwrap_or(text).trim_start_matches(V8_TIER_MARKS);
     let starts = V8_SCRIPT_STARTS.iter().filter_map(|start| text.find(start));
     let (name, place) = text.split_at(starts.min().or(text.rfind(' ')).unwrap_or(text.len()));
 

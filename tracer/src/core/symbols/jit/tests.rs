@@ -72,6 +72,7 @@ fn entries_get_the_names_that_their_authors_know() {
             "Builtin:InterpreterEntryTrampoline",
             Some(Frame::UNNAMED_CODE),
         ),
+        ("JS:o+open /x.js:1:1", Some("open at /x.js:1")),
         ("Builtin:JSEntry", None),
     ] {
         assert_eq!(named(text, JitRuntime::Node).as_deref(), expected);
