@@ -55,9 +55,9 @@ fn descriptors_and_limits_pass_through_closed_ones_too() {
 #[test]
 fn a_pipe_ends_when_the_command_closes_it() {
     let sandbox = Sandbox::new();
-    let mut cordon =
-        sandbox.spawn("cordon record -o t -- sh -c 'exec >&-; read line' > >(cat; >ended)");
-    eventually("the reader sees the end", || sandbox.path("ended").exists());
+    sandbox.run("mkfifo pipe");
+    let mut cordon = sandbox.spawn("cordon record -o t -- sh -c 'exec >&-; read line' >pipe");
+    sandbox.run("timeout 60 cat pipe");
     cordon.send_line();
     cordon.finish();
 }

@@ -127,12 +127,18 @@ fn cordon_leaves_itself_out_of_its_own_shells_children() {
 }
 
 #[test]
-fn a_check_says_that_it_leaves_the_children_out() {
+fn a_check_finds_a_childs_bug_or_says_that_it_left_the_child_out() {
     let sandbox = Sandbox::new();
-    let mut parent = sandbox.spawn("sh -c 'known_calls on-cue 20; true'");
-    parent.await_stdout("waiting");
-    let mut cordon = sandbox.attach(&format!("cordon check -p {}", parent.pid()));
-    cordon.await_stderr("--children");
-    parent.send_line();
-    assert!(cordon.finish().contains("--children"));
+    for (flag, status, words) in [("", 0, "add --children"), ("--children", 1, "planted_a")] {
+        let mut parent = sandbox.spawn("sh -c 'hazards await_line bug; true'");
+        parent.await_stdout("waiting");
+        let check = format!("cordon check -o report {flag} -p {}", parent.pid());
+        let mut cordon = sandbox.attach(&check);
+        if flag.is_empty() {
+            cordon.await_stderr(words);
+        }
+        parent.send_line();
+        assert_eq!(cordon.wait(), Some(status));
+        assert!(sandbox.read("report").contains(words));
+    }
 }

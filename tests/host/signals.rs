@@ -169,3 +169,16 @@ fn any_signal_finishes_an_attached_run_but_for_one_that_nohup_ignores() {
     cordon.assert_killed_by(Signal::SIGUSR1);
     assert_output_finished(&sandbox, &record);
 }
+
+#[test]
+fn a_trace_that_nobody_reads_can_still_be_stopped() {
+    let sandbox = Sandbox::new();
+    // The lines are many times what a pipe holds.
+    let mut cordon =
+        sandbox.spawn("cordon trace -o - -- sh -c 'known_calls rounds 9000; touch ended'");
+    eventually("the command ends", || sandbox.path("ended").exists());
+    eventually("cordon leaves", || {
+        cordon.signal(Signal::SIGTERM);
+        !cordon.is_running()
+    });
+}

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use nix::time::ClockId;
 
-const NS_PER_SECOND: i64 = 1_000_000_000;
+pub const NS_PER_SECOND: u64 = 1_000_000_000;
 
 static NAMESPACE_OFFSETS: LazyLock<NamespaceOffsets> = LazyLock::new(NamespaceOffsets::read);
 
@@ -63,8 +63,8 @@ struct NamespaceOffsets {
 
 impl NamespaceOffsets {
     fn read() -> Self {
-        // The file describes the namespace of cordon's children. After `unshare -T` with no fork, an
-        // older kernel leaves cordon itself outside that.
+        // The file describes the namespace of cordon's children. After `unshare -T` with no fork,
+        // an older kernel leaves cordon itself outside that.
         let namespace = |name| fs::read_link(format!("/proc/self/ns/{name}")).ok();
         if namespace("time") != namespace("time_for_children") {
             return Self::default();
@@ -83,5 +83,7 @@ fn offset_in(table: &str, clock: &str) -> Option<i64> {
     let mut fields = line.split_whitespace();
     let seconds: i64 = fields.next()?.parse().ok()?;
     let nanoseconds: i64 = fields.next()?.parse().ok()?;
-    seconds.checked_mul(NS_PER_SECOND)?.checked_add(nanoseconds)
+    seconds
+        .checked_mul(NS_PER_SECOND as i64)?
+        .checked_add(nanoseconds)
 }

@@ -3,9 +3,8 @@
 use cordon_model::{Arg, Call, NS_PER_US, Op, Timeout};
 use nix::time::ClockId;
 
-use crate::core::clock::{host_time_ns, monotonic_ns};
+use crate::core::clock::{NS_PER_SECOND, host_time_ns, monotonic_ns};
 
-const NS_PER_SECOND: u64 = 1_000_000_000;
 /// A deadline was worked out some moments before its call, so finer digits are noise.
 const DEADLINE_DIGITS: u32 = 3;
 

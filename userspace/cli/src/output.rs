@@ -1,8 +1,8 @@
 //! Where results go.
 //!
 //! An output file is checked before any work is done. It is written as a [`Draft`] in its
-//! destination's folder, and replaces the old file only when it is published, so a run that fails to
-//! start destroys nothing. The name `-` stands for stdout.
+//! destination's folder, and replaces the old file only when it is published, so a run that fails
+//! to start destroys nothing. The name `-` stands for stdout.
 
 use std::cell::OnceCell;
 use std::ffi::OsString;
@@ -268,7 +268,7 @@ impl Output {
         }
     }
 
-    /// For output that is written as it comes.
+    /// For output that is written as it comes. A file must then be published.
     pub fn file(&self) -> io::Result<File> {
         match self {
             Self::File(output) => output.file(),
@@ -300,15 +300,6 @@ impl Output {
             Self::Stderr => io::stderr().write_all(document.as_bytes()),
         };
         self.conclude(written)
-    }
-
-    /// For a document that is written in pieces. [`Self::conclude`] must follow.
-    pub fn writer(&self) -> io::Result<File> {
-        match self {
-            Self::File(output) => output.file(),
-            Self::Stdout => Ok(io::stdout().as_fd().try_clone_to_owned()?.into()),
-            Self::Stderr => Ok(io::stderr().as_fd().try_clone_to_owned()?.into()),
-        }
     }
 
     /// Publishes a document, if all of it was written.

@@ -1,8 +1,8 @@
 //! Decides which of cordon's signals to pass on, so that the command gets each of them once.
 //!
 //! The command shares cordon's process group, as job control needs. So a signal from the terminal,
-//! or from `kill -- -GROUP`, reaches it directly, and only one that was sent to cordon alone must be
-//! passed on. `signal_senders.bpf.c` tells the two apart. A sender such as systemd signals one
+//! or from `kill -- -GROUP`, reaches it directly, and only one that was sent to cordon alone must
+//! be passed on. `signal_senders.bpf.c` tells the two apart. A sender such as systemd signals one
 //! process after another, so each signal is held for a moment before that program is asked.
 //!
 //! `cordon check` can run with no privilege, and so with no BPF. It then knows only the terminal's

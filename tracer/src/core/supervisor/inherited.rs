@@ -89,7 +89,8 @@ fn is_closed(fd: RawFd) -> bool {
 /// Makes the command start as it would have without cordon.
 pub(super) fn restore_in(command: &mut Command) {
     let state = &*INHERITED;
-    // SAFETY: the closure makes only system calls and allocates nothing, which is safe after a fork.
+    // SAFETY: the closure makes only system calls and allocates nothing, which is safe after a
+    // fork.
     unsafe { command.pre_exec(|| state.restore()) };
 }
 

@@ -1,7 +1,7 @@
 //! The command that cordon starts, and the signals that cordon is sent.
 //!
-//! Every signal that could end cordon is blocked and read from a descriptor, so the output is always
-//! finished. What a signal then means depends on whether the command is running:
+//! Every signal that could end cordon is blocked and read from a descriptor, so the output is
+//! always finished. What a signal then means depends on whether the command is running:
 //!
 //! - While it runs, the signal is the command's, as it would be without cordon. The command gets it
 //!   once (`forwarding`), and may handle it any number of times. cordon ends when the command does,

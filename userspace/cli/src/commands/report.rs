@@ -171,14 +171,14 @@ impl ReportArgs {
         refuse_terminal(&output)?;
         let snapshot = analyser.analyse_every_stack(&self.files)?.snapshot;
         notify_of_cautions(&snapshot);
-        let written = report::write_pprof(&snapshot, &mut output.writer()?);
+        let written = report::write_pprof(&snapshot, &mut output.file()?);
         output.conclude(written)?;
         Ok(snapshot)
     }
 
     fn write_perfetto(&self, analyser: &Analyser, output: Output) -> Result<Snapshot> {
         refuse_terminal(&output)?;
-        let trace = analyser.write_perfetto(&self.files, &mut output.writer()?)?;
+        let trace = analyser.write_perfetto(&self.files, &mut output.file()?)?;
         notify_of_cautions(&trace.analysed.snapshot);
         output.conclude(trace.written)?;
         Ok(trace.analysed.snapshot)
@@ -186,7 +186,7 @@ impl ReportArgs {
 }
 
 fn refuse_terminal(output: &Output) -> Result<()> {
-    if output.writer()?.is_terminal() {
+    if output.file()?.is_terminal() {
         bail!(BadInput(
             "this format is binary, so it is not written to a terminal; add -o FILE".into()
         ));
