@@ -35,10 +35,13 @@ fn assert_agrees_with_strace(setup: &str, command: &str) {
     }
 
     let recorded = calls_and_errors(&sandbox.report());
+    let live = sandbox.json("cordon report --format json live");
+    assert_eq!(calls_and_errors(&live), recorded);
     for flags in ["", "-T -tt", "-ttt -k"] {
         sandbox.run(&format!("cordon trace {flags} -o listing --replay t"));
         let imported = sandbox.json("cordon report --format json listing");
         assert_eq!(calls_and_errors(&imported), recorded, "{flags}");
+        assert_eq!(imported["skipped_lines"], 0, "{flags}");
     }
 }
 
