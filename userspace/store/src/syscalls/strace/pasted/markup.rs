@@ -44,7 +44,7 @@ pub fn remove_quotation(line: &mut Vec<u8>) {
     let mut rest = &line[..];
     // A frame of `-k` begins with the same mark.
     while let [b'>', after @ ..] = rest.trim_ascii_start()
-        && !after.starts_with(b" /")
+        && !is_stack_frame(after)
     {
         rest = after;
     }
@@ -55,6 +55,19 @@ pub fn remove_quotation(line: &mut Vec<u8>) {
         line.clear();
     } else if rest.len() < line.len() {
         line.drain(..line.len() - rest.len());
+    }
+}
+
+/// Takes the text after a `>`. A frame begins with its module, which is a path or a name such as
+/// `[vdso]`. In a listing of cordon's, a script's frame has none.
+fn is_stack_frame(text: &[u8]) -> bool {
+    match text {
+        [b' ', b'/' | b'(', ..] => true,
+        [b' ', b'[', rest @ ..] => {
+            let after_module = rest.split(|&byte| byte == b']').nth(1);
+            after_module.is_some_and(|function| function.starts_with(b"("))
+        }
+        _ => false,
     }
 }
 
