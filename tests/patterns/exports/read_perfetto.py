@@ -8,6 +8,7 @@ track that overlap.
 import json
 import sys
 from collections import defaultdict
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -112,7 +113,7 @@ def summarise_counter(events: list[dict[str, Any]]) -> dict[str, Any]:
     """The area under a rate is the amount."""
     assert events[-1]["value"] == 0
     area = 0.0
-    for event, following in zip(events, events[1:], strict=False):
+    for event, following in pairwise(events):
         area += event["value"] * (following["time_ns"] - event["time_ns"]) / NS_PER_SECOND
     return {"area": round(area), "time_ns": events[0]["time_ns"], "end_ns": events[-1]["time_ns"]}
 
