@@ -40,7 +40,8 @@ impl<'a> PerfettoTrace<'a> {
         }
     }
 
-    /// Takes every event in turn. A call gets a slice only if it is given to [`Self::add_call`] too.
+    /// Takes every event in turn. A call gets a slice only if it is given to [`Self::add_call`]
+    /// too.
     pub fn observe(&mut self, event: &Event) {
         match event {
             Event::Call(call) => return self.advance(call.start_ns),

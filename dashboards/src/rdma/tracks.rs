@@ -1,7 +1,8 @@
 //! RDMA rates in a Perfetto trace: a counter for each device, and for each sender on it.
 //!
-//! An event says how many bytes moved, but not when. The tick that follows it does: they moved since
-//! the tick before. So each counter gets one value a round, and the area under it is its bytes.
+//! An event says how many bytes moved, but not when. The tick that follows it does: they moved
+//! since the tick before. So each counter gets one value a round, and the area under it is its
+//! bytes.
 
 use std::collections::BTreeMap;
 

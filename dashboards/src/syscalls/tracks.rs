@@ -81,7 +81,11 @@ impl ThreadTracks {
                 self.add_instant(signal.thread, time_ns, &signal_mark(signal), scope, trace);
             }
             Event::ThreadEnding(ending) => {
-                let mark = Mark::new("exit", ending.status.to_string());
+                let name = match ending.superseded_by {
+                    Some(tid) => format!("superseded by execve in thread {tid}"),
+                    None => ending.status.to_string(),
+                };
+                let mark = Mark::new("exit", name);
                 let time_ns = scope.place(ending.time_ns);
                 self.add_instant(ending.thread, time_ns, &mark, scope, trace);
             }

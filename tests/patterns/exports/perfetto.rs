@@ -179,6 +179,21 @@ fn signals_exits_and_losses_are_instants_on_their_thread() {
 }
 
 #[test]
+fn a_real_signal_and_the_exit_that_it_causes_follow_the_call_that_sent_it() {
+    let sandbox = Sandbox::new();
+    sandbox.attempt("cordon record -o t -- sh -c 'kill -TERM $$'");
+    let trace = exported(&sandbox, "t");
+    let kill = with(trace.list("slices"), "name", "kill")[0];
+    let instants = trace.list("instants");
+    let names: Vec<_> = instants.iter().map(|instant| &instant["name"]).collect();
+    assert_eq!(names, ["SIGTERM", "killed by SIGTERM"]);
+    for instant in instants {
+        assert_eq!(instant["tid"], kill["tid"]);
+        assert!(number(&instant["time_ns"]) >= number(&kill["time_ns"]));
+    }
+}
+
+#[test]
 fn paths_keep_their_names_when_the_table_of_texts_begins_again() {
     let sandbox = Sandbox::new();
     let mut run = MadeUpRun::new("walker");

@@ -2,8 +2,8 @@
 //!
 //! A trace is a list of packets. One describes a *track*, which is a row of the time line, and
 //! others put slices, instants and counter values on it. Perfetto sorts packets by time as it loads
-//! them, so they can be written as they come. It pairs each end of a slice with the latest beginning
-//! on the same track, so the slices of one track must not overlap.
+//! them, so they can be written as they come. It pairs each end of a slice with the latest
+//! beginning on the same track, so the slices of one track must not overlap.
 //!
 //! Each job turns its own events into tracks, as a [`TrackSource`].
 

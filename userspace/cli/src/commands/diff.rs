@@ -24,8 +24,8 @@ pub struct DiffArgs {
     /// show]
     #[arg(long, value_name = "N[,N]", value_parser = request_counts)]
     requests: Option<BeforeAfter<u64>>,
-    /// Exit with 1 if a figure grew by more than this, as in calls=20%,cpu=10%,wall=10%. The figures
-    /// are calls, errors, cpu, wall (the run's length) and any system call's name
+    /// Exit with 1 if a figure grew by more than this, as in calls=20%,cpu=10%,wall=10%. The
+    /// figures are calls, errors, cpu, wall (the run's length) and any system call's name
     #[arg(long, value_name = "FIGURE=N%", value_delimiter = ',')]
     fail_above: Vec<Threshold>,
     #[arg(long, default_value = "text", ignore_case = true)]

@@ -184,7 +184,8 @@ impl GatedFigure {
 
 /// Why the run's figures may be too low.
 fn flaw(side: &str, run: &Snapshot, filter: &Filter) -> Option<String> {
-    // That a call was never made is a result. That a process made none is more likely a typing error.
+    // That a call was never made is a result. That a process made none is more likely a typing
+    // error.
     let has_calls = !run.syscalls.calls.is_empty()
         || run.cost.syscall_cpu_ns.is_some()
         || !filter.calls.is_empty() && !filter.needs_single_calls();

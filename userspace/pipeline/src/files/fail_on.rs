@@ -42,8 +42,8 @@ impl FailOn {
         Ok(fail_on)
     }
 
-    /// The candidates that fail the report. A test that cannot fail must not pass, so it is an error
-    /// if there is none and the trace might have hidden one.
+    /// The candidates that fail the report. A test that cannot fail must not pass, so it is an
+    /// error if there is none and the trace might have hidden one.
     pub fn hits<'a>(&self, snapshot: &'a Snapshot) -> Result<Vec<&'a Candidate>, BadInput> {
         if self.rules.is_empty() && !self.includes_paying {
             return Ok(Vec::new());
@@ -102,8 +102,8 @@ fn doubt_about_paying(snapshot: &Snapshot) -> Option<String> {
     let unjudged = candidates
         .find(|found| found.verdict == Verdict::Unknown && found.time_saved_ns > Some(0))?;
     Some(format!(
-        "whether {} pays depends on the whole run's CPU time, which is unknown in a strace log, and \
-         with --process, --from or --to",
+        "whether {} pays depends on the whole run's CPU time, which is unknown in a strace log, \
+         and with --process, --from or --to",
         printable(&unjudged.rule)
     ))
 }
