@@ -21,17 +21,13 @@ enum ReportFormat {
     Json,
     Html,
     Dot,
-    /// Stacks for a flame graph, in nanoseconds
     Folded,
-    /// A time line for Perfetto
     Perfetto,
-    /// A profile for pprof
     Pprof,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum FoldedWeight {
-    /// Time on a CPU and off it
     Time,
     Cpu,
     Blocked,
@@ -62,9 +58,10 @@ pub struct ReportArgs {
     /// common prefix
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
+    /// `folded` is for flame graphs, in nanoseconds. `perfetto` and `pprof` are binary
     #[arg(long, default_value = "text", ignore_case = true)]
     format: ReportFormat,
-    /// What the numbers of --format folded count [default: time]
+    /// What the numbers of --format folded count [default: time, on a CPU and off it]
     #[arg(long, value_name = "WHAT", ignore_case = true)]
     weight: Option<FoldedWeight>,
     #[command(flatten)]
