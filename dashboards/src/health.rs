@@ -7,7 +7,7 @@ use crate::core::metrics::{Families, Labels, flag, labelled, seconds, unlabelled
 use crate::core::monitor::alert::{Alert, HEALTH_VIEW, alert_lines};
 use crate::core::monitor::data_table::{ColumnKind::*, *};
 use crate::core::monitor::entity::{Entity, RowId, row_id};
-use crate::core::monitor::history::Trends;
+use crate::core::monitor::history::TrendSamples;
 use crate::core::monitor::panel::{Panel, plain};
 use crate::core::monitor::style::{BAD, FAINT, GOOD};
 use crate::core::monitor::view::{View, ViewData, ViewList};
@@ -43,7 +43,7 @@ fn own_cpu_row() -> RowId {
     row_id("own CPU", ())
 }
 
-fn trends(snapshot: &Snapshot, trends: &mut Trends) {
+fn trends(snapshot: &Snapshot, trends: &mut TrendSamples) {
     let cpu_share = snapshot.health.as_ref().and_then(|own| own.cpu_share);
     trends.record(own_cpu_row(), cpu_share);
 }

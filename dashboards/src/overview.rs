@@ -1,5 +1,7 @@
 //! The monitor's first view: who fills the NIC, whether a limit binds, and what else goes on.
 
+use cordon_model::Snapshot;
+
 use crate::core::dashboard::Dashboard;
 use crate::core::monitor::entity::Entity;
 use crate::core::monitor::panel::Panel;
@@ -18,8 +20,18 @@ pub const DASHBOARD: Dashboard = Dashboard {
         }],
         above: rdma::traffic_view::ports,
     }],
+    has_content: has_rdma,
     ..Dashboard::EMPTY
 };
+
+/// A device is not enough, since the target may have no use for it.
+fn has_rdma(snapshot: &Snapshot) -> bool {
+    let summary = &snapshot.rdma;
+    let mut devices = summary.devices.iter();
+    !summary.senders.is_empty()
+        || !summary.limits.is_empty()
+        || devices.any(|device| device.unattributed_bytes > Some(0))
+}
 
 fn other_jobs<'a>(data: &'a ViewData, _: Option<&dyn Entity>) -> Vec<Panel<'a>> {
     vec![

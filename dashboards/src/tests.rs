@@ -6,13 +6,14 @@ use ratatui::backend::TestBackend;
 use ratatui::crossterm::event::{Event, KeyCode};
 
 use crate::core::dashboard::Dashboard;
+use crate::core::html_section::{HtmlBlock, HtmlSection};
 use crate::core::metrics::{Families, MetricOptions, unlabelled};
 use crate::core::monitor::alert::Alert;
 use crate::core::monitor::data_table::{ColumnKind, DataTable, TableBuilder, column, text};
 use crate::core::monitor::entity::{Entity, RowId, row_id};
 use crate::core::monitor::panel::{Panel, plain};
 use crate::core::monitor::view::{View, ViewData, ViewList, no_panels};
-use crate::core::report::{self, Detail, HtmlSection, ReportPart, Topic};
+use crate::core::report::{self, Detail, ReportPart, Topic};
 use crate::monitor::{Monitor, draw};
 
 const DISKS: Dashboard = Dashboard {
@@ -29,7 +30,8 @@ const DISKS: Dashboard = Dashboard {
             Some(HtmlSection {
                 id: "disks",
                 title: "Disks",
-                blocks: vec!["<sda>".into()],
+                answer: None,
+                blocks: vec![HtmlBlock::Prose("<sda>".into())],
             })
         },
     }),
@@ -116,7 +118,7 @@ fn a_new_job_has_its_place_in_the_reports_and_the_metrics() {
 
     let html = crate::syscalls::html::page("head", &snapshot, with_disks());
     assert!(
-        html.contains("<h2>Disks</h2>\n  <pre>&lt;sda&gt;</pre>"),
+        html.contains("<h2>Disks</h2>") && html.contains("<p>&lt;sda&gt;</p>"),
         "{html}"
     );
 

@@ -1,4 +1,5 @@
-"""The monitor and the metrics, on a daemon that watches 10,000 processes."""
+"""The monitor and the metrics, on a daemon that watches 10,000 processes; and seeks in a
+long replay."""
 
 import json
 import os
@@ -18,6 +19,10 @@ from harness import (
 )
 
 PROCESSES = 10_000
+TMUX = "tmux -u -f /dev/null -S tmux.sock"
+# So many bursts of calls, a second apart, make five million calls.
+BURSTS = 25
+CALLS_IN_A_BURST = 200_000
 
 
 def scrape_milliseconds() -> float:
@@ -29,20 +34,49 @@ def scrape_milliseconds() -> float:
 
 
 def monitor_percent() -> float:
-    tmux = "tmux -f /dev/null -S tmux.sock"
-    pid = int(run(f"{tmux} new -d -x 200 -y 60 -P -F '#{{pane_pid}}' cordon top"))
+    pid = int(run(f"{TMUX} new -d -x 200 -y 60 -P -F '#{{pane_pid}}' cordon top"))
     try:
         time.sleep(3)
         before = cpu_seconds(pid)
         time.sleep(40)
         used = cpu_seconds(pid) - before
-        print("  its title:", run(f"{tmux} capture-pane -p").splitlines()[0].split("  ")[-1])
+        print("  its title:", run(f"{TMUX} capture-pane -p").splitlines()[0].split("  ")[-1])
         return used * 100 / 40
     finally:
-        run(f"{tmux} kill-server")
+        run(f"{TMUX} kill-server")
+
+
+def milliseconds_until(keys: str, words: str) -> float:
+    """From pressing the keys until the top line has the words. It includes running tmux twice."""
+    began = time.monotonic()
+    run(f"{TMUX} send-keys {keys}")
+    while words not in run(f"{TMUX} capture-pane -p").splitlines()[0]:
+        assert time.monotonic() - began < 60, f"no {words} after {keys}"
+    return 1e3 * (time.monotonic() - began)
+
+
+def replay_seeks() -> None:
+    heading(f"top --replay, on {BURSTS * CALLS_IN_A_BURST:,} calls")
+    burst = f"dd if=/dev/zero of=/dev/null bs=1 count={CALLS_IN_A_BURST // 2}; sleep 1\n"
+    Path("bursts").write_text(burst * BURSTS)
+    run("cordon record -o t -- sh bursts")
+    pid = int(run(f"{TMUX} new -d -x 200 -y 60 -P -F '#{{pane_pid}}' cordon top --replay t"))
+    try:
+        figure("opening it", milliseconds_until("", "/0:"), "ms")
+        figure("the first seek to the end", milliseconds_until("}", "■"), "ms")
+        milliseconds_until("{ ] ]", "■ 0:21/")
+        steps = [milliseconds_until("Left", f"■ 0:{second}/") for second in range(20, 10, -1)]
+        figure("the slowest of ten steps back", max(steps), "ms", at_most=100)
+        figure("a seek to the start", milliseconds_until("{", "■ 0:01/"), "ms", at_most=100)
+        status = Path(f"/proc/{pid}/status").read_text()
+        figure("memory", int(status.split("VmHWM:")[1].split()[0]) / 1024, "MiB", at_most=300)
+    finally:
+        run(f"{TMUX} kill-server")
 
 
 def main() -> None:
+    with scratch_folder():
+        replay_seeks()
     with scratch_folder(), own_cgroup() as cgroup:
         os.environ["CORDON_SOCKET"] = os.path.abspath("cordon.sock")
         crowd = (

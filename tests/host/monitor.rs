@@ -127,6 +127,60 @@ fn anybody_can_step_and_seek_through_the_sample() {
     ]);
 }
 
+#[test]
+fn a_command_opens_on_its_calls_and_its_findings_have_call_sites() {
+    let sandbox = Sandbox::new();
+    sandbox.write("job", "small-writes-slow 20000; exec sleep 60");
+    let terminal = Terminal::running(&sandbox, "cordon top -- sh job");
+    terminal.await_text("heaviest sequence");
+    terminal.await_text("log_line");
+    terminal.follow(&[("v v Enter", "small-writes.c:")]);
+    terminal.follow(&[("q", "status")]);
+}
+
+/// A recording of which only the first two seconds can be read.
+struct Stuck;
+
+impl ReplaySource for Stuck {
+    fn seconds(&self) -> u64 {
+        9
+    }
+
+    fn snapshot_at(&mut self, second: u64) -> Result<Snapshot, String> {
+        if second > 2 {
+            loop {
+                std::thread::park();
+            }
+        }
+        Ok(Snapshot::default())
+    }
+}
+
+/// Runs the test of this name again inside a terminal, where it is to be the monitor.
+fn as_the_monitor<'a>(sandbox: &'a Sandbox, test: &str) -> Terminal<'a> {
+    let suite = std::env::current_exe().unwrap();
+    let suite = suite.display();
+    let command = format!("env RUST_BACKTRACE=0 BE_THE_MONITOR=1 {suite} --nocapture {test}");
+    Terminal::running(sandbox, &command)
+}
+
+#[test]
+fn no_key_waits_behind_a_seek() {
+    if std::env::var_os("BE_THE_MONITOR").is_some() {
+        return monitor::run(Feed::replay(Stuck), &mut || false).unwrap();
+    }
+    let sandbox = Sandbox::new();
+    let terminal = as_the_monitor(&sandbox, "no_key_waits_behind");
+    terminal.await_text("/0:09");
+    terminal.follow(&[
+        ("'}'", "… 0:09/"),
+        ("'?'", "sort by the next column"),
+        ("x '{' Right", "■ 0:02/"),
+        ("Left", "■ 0:01/"),
+        ("'}' q", "status 0"),
+    ]);
+}
+
 struct Panicking;
 
 impl ReplaySource for Panicking {
@@ -140,21 +194,13 @@ impl ReplaySource for Panicking {
     }
 }
 
-/// Runs itself again inside the terminal, where it is the monitor.
 #[test]
 fn a_panic_restores_the_terminal() {
     if std::env::var_os("BE_THE_MONITOR").is_some() {
         return monitor::run(Feed::replay(Panicking), &mut || false).unwrap();
     }
     let sandbox = Sandbox::new();
-    let suite = std::env::current_exe().unwrap();
-    let terminal = Terminal::running(
-        &sandbox,
-        &format!(
-            "env RUST_BACKTRACE=0 BE_THE_MONITOR=1 {} --nocapture a_panic_restores",
-            suite.display()
-        ),
-    );
+    let terminal = as_the_monitor(&sandbox, "a_panic_restores");
     terminal.assert_restored();
     terminal.await_text("as planned");
 }

@@ -49,6 +49,43 @@ fn every_view_at_the_usual_sizes() {
 }
 
 #[test]
+fn it_opens_on_what_there_is_to_show_until_the_user_chooses() {
+    let all: Snapshot = serde_json::from_str(&sample()).unwrap();
+    let mut calls = all.clone();
+    calls.rdma.senders.clear();
+    calls.rdma.limits.clear();
+    for device in &mut calls.rdma.devices {
+        device.unattributed_bytes = Some(0);
+    }
+    let locks = Snapshot {
+        invariants: all.invariants.clone(),
+        ..Snapshot::default()
+    };
+
+    for (mut key, snapshots, words) in [
+        (None, vec![], "Waiting for the first figures"),
+        (None, vec![&all], "Top senders"),
+        (None, vec![&calls], "heaviest sequence"),
+        (None, vec![&locks], "Contention"),
+        (None, vec![&calls, &all, &calls], "Top senders"),
+        (Some('j'), vec![&calls, &all], "heaviest sequence"),
+        (Some('1'), vec![&calls, &calls], "Top senders"),
+    ] {
+        let mut state = monitor::new();
+        for snapshot in snapshots {
+            state.update(Ok(snapshot.clone()));
+            if let Some(key) = key.take() {
+                state.react(&Event::Key(KeyCode::Char(key).into()));
+            }
+        }
+        let mut terminal = Terminal::new(TestBackend::new(200, 60)).unwrap();
+        terminal.draw(|frame| draw(frame, &mut state)).unwrap();
+        let screen = terminal.backend().to_string();
+        assert!(screen.contains(words), "no {words:?} in:\n{screen}");
+    }
+}
+
+#[test]
 fn an_empty_view_says_why() {
     let snapshot = serde_json::from_str(
         &Sandbox::new().run("cordon top --once --format json -o out -- true; cat out"),

@@ -17,7 +17,8 @@ pub struct Browser {
     output: BufReader<ChildStdout>,
     session: Value,
     commands: u64,
-    pub events: Vec<Value>,
+    visits: usize,
+    events: Vec<Value>,
 }
 
 impl Browser {
@@ -41,6 +42,7 @@ impl Browser {
             output,
             session: Value::Null,
             commands: 0,
+            visits: 0,
             events: Vec::new(),
         };
 
@@ -52,13 +54,64 @@ impl Browser {
             browser.send(&format!("{domain}.enable"), json!({}));
         }
         browser.send(
-            "Page.navigate",
-            json!({"url": format!("file://{}", sandbox.path(file).display())}),
+            "Emulation.setFocusEmulationEnabled",
+            json!({"enabled": true}),
         );
-        crate::common::eventually("the page loads", || {
-            browser.run("location.protocol + document.readyState") == "file:complete"
-        });
+        browser.resize(1400);
+        browser.visit(sandbox, file);
         browser
+    }
+
+    pub fn visit(&mut self, sandbox: &Sandbox, file: &str) {
+        let url = format!("file://{}", sandbox.path(file).display());
+        self.visits += 1;
+        self.send("Page.navigate", json!({"url": url}));
+        crate::common::eventually("the page loads", || {
+            self.run("location.href + document.readyState") == format!("{url}complete")
+        });
+    }
+
+    /// Returns once the page has been drawn at that width.
+    pub fn resize(&mut self, width: u32) {
+        let window =
+            json!({"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": false});
+        self.send("Emulation.setDeviceMetricsOverride", window);
+        self.run("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))");
+    }
+
+    /// `light` or `dark`.
+    pub fn prefer_scheme(&mut self, scheme: &str) {
+        let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
+        self.send("Emulation.setEmulatedMedia", features);
+    }
+
+    /// Presses keys in turn, as a keyboard does, so that the browser's own actions follow too. They
+    /// are single letters or have the DOM's names, with spaces between.
+    pub fn press(&mut self, keys: &str) {
+        for key in keys.split(' ') {
+            let (code, text) = match key {
+                "Tab" => (9, ""),
+                "Enter" => (13, "\r"),
+                "Escape" => (27, ""),
+                "End" => (35, ""),
+                "Home" => (36, ""),
+                "ArrowLeft" => (37, ""),
+                "ArrowUp" => (38, ""),
+                "ArrowRight" => (39, ""),
+                "ArrowDown" => (40, ""),
+                letter => (0, letter),
+            };
+            for (kind, text) in [("keyDown", text), ("keyUp", "")] {
+                let event = json!({
+                    "type": kind, "key": key, "windowsVirtualKeyCode": code, "text": text
+                });
+                self.send("Input.dispatchKeyEvent", event);
+            }
+        }
+    }
+
+    pub fn has_focus(&mut self, selector: &str) -> bool {
+        self.run(&format!("document.activeElement.matches({selector:?})")) == true
     }
 
     pub fn send(&mut self, method: &str, params: Value) -> Value {
@@ -88,7 +141,7 @@ impl Browser {
     pub fn run(&mut self, script: &str) -> Value {
         let mut outcome = self.send(
             "Runtime.evaluate",
-            json!({"expression": script, "returnByValue": true}),
+            json!({"expression": script, "returnByValue": true, "awaitPromise": true}),
         );
         assert!(outcome["exceptionDetails"].is_null(), "{script}: {outcome}");
         outcome["result"]["value"].take()
@@ -116,6 +169,28 @@ impl Browser {
             .as_str()
             .unwrap()
             .into()
+    }
+
+    /// No error or message so far, and no request but for the pages that were visited.
+    pub fn assert_quiet(&mut self) {
+        self.run("0");
+        let of_kind = |method: &'static str| {
+            let events = self.events.iter();
+            events.filter(move |event| event["method"] == method)
+        };
+        let noise = [
+            "Log.entryAdded",
+            "Runtime.consoleAPICalled",
+            "Runtime.exceptionThrown",
+            "Page.javascriptDialogOpening",
+        ];
+        assert_eq!(noise.into_iter().flat_map(of_kind).next(), None);
+        let urls = of_kind("Network.requestWillBeSent")
+            .map(|event| event["params"]["request"]["url"].as_str().unwrap());
+        assert_eq!(
+            urls.filter(|url| !url.starts_with("data:")).count(),
+            self.visits
+        );
     }
 
     pub fn count(&mut self, selector: &str) -> u64 {

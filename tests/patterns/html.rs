@@ -7,33 +7,9 @@ use serde_json::json;
 
 use crate::browser::Browser;
 use crate::common::*;
-use crate::prepared;
+use crate::{number, prepared};
 
 const HOSTILE: &str = "\x1b[2J<img src=x onerror=alert(1)>\"];evil->x;{{7*7}}";
-
-fn assert_quiet(browser: &mut Browser) {
-    browser.run("0");
-    let of_kind = |method: &'static str| {
-        browser
-            .events
-            .iter()
-            .filter(move |event| event["method"] == method)
-    };
-    let noise = [
-        "Log.entryAdded",
-        "Runtime.consoleAPICalled",
-        "Runtime.exceptionThrown",
-        "Page.javascriptDialogOpening",
-    ];
-    assert_eq!(noise.into_iter().flat_map(of_kind).next(), None);
-    let urls = of_kind("Network.requestWillBeSent")
-        .map(|event| event["params"]["request"]["url"].as_str().unwrap());
-    assert_eq!(
-        urls.filter(|url| !url.starts_with("data:")).count(),
-        1,
-        "only the page itself is fetched"
-    );
-}
 
 #[test]
 fn the_page_can_be_explored_with_no_error_or_request() {
@@ -45,10 +21,18 @@ fn the_page_can_be_explored_with_no_error_or_request() {
     sandbox.run("cordon report --format html -o page.html t");
     let mut browser = Browser::open(&sandbox, "page.html");
     assert_eq!(
-        browser.count("#findings li"),
+        browser.count("#findings details"),
         report.list("candidates").len() as u64
     );
     assert!(browser.text("#findings li").contains("log_line at "));
+    assert!(
+        browser
+            .text("header #first-finding")
+            .contains("log_line at ")
+    );
+    let shares = "[...document.querySelectorAll('header .wall-parts b')]
+        .reduce((total, share) => total + parseFloat(share.textContent), 0)";
+    assert_eq!(browser.run(shares).as_f64().unwrap().round(), 100.0);
     assert_eq!(
         [
             browser.count(".edge"),
@@ -64,12 +48,24 @@ fn the_page_can_be_explored_with_no_error_or_request() {
             .text("aside")
             .contains(&format!("Leads toread {}", report.edge("lseek", "read")))
     );
+    browser.click("#graph .reset");
+    assert_eq!(browser.count(".dimmed"), 0);
     browser.click("[data-finding='0']");
-    assert_eq!(browser.text("aside h3"), "write");
+    assert_eq!(browser.text("aside h3"), "Finding 1: small-writes");
+    assert_eq!(browser.text(".node[aria-pressed=true]"), "write");
+
+    browser.click("[value=calls]");
+    let calls = number(&browser.run("sum(data.syscalls.map((row) => row.count))"));
+    let all = browser.text("#flame .readout").replace(',', "");
+    assert!(all.starts_with(&format!("{calls} calls")), "{all}");
+    browser.click(".flame[aria-label^='log_line,']");
+    assert!(browser.text("#flame .readout").contains("log_line"));
+    assert_eq!(browser.text(".flame.call"), "write");
+
     let bars = browser.count("#timeline rect");
     browser.click(".legend button");
     assert!((1..bars).contains(&browser.count("#timeline rect")));
-    assert_quiet(&mut browser);
+    browser.assert_quiet();
 }
 
 #[test]
@@ -104,7 +100,7 @@ fn hostile_names_stay_text_in_every_format() {
 
     let mut browser = Browser::open(&sandbox, "page.html");
     assert_eq!([browser.count("img"), browser.count("script")], [0, 2]);
-    for part in ["h1", ".caution", "#findings li"] {
+    for part in ["h1", ".caution", "#findings li", "#tree"] {
         assert!(
             browser
                 .text(part)
@@ -112,7 +108,7 @@ fn hostile_names_stay_text_in_every_format() {
             "{part}"
         );
     }
-    assert_quiet(&mut browser);
+    browser.assert_quiet();
 }
 
 #[test]
@@ -133,5 +129,69 @@ fn rdma_and_violations_have_sections_when_there_are_any() {
         browser.text("#rdma").contains("<b>sender")
             && browser.text("#violations").contains("lock-order")
     );
-    assert_quiet(&mut browser);
+    assert!(browser.text("#rdma").contains("64.0 KiB"));
+    assert!(
+        browser
+            .text(".answer")
+            .starts_with("Violations: 1 confirmed")
+    );
+    browser.assert_quiet();
+}
+
+#[test]
+fn each_findings_calls_and_edges_are_drawn_and_nothing_else_moves() {
+    let sandbox = Sandbox::new();
+    sandbox.run(&format!(
+        "cp {PROJECT}/examples/node.cordon t; cordon report --format html -o page.html t"
+    ));
+    let report = sandbox.report();
+    let mut browser = Browser::open(&sandbox, "page.html");
+    browser.run("document.querySelectorAll('details').forEach((one) => (one.open = true))");
+    let places = "Object.fromEntries([...document.querySelectorAll('.node')]
+        .map((node) => [node.dataset.name, [node.offsetLeft, node.offsetTop]]))";
+    let first_places = browser.run(places);
+
+    let mut added_calls = 0;
+    for (index, finding) in report.list("candidates").iter().enumerate() {
+        browser.click(&format!("[data-finding='{index}']"));
+        let calls: Vec<String> = serde_json::from_value(finding["sequence"].clone()).unwrap();
+        for call in &calls {
+            let marked = format!(".node[data-name={call}][aria-pressed=true]:not(.dimmed)");
+            assert_eq!(browser.count(&marked), 1, "{call} of {finding}");
+            added_calls += u32::from(first_places[call].is_null());
+        }
+        for pair in calls.windows(2) {
+            let edge = format!(".edge.selected[data-edge='{} {}']", pair[0], pair[1]);
+            assert_eq!(browser.count(&edge), 1, "{edge}");
+        }
+        assert!(browser.has_focus(&format!(".node[data-name={}]", calls[0])));
+
+        let places = browser.run(places);
+        for (call, place) in first_places.as_object().unwrap() {
+            assert_eq!(&places[call], place, "{call} moved");
+        }
+    }
+    assert!(added_calls > 0, "no finding was outside the heaviest edges");
+    browser.assert_quiet();
+}
+
+#[test]
+fn a_page_of_totals_claims_no_more_than_it_knows() {
+    let sandbox = Sandbox::new();
+    sandbox.run(
+        "strace -c -o summary.log true; cordon report --format html -o summary.html summary.log
+         cordon record --counts -o t -- true; cordon report --format html -o counts.html t",
+    );
+    let mut browser = Browser::open(&sandbox, "summary.html");
+    for (page, contents) in [
+        ("summary.html", "SummaryCalls"),
+        ("counts.html", "SummaryCallsGraph of calls"),
+    ] {
+        browser.visit(&sandbox, page);
+        assert!(browser.text("#no-findings").contains("only totals"));
+        assert!(!browser.text("#calls thead").contains("p50"));
+        let links = "[...document.querySelectorAll('nav a')].map((a) => a.text).join('')";
+        assert_eq!(browser.run(links), contents);
+    }
+    browser.assert_quiet();
 }

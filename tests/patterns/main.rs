@@ -12,6 +12,7 @@ mod examples;
 mod exports;
 mod harmless_advice;
 mod html;
+mod html_access;
 mod layout;
 mod network;
 mod newer_recordings;

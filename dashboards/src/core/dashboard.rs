@@ -4,7 +4,7 @@ use cordon_model::Snapshot;
 
 use crate::core::metrics::Families;
 use crate::core::monitor::alert::Alert;
-use crate::core::monitor::history::Trends;
+use crate::core::monitor::history::TrendSamples;
 use crate::core::monitor::view::View;
 use crate::core::perfetto::TrackSource;
 use crate::core::report::ReportPart;
@@ -14,13 +14,15 @@ use crate::core::report::ReportPart;
 pub struct Dashboard {
     /// Its tabs in the monitor. Each gets the next digit key.
     pub views: &'static [View],
+    /// Whether the monitor may open on its first view. The first to say so is taken.
+    pub has_content: fn(&Snapshot) -> bool,
     /// Records the present value of each row that has a sparkline.
-    pub trends: fn(&Snapshot, &mut Trends),
+    pub trends: fn(&Snapshot, &mut TrendSamples),
     /// What is wrong, for the lines under the monitor's tabs.
     pub alerts: fn(&Snapshot) -> Vec<Alert>,
-    /// Its sections of the text and HTML reports.
     /// The lines that open a text report, safe for a terminal. Each ends in a newline.
     pub answer: fn(&Snapshot) -> String,
+    /// Its sections of the text and HTML reports.
     pub report: Option<ReportPart>,
     /// Adds its Prometheus metrics.
     pub metrics: fn(&Snapshot, &mut Families),
@@ -31,6 +33,7 @@ pub struct Dashboard {
 impl Dashboard {
     pub const EMPTY: Self = Self {
         views: &[],
+        has_content: |_| false,
         trends: |_, _| {},
         alerts: |_| Vec::new(),
         answer: |_| String::new(),

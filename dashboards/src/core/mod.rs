@@ -1,6 +1,7 @@
 //! What all jobs share.
 
 pub mod dashboard;
+pub mod html_section;
 pub mod metrics;
 pub mod monitor;
 pub mod perfetto;

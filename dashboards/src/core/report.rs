@@ -1,9 +1,9 @@
 //! The frame of the text and HTML reports, into which each job puts its sections.
 
 use cordon_model::{ProbeState, Snapshot, printable};
-use serde::Serialize;
 
 use crate::core::dashboard::Dashboard;
+use crate::core::html_section::HtmlSection;
 use crate::core::table::TextTable;
 
 /// One job's part of the reports.
@@ -33,14 +33,6 @@ pub enum Topic {
     Advice,
     /// What was measured.
     Figures,
-}
-
-/// Blocks of preformatted text under a heading. The page escapes them.
-#[derive(Serialize)]
-pub struct HtmlSection {
-    pub id: &'static str,
-    pub title: &'static str,
-    pub blocks: Vec<String>,
 }
 
 /// In the order in which they are shown.

@@ -57,6 +57,10 @@ impl TextTable {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
     /// Drops the columns that have nothing known in them.
     pub fn without_empty_columns(mut self) -> Self {
         for index in (0..self.columns.len()).rev() {

@@ -10,6 +10,7 @@ use crate::core::dashboard::Dashboard;
 
 pub const DASHBOARD: Dashboard = Dashboard {
     views: &[view::VIEW],
+    has_content: report::has_content,
     trends: view::trends,
     alerts: view::alerts,
     answer: Dashboard::EMPTY.answer,

@@ -4,7 +4,8 @@ use cordon_model::invariants::{Confidence, Summary, Trace, Violation, active_inp
 use cordon_model::{Frame, Snapshot, printable};
 
 use super::tables::contention;
-use crate::core::report::{HtmlSection, ReportPart, Topic, section};
+use crate::core::html_section::{FaultCard, HtmlBlock, HtmlSection, StackText, TABLE_ROWS};
+use crate::core::report::{ReportPart, Topic, section};
 
 const CONTENTION_ROWS: usize = 10;
 const FRAMES: usize = 12;
@@ -31,41 +32,58 @@ pub fn text(snapshot: &Snapshot) -> String {
     blocks.join("\n")
 }
 
+pub(super) fn has_content(snapshot: &Snapshot) -> bool {
+    was_checked(&snapshot.probes) || snapshot.invariants != Summary::default()
+}
+
 fn html(snapshot: &Snapshot) -> Option<HtmlSection> {
-    let blocks = sections(snapshot);
-    if blocks.is_empty() {
+    if !has_content(snapshot) {
         return None;
+    }
+    let violations = snapshot.invariants.violations.iter();
+    let mut blocks: Vec<_> = violations.map(card).map(HtmlBlock::Fault).collect();
+    blocks.extend(HtmlBlock::table(contention(snapshot, TABLE_ROWS)));
+    blocks.extend(coverage(snapshot).into_iter().map(HtmlBlock::Prose));
+
+    let mut answer = verdict(snapshot);
+    if let Some(first) = snapshot.invariants.violations.first() {
+        answer += &printable(&first.message);
     }
     Some(HtmlSection {
         id: "violations",
         title: "Violations",
+        answer: Some(answer),
         blocks,
     })
 }
 
 fn sections(snapshot: &Snapshot) -> Vec<String> {
-    let summary = &snapshot.invariants;
-    if !was_checked(&snapshot.probes) && *summary == Summary::default() {
+    if !has_content(snapshot) {
         return Vec::new();
     }
 
-    let mut blocks: Vec<_> = summary.violations.iter().map(violation).collect();
+    let violations = snapshot.invariants.violations.iter();
+    let mut blocks: Vec<_> = violations.map(violation).collect();
     if let Some(waits) = section(contention(snapshot, CONTENTION_ROWS)) {
         blocks.push(waits);
     }
-
-    let mut closing = String::new();
-    for probe in active_inputs(&snapshot.probes) {
-        closing += &format!("checked: {}\n", printable(&probe.detail));
-    }
-    for what in &summary.unchecked {
-        closing += &format!("not checked: {}\n", printable(what));
-    }
-    for error in &summary.rule_errors {
-        closing += &format!("error: {}\n", printable(error));
-    }
-    blocks.push(closing + &verdict(snapshot));
+    blocks.push(coverage(snapshot).concat() + &verdict(snapshot));
     blocks
+}
+
+/// Lines on what was checked, and what was not.
+fn coverage(snapshot: &Snapshot) -> Vec<String> {
+    let mut lines = Vec::new();
+    for probe in active_inputs(&snapshot.probes) {
+        lines.push(format!("checked: {}\n", printable(&probe.detail)));
+    }
+    for what in &snapshot.invariants.unchecked {
+        lines.push(format!("not checked: {}\n", printable(what)));
+    }
+    for error in &snapshot.invariants.rule_errors {
+        lines.push(format!("error: {}\n", printable(error)));
+    }
+    lines
 }
 
 pub fn headline(violation: &Violation) -> String {
@@ -88,35 +106,54 @@ pub fn headline(violation: &Violation) -> String {
 }
 
 pub fn violation(violation: &Violation) -> String {
-    let mut text = headline(violation) + "\n";
-    if let Some(doubt) = &violation.doubt {
-        text += &format!("  Only possible: {}.\n", printable(doubt));
+    let card = card(violation);
+    let mut text = card.headline + "\n";
+    if let Some(remark) = card.remark {
+        text += &format!("  {remark}\n");
     }
-    for trace in &violation.stacks {
-        text += &stack(trace, violation.in_kernel);
+    for stack in card.stacks {
+        text += &format!("  {}:\n", stack.label);
+        for frame in stack.frames {
+            text += &format!("      {frame}\n");
+        }
     }
     text
 }
 
-/// The program's own frames, down to `main`.
-fn stack(trace: &Trace, in_kernel: bool) -> String {
-    let mut text = format!("  {}:\n", printable(&trace.label));
-    let frames = Trace::own_frames(&trace.frames);
-    if frames.is_empty() {
-        text += "      (the place was not seen)\n";
+fn card(violation: &Violation) -> FaultCard {
+    let doubt = violation.doubt.as_ref();
+    let traces = violation.stacks.iter();
+    FaultCard {
+        class: violation.confidence.name(),
+        headline: headline(violation),
+        remark: doubt.map(|doubt| format!("Only possible: {}.", printable(doubt))),
+        stacks: traces
+            .map(|trace| stack(trace, violation.in_kernel))
+            .collect(),
     }
-    for frame in frames.iter().take(FRAMES) {
+}
+
+/// The program's own frames, down to `main`.
+fn stack(trace: &Trace, in_kernel: bool) -> StackText {
+    let mut frames = Vec::new();
+    for frame in Trace::own_frames(&trace.frames).iter().take(FRAMES) {
         let mut shown = Frame::clone(frame);
         if in_kernel {
             // This is the form that the kernel's faddr2line takes.
             shown.function += &format!("+{:#x}", frame.address);
         }
-        text += &format!("      {}\n", printable(&shown.to_string()));
+        frames.push(printable(&shown.to_string()));
         if frame.function == "main" {
             break;
         }
     }
-    text
+    if frames.is_empty() {
+        frames.push("(the place was not seen)".into());
+    }
+    StackText {
+        label: printable(&trace.label),
+        frames,
+    }
 }
 
 fn verdict(snapshot: &Snapshot) -> String {

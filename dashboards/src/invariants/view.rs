@@ -9,7 +9,7 @@ use super::tables::{lock_name, site};
 use crate::core::monitor::alert::Alert;
 use crate::core::monitor::data_table::{ColumnKind::*, *};
 use crate::core::monitor::entity::{Entity, RowId, row_id};
-use crate::core::monitor::history::Trends;
+use crate::core::monitor::history::TrendSamples;
 use crate::core::monitor::panel::{Panel, facts, plain};
 use crate::core::monitor::style::{ACCENT, BAD, NOTABLE};
 use crate::core::monitor::view::{View, ViewData, ViewList};
@@ -62,7 +62,7 @@ fn stack(label: &str, frames: &[Frame]) -> Vec<Line<'static>> {
 }
 
 /// A violation has no sparkline. Its samples only say how long it has been there.
-pub fn trends(snapshot: &Snapshot, trends: &mut Trends) {
+pub fn trends(snapshot: &Snapshot, trends: &mut TrendSamples) {
     for violation in &snapshot.invariants.violations {
         trends.record(violation, Some(1.0));
     }

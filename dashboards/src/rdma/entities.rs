@@ -13,13 +13,13 @@ use super::tables::{KERNEL, peer, sender_name, size_range, troubles, workload};
 use super::traffic_view::{cgroups_of, queue_pairs_of, senders_of};
 use crate::core::monitor::data_table::{ColumnKind::*, *};
 use crate::core::monitor::entity::{DrillDown, Entity, PauseToggle, RowId, row_id};
-use crate::core::monitor::history::Trends;
+use crate::core::monitor::history::TrendSamples;
 use crate::core::monitor::panel::{Panel, facts, plain};
 use crate::core::monitor::view::ViewData;
 use crate::core::table::join;
 use crate::core::units::{count, nonzero, share, size, time};
 
-pub fn trends(snapshot: &Snapshot, trends: &mut Trends) {
+pub fn trends(snapshot: &Snapshot, trends: &mut TrendSamples) {
     let rdma = &snapshot.rdma;
     for device in &rdma.devices {
         trends.record(device, device.bytes_per_second);

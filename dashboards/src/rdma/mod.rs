@@ -15,6 +15,8 @@ use crate::core::dashboard::Dashboard;
 
 pub const DASHBOARD: Dashboard = Dashboard {
     views: &[traffic_view::VIEW, limits_view::VIEW],
+    // The overview shows its traffic.
+    has_content: Dashboard::EMPTY.has_content,
     trends: entities::trends,
     alerts: alerts::alerts,
     answer: Dashboard::EMPTY.answer,

@@ -72,7 +72,10 @@ pub fn size_range(row: &SizeRow) -> String {
     }
 }
 
-pub fn senders(rows: &[SenderRow], most_rows: usize) -> TextTable {
+/// Writes a number of bytes: exactly, or with a unit.
+pub type BytesText = fn(u64) -> String;
+
+pub fn senders(rows: &[SenderRow], most_rows: usize, bytes_text: BytesText) -> TextTable {
     let columns = [
         ("pid", Right),
         ("process", Left),
@@ -89,7 +92,7 @@ pub fn senders(rows: &[SenderRow], most_rows: usize) -> TextTable {
             sender_name(row),
             row.device.clone(),
             known(row.bytes_per_second, bit_rate),
-            count(row.bytes),
+            bytes_text(row.bytes),
             known(row.messages, count),
             row.source.name().into(),
             known(row.cgroup.clone(), String::from),
@@ -98,7 +101,7 @@ pub fn senders(rows: &[SenderRow], most_rows: usize) -> TextTable {
 }
 
 /// The senders whose posts alone would mislead: those that read, serve reads or receive.
-pub fn directions(rows: &[SenderRow], most_rows: usize) -> TextTable {
+pub fn directions(rows: &[SenderRow], most_rows: usize, bytes_text: BytesText) -> TextTable {
     let figures = |row: &SenderRow| {
         [
             row.directions.fetched_bytes,
@@ -126,7 +129,7 @@ pub fn directions(rows: &[SenderRow], most_rows: usize) -> TextTable {
         &rows,
         most_rows,
         |row| {
-            let [fetched, served, received] = figures(row).map(|bytes| known(bytes, count));
+            let [fetched, served, received] = figures(row).map(|bytes| known(bytes, bytes_text));
             [
                 known(row.pid, |pid| pid.to_string()),
                 sender_name(row),
@@ -140,7 +143,7 @@ pub fn directions(rows: &[SenderRow], most_rows: usize) -> TextTable {
     )
 }
 
-pub fn cgroups(rows: &[CgroupRow], most_rows: usize) -> TextTable {
+pub fn cgroups(rows: &[CgroupRow], most_rows: usize, bytes_text: BytesText) -> TextTable {
     let columns = [
         ("device", Left),
         ("rate", Right),
@@ -156,7 +159,7 @@ pub fn cgroups(rows: &[CgroupRow], most_rows: usize) -> TextTable {
             row.device.clone(),
             known(row.bytes_per_second, bit_rate),
             known(row.peak_bytes_per_second, bit_rate),
-            count(row.bytes),
+            bytes_text(row.bytes),
             known(row.throttled_ns, time),
             known(row.user.clone(), String::from),
             known(workload(&row.workload), String::from),
@@ -192,7 +195,7 @@ pub fn ports(devices: &[DeviceRow]) -> TextTable {
     })
 }
 
-pub fn opcodes(devices: &[DeviceRow]) -> TextTable {
+pub fn opcodes(devices: &[DeviceRow], bytes_text: BytesText) -> TextTable {
     let rows: Vec<(_, &OpcodeRow)> = devices
         .iter()
         .flat_map(|device| device.opcodes.iter().map(move |row| (device, row)))
@@ -207,7 +210,7 @@ pub fn opcodes(devices: &[DeviceRow]) -> TextTable {
         [
             device.device.clone(),
             row.opcode.name().into(),
-            count(row.bytes),
+            bytes_text(row.bytes),
             count(row.messages),
         ]
     })
@@ -244,7 +247,7 @@ pub fn sizes(devices: &[DeviceRow]) -> TextTable {
     )
 }
 
-pub fn queue_pairs(rows: &[QueuePairRow], most_rows: usize) -> TextTable {
+pub fn queue_pairs(rows: &[QueuePairRow], most_rows: usize, bytes_text: BytesText) -> TextTable {
     let columns = [
         ("device", Left),
         ("qp", Right),
@@ -262,7 +265,7 @@ pub fn queue_pairs(rows: &[QueuePairRow], most_rows: usize) -> TextTable {
             known(row.transport.clone(), String::from),
             known(row.pid, |pid| pid.to_string()),
             row.comm.clone(),
-            known(row.bytes, count),
+            known(row.bytes, bytes_text),
             known(row.messages, count),
             peer(row),
         ]

@@ -18,6 +18,8 @@ const LEAST_SITE_SHARE: f64 = 0.03;
 /// So is a form of a pattern that is rarer than this, beside the main one.
 const LEAST_FORM_SHARE: f64 = 0.2;
 
+pub const NOTHING_PAYS: &str = "No change to its system calls was found that would pay.";
+
 /// One candidate, ready to be laid out.
 #[derive(Serialize)]
 pub struct CandidateText {

@@ -22,6 +22,7 @@ use crate::core::dashboard::Dashboard;
 
 pub const DASHBOARD: Dashboard = Dashboard {
     views: &[view::VIEW],
+    has_content: view::has_content,
     trends: view::trends,
     answer: report::answer,
     report: Some(report::PART),

@@ -225,7 +225,7 @@ fn total_duration_ns(nodes: &[&ProcessNode]) -> Option<u64> {
     Some(total_ns)
 }
 
-fn ending(node: &ProcessNode) -> String {
+pub fn ending(node: &ProcessNode) -> String {
     match node.status {
         Some(status @ ExitStatus::Killed { dumped_core, .. }) if dumped_core => {
             format!("{status} (core dumped)")
@@ -239,7 +239,7 @@ fn ending(node: &ProcessNode) -> String {
 }
 
 /// Words are quoted as a shell needs them. A title that a program gave itself is one word.
-fn command(node: &ProcessNode, words: &[String]) -> String {
+pub fn command(node: &ProcessNode, words: &[String]) -> String {
     let quoted = |word: &String| {
         if word.is_empty() || word.contains([' ', '\t', '\n', '\'', '"']) {
             format!("'{}'", word.replace('\'', r"'\''"))

@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use cordon_model::{Snapshot, printable};
 
 use super::diagnosis::diagnosis;
-use super::findings::{CandidateText, basis, findings};
+use super::findings::{CandidateText, NOTHING_PAYS, basis, findings};
 use super::{process_tree, tables, time_tables};
 use crate::core::report::{Detail, ReportPart, Topic, cautions, section};
 use crate::core::table::TextTable;
@@ -63,7 +63,7 @@ pub fn answer(snapshot: &Snapshot) -> String {
     match findings(snapshot).iter().find(|found| found.is_shown) {
         Some(first) => text += &advised(1, first),
         None if snapshot.cost.syscall_cpu_ns.is_some() => {
-            text += "No change to its system calls was found that would pay.\n";
+            text += &format!("{NOTHING_PAYS}\n");
         }
         None => {}
     }
@@ -191,7 +191,7 @@ fn full(snapshot: &Snapshot) -> Vec<String> {
     blocks
 }
 
-pub fn time_tables(snapshot: &Snapshot, rows: usize) -> Vec<TextTable> {
+fn time_tables(snapshot: &Snapshot, rows: usize) -> Vec<TextTable> {
     vec![
         time_tables::states(snapshot),
         time_tables::waits(snapshot, rows, 0),
@@ -200,7 +200,7 @@ pub fn time_tables(snapshot: &Snapshot, rows: usize) -> Vec<TextTable> {
 }
 
 /// Most tables get `rows` rows. The calls get more, and the tables with long lines fewer.
-pub fn call_tables(snapshot: &Snapshot, rows: usize) -> Vec<TextTable> {
+fn call_tables(snapshot: &Snapshot, rows: usize) -> Vec<TextTable> {
     vec![
         time_tables::processes(snapshot, rows),
         time_tables::threads(snapshot, rows),

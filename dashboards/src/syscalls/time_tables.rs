@@ -58,7 +58,7 @@ pub fn states(snapshot: &Snapshot) -> TextTable {
     })
 }
 
-fn idle_remark(summary: &Summary) -> String {
+pub fn idle_remark(summary: &Summary) -> String {
     if let Some(stage) = &summary.bottleneck {
         return bottleneck(stage);
     }

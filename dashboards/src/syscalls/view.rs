@@ -1,12 +1,12 @@
 //! The monitor's view of system calls by process and by name, and of what to consolidate.
 
 use cordon_model::syscalls::{Candidate, ProcessRow, SyscallRow, Verdict};
-use cordon_model::{ExitStatus, Snapshot};
+use cordon_model::{ExitStatus, ProbeState, ProbeStatus, Snapshot};
 
 use super::process_tree::name_with_ending;
 use crate::core::monitor::data_table::{ColumnKind::*, *};
 use crate::core::monitor::entity::{Entity, RowId, row_id};
-use crate::core::monitor::history::Trends;
+use crate::core::monitor::history::TrendSamples;
 use crate::core::monitor::panel::{Panel, facts, plain};
 use crate::core::monitor::style::{ACCENT, BAD, FAINT, GOOD};
 use crate::core::monitor::view::{View, ViewData, ViewList, no_panels};
@@ -94,11 +94,18 @@ fn total_rate(snapshot: &Snapshot) -> Option<f64> {
     rates.reduce(|sum, rate| sum + rate)
 }
 
-pub fn trends(snapshot: &Snapshot, trends: &mut Trends) {
+pub fn trends(snapshot: &Snapshot, trends: &mut TrendSamples) {
     trends.record(all_calls_row(), total_rate(snapshot));
     for row in &snapshot.syscalls.processes {
         trends.record(row, row.calls_per_second);
     }
+}
+
+/// A target that has made no call yet soon will, and the view says so meanwhile.
+pub fn has_content(snapshot: &Snapshot) -> bool {
+    let is_tracing =
+        |probe: &ProbeStatus| probe.name == "syscalls" && probe.state == ProbeState::Active;
+    !snapshot.syscalls.calls.is_empty() || snapshot.probes.iter().any(is_tracing)
 }
 
 fn why_empty(snapshot: &Snapshot) -> &'static str {
@@ -229,6 +236,7 @@ fn candidate_table<'a>(
         column("fix", Text).drop_rank(1),
         column("mostly in", Text).drop_rank(2),
         column("sequence", Text).drop_rank(5),
+        column("call site", Text).drop_rank(1),
     ]);
     for row in rows {
         let rule = match row.verdict {
@@ -244,6 +252,7 @@ fn candidate_table<'a>(
             text(&row.fix),
             maybe_text(row.processes.first().map(|process| &process.comm)),
             text(row.sequence.join(" → ")),
+            maybe_text(row.call_sites.first().map(|site| &site.frame.function)),
         ];
         table.push(row, cells);
     }

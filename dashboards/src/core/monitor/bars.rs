@@ -11,7 +11,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::Widget;
 
 use super::keys::{KeyHint, hint};
-use super::state::{FeedTiming, InputMode, Monitor};
+use super::state::{FeedTiming, InputMode, Monitor, ViewChoice};
 use super::style::{ACCENT, NOTABLE};
 use super::view::digit_key;
 
@@ -34,7 +34,10 @@ pub fn draw_top_bar(monitor: &mut Monitor, area: Rect, buffer: &mut Buffer) {
         Some(key) => format!(" {key} {} ", view.name),
         None => format!(" {} ", view.name),
     });
-    let chosen_style = ACCENT.bold().reversed();
+    let chosen_style = match monitor.view_choice {
+        ViewChoice::Pending => Style::reset(),
+        _ => ACCENT.bold().reversed(),
+    };
     monitor.click_areas.views = draw_choices(names, monitor.open.view, chosen_style, tabs, buffer);
 
     let x = monitor
@@ -59,8 +62,16 @@ pub fn draw_top_bar(monitor: &mut Monitor, area: Rect, buffer: &mut Buffer) {
 
 fn timing_status(monitor: &Monitor) -> Span<'static> {
     match monitor.timing {
-        FeedTiming::Replay { second, seconds } => {
-            let symbol = if monitor.frozen { "■" } else { "▶" };
+        FeedTiming::Replay {
+            second,
+            seconds,
+            is_seeking,
+        } => {
+            let symbol = match (is_seeking, monitor.frozen) {
+                (true, _) => "…",
+                (false, true) => "■",
+                (false, false) => "▶",
+            };
             let text = format!("{symbol} {}/{} ", clock_time(second), clock_time(seconds));
             Span::styled(text, ACCENT)
         }

@@ -1,8 +1,7 @@
 //! Where snapshots come from, and when.
 //!
-//! A live snapshot is fetched on a thread of its own, so that keys work while a daemon hangs. A
-//! recording is played a second at a time. A seek also plays the seconds before its goal, so that
-//! the sparklines are the same however the user got there.
+//! A live snapshot is fetched on a thread of its own, so that keys work while a daemon hangs.
+//! `replay_feed` does the same for a recording.
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -12,15 +11,15 @@ use cordon_model::Snapshot;
 use nix::time::{ClockId, clock_gettime};
 
 use super::entity::PauseToggle;
-use super::history::SAMPLES;
+use super::replay_feed::ReplayFeed;
 use super::state::{FeedRequest, FeedTiming, Monitor};
 
-const SECOND: Duration = Duration::from_secs(1);
+pub(super) const SECOND: Duration = Duration::from_secs(1);
 /// On a host with very many rows, the default refresh slows until fetching takes one part in so
 /// many of a core.
 const INTERVAL_PER_CPU_TIME: u32 = 80;
 /// How often a running fetch is looked at.
-const FETCH_POLL: Duration = Duration::from_millis(15);
+pub(super) const FETCH_POLL: Duration = Duration::from_millis(15);
 /// A fetch that takes longer is reported.
 const FETCH_OVERDUE: Duration = Duration::from_secs(3);
 
@@ -34,7 +33,7 @@ pub trait LiveSource: Send + Sync {
 }
 
 /// A recording.
-pub trait ReplaySource {
+pub trait ReplaySource: Send {
     fn seconds(&self) -> u64;
     /// Is quickest when asked in rising order.
     fn snapshot_at(&mut self, second: u64) -> Result<Snapshot, String>;
@@ -65,12 +64,8 @@ impl Feed {
     }
 
     pub fn replay(source: impl ReplaySource + 'static) -> Self {
-        let feed = ReplayFeed {
-            source: Box::new(source),
-            due: Instant::now(),
-        };
         Self {
-            kind: FeedKind::Replay(feed),
+            kind: FeedKind::Replay(ReplayFeed::new(Box::new(source))),
         }
     }
 
@@ -79,19 +74,18 @@ impl Feed {
             FeedKind::Live(feed) => monitor.pause_obstacle = feed.source.pause_obstacle(),
             FeedKind::Replay(feed) => {
                 monitor.pause_obstacle = Some("this is a recording".into());
-                feed.seek(1, monitor);
+                feed.start(monitor);
             }
         }
     }
 
     /// How long until `advance` has something to do.
     pub(super) fn time_to_spare(&self, monitor: &Monitor) -> Duration {
-        match self.kind {
+        match &self.kind {
+            FeedKind::Replay(feed) => feed.time_to_spare(monitor),
             FeedKind::Live(LiveFeed { fetch: Some(_), .. }) => FETCH_POLL,
-            _ if monitor.frozen => Duration::MAX,
-            FeedKind::Live(LiveFeed { due, .. }) | FeedKind::Replay(ReplayFeed { due, .. }) => {
-                due.saturating_duration_since(Instant::now())
-            }
+            FeedKind::Live(_) if monitor.frozen => Duration::MAX,
+            FeedKind::Live(feed) => feed.due.saturating_duration_since(Instant::now()),
         }
     }
 
@@ -182,55 +176,6 @@ impl LiveFeed {
             Ok(()) if paused => format!("{cgroup} is paused"),
             Ok(()) => format!("{cgroup} is resumed"),
             Err(error) => error,
-        }
-    }
-}
-
-struct ReplayFeed {
-    source: Box<dyn ReplaySource>,
-    /// When the next second is to be played.
-    due: Instant,
-}
-
-impl ReplayFeed {
-    fn advance(&mut self, monitor: &mut Monitor) -> bool {
-        let FeedTiming::Replay { second, .. } = monitor.timing else {
-            return false;
-        };
-        let is_due = !monitor.frozen && Instant::now() >= self.due;
-        if is_due {
-            self.seek(second + 1, monitor);
-        }
-        is_due
-    }
-
-    fn seek(&mut self, goal: u64, monitor: &mut Monitor) {
-        let seconds = self.source.seconds().max(1);
-        let goal = goal.clamp(1, seconds);
-        let trend_seconds = SAMPLES as u64;
-
-        let first = match monitor.timing {
-            FeedTiming::Replay { second, .. }
-                if (second..second + trend_seconds).contains(&goal) =>
-            {
-                second + 1
-            }
-            _ => {
-                monitor.forget_trends();
-                goal.saturating_sub(trend_seconds) + 1
-            }
-        };
-        for second in first..=goal {
-            monitor.update(self.source.snapshot_at(second));
-        }
-
-        self.due = Instant::now() + SECOND;
-        monitor.timing = FeedTiming::Replay {
-            second: goal,
-            seconds,
-        };
-        if goal == seconds {
-            monitor.frozen = true;
         }
     }
 }

@@ -15,12 +15,51 @@ const BARS: [char; 8] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇'];
 /// Heights are rounded up, so that only 0 is blank. This is that of the highest sample.
 const PEAK_HEIGHT: f32 = 6.5;
 
+/// One snapshot's value for each row that has a sparkline.
+#[derive(Default)]
+pub struct TrendSamples {
+    /// The run's length at that snapshot. It falls when a daemon restarts.
+    duration_ns: u64,
+    rows: Vec<RowSample>,
+}
+
+struct RowSample {
+    id: RowId,
+    value: f32,
+}
+
+impl TrendSamples {
+    pub(super) fn of(snapshot: &Snapshot, dashboards: &[Dashboard]) -> Self {
+        let mut samples = Self {
+            duration_ns: snapshot.duration_ns,
+            rows: Vec::new(),
+        };
+        for dashboard in dashboards {
+            (dashboard.trends)(snapshot, &mut samples);
+        }
+        samples
+    }
+
+    /// An unknown value counts as 0.
+    pub fn record(&mut self, entity: impl Entity, value: Option<f64>) {
+        self.rows.push(RowSample {
+            id: entity.row_id(),
+            value: value.unwrap_or(0.0) as f32,
+        });
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.rows.capacity() * size_of::<RowSample>()
+    }
+}
+
 /// The last samples of each row. Every snapshot is a round, and gives a row one sample.
 #[derive(Default)]
 pub struct Trends {
     /// From a row's first sample above 0, so that idle rows take no room.
     rows: FxHashMap<RowId, RowTrend>,
     round: usize,
+    duration_ns: u64,
 }
 
 #[derive(Default)]
@@ -30,19 +69,20 @@ struct RowTrend {
 }
 
 impl Trends {
-    /// Takes each job's samples, and forgets the rows that have gone.
-    pub(super) fn add_round(&mut self, snapshot: &Snapshot, dashboards: &[Dashboard]) {
+    /// Also forgets the rows that have gone, and all of them after a restart.
+    pub(super) fn add_round(&mut self, samples: &TrendSamples) {
+        if samples.duration_ns < self.duration_ns {
+            *self = Self::default();
+        }
+        self.duration_ns = samples.duration_ns;
         self.round += 1;
-        for dashboard in dashboards {
-            (dashboard.trends)(snapshot, self);
+        for sample in &samples.rows {
+            self.add(sample);
         }
         self.rows.retain(|_, trend| trend.last_round == self.round);
     }
 
-    /// Adds a row's sample of this round. An unknown value counts as 0.
-    pub fn record(&mut self, entity: impl Entity, value: Option<f64>) {
-        let id = entity.row_id();
-        let value = value.unwrap_or(0.0) as f32;
+    fn add(&mut self, &RowSample { id, value }: &RowSample) {
         let is_kept = value > 0.0 || self.rows.contains_key(&id);
         if !is_kept {
             return;

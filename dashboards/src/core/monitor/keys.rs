@@ -9,7 +9,7 @@ use ratatui::layout::{Position, Rect};
 use super::data_table::SortOrder;
 use super::entity::DrillDown;
 use super::grid::HEADING_LINES;
-use super::state::{FeedRequest, FeedTiming, InputMode, Monitor, OpenList};
+use super::state::{FeedRequest, FeedTiming, InputMode, Monitor, OpenList, ViewChoice};
 use super::view::{DIGIT_KEYS, digit_key};
 
 const SEEK_SECONDS: u64 = 10;
@@ -135,7 +135,10 @@ impl Monitor {
     }
 
     fn second_sought_by(&self, key: KeyCode) -> Option<u64> {
-        let FeedTiming::Replay { second, seconds } = self.timing else {
+        let FeedTiming::Replay {
+            second, seconds, ..
+        } = self.timing
+        else {
             return None;
         };
         match key {
@@ -161,6 +164,10 @@ impl Monitor {
     }
 
     fn browse(&mut self, key: KeyCode) {
+        // Space is about time. Any other key shows that the user is working in this view.
+        if key != Char(' ') {
+            self.view_choice = ViewChoice::User;
+        }
         let views = self.data.views.len();
         let OpenList {
             view, list, cursor, ..
@@ -215,6 +222,7 @@ impl Monitor {
     }
 
     fn click(&mut self, position: Position) {
+        self.view_choice = ViewChoice::User;
         let hit = |areas: &[Rect]| areas.iter().position(|area| area.contains(position));
         if let Some(view) = hit(&self.click_areas.views) {
             self.show(view, 0);

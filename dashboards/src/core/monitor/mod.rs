@@ -18,6 +18,8 @@ mod grid;
 pub mod history;
 mod keys;
 pub mod panel;
+mod replay_cache;
+mod replay_feed;
 pub mod screen;
 pub mod state;
 pub mod style;

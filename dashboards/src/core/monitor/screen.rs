@@ -15,8 +15,8 @@ use super::data_table::DataTable;
 use super::grid::{self, HEADING_LINES};
 use super::keys::help;
 use super::panel::{BORDER_LINES, MOST_LINES, border, draw_border, draw_side_by_side, height_of};
-use super::state::{ClickAreas, InputMode, Monitor, OpenList};
-use super::style::{ACCENT, BAD, SELECTED};
+use super::state::{ClickAreas, InputMode, Monitor, OpenList, ViewChoice};
+use super::style::{ACCENT, BAD, FAINT, SELECTED};
 use super::view::ViewData;
 
 /// If there are more alerts, the last line counts the rest.
@@ -39,7 +39,11 @@ pub fn draw(frame: &mut Frame, monitor: &mut Monitor) {
 
     draw_top_bar(monitor, top, buffer);
     Text::from(alerts).render(under_tabs, buffer);
-    draw_body(monitor, body, buffer);
+    if monitor.view_choice == ViewChoice::Pending {
+        Line::styled(" Waiting for the first figures", FAINT).render(body, buffer);
+    } else {
+        draw_body(monitor, body, buffer);
+    }
     footer(monitor, area.width).render(bottom, buffer);
 
     if monitor.mode == InputMode::Help {

@@ -8,7 +8,7 @@ use ratatui::layout::Rect;
 
 use super::data_table::{DataTable, SortOrder};
 use super::entity::{DrillDown, Entity, PauseToggle, RowId};
-use super::history::Trends;
+use super::history::TrendSamples;
 use super::view::{View, ViewData};
 use crate::core::dashboard::Dashboard;
 
@@ -91,8 +91,27 @@ pub(super) enum InputMode {
 #[derive(Clone, Copy)]
 pub(super) enum FeedTiming {
     Starting,
-    Live { every: Duration },
-    Replay { second: u64, seconds: u64 },
+    Live {
+        every: Duration,
+    },
+    /// While it is seeking, `second` is the one that is wanted, and an earlier frame is shown.
+    Replay {
+        second: u64,
+        seconds: u64,
+        is_seeking: bool,
+    },
+}
+
+/// Who has decided which view is open.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ViewChoice {
+    /// Nobody, since there has been no snapshot.
+    Pending,
+    /// The monitor, and it found nothing to show.
+    Fallback,
+    /// The monitor, for what the view has to show.
+    Content,
+    User,
 }
 
 /// What a key asks for that only the feed can do.
@@ -122,6 +141,7 @@ pub(super) struct DrawnColumn {
 pub struct Monitor {
     pub(super) data: ViewData,
     pub(super) open: OpenList,
+    pub(super) view_choice: ViewChoice,
     /// The lists that were drilled down from.
     pub(super) back_stack: Vec<OpenList>,
     pub(super) mode: InputMode,
@@ -143,6 +163,7 @@ impl Monitor {
         Self {
             data: ViewData::new(dashboards),
             open: OpenList::default(),
+            view_choice: ViewChoice::Pending,
             back_stack: Vec::new(),
             mode: InputMode::Browsing,
             timing: FeedTiming::Starting,
@@ -158,25 +179,38 @@ impl Monitor {
 
     /// Takes the next snapshot. An error is shown over the last good one.
     pub fn update(&mut self, refreshed: Result<Snapshot, String>) {
-        let snapshot = match refreshed {
-            Ok(snapshot) => snapshot,
-            Err(error) => {
-                self.refresh_error = Some(error);
-                return;
-            }
-        };
-        self.refresh_error = None;
-
-        let has_restarted = snapshot.duration_ns < self.data.snapshot.duration_ns;
-        if has_restarted {
-            self.forget_trends();
+        if let Ok(snapshot) = &refreshed {
+            let samples = TrendSamples::of(snapshot, self.data.dashboards);
+            self.data.trends.add_round(&samples);
         }
-        self.data.trends.add_round(&snapshot, self.data.dashboards);
-        self.data.snapshot = snapshot;
+        self.show_snapshot(refreshed);
     }
 
-    pub(super) fn forget_trends(&mut self) {
-        self.data.trends = Trends::default();
+    /// Leaves the sparklines as they are.
+    pub(super) fn show_snapshot(&mut self, refreshed: Result<Snapshot, String>) {
+        match refreshed {
+            Ok(snapshot) => {
+                self.refresh_error = None;
+                self.data.snapshot = snapshot;
+                self.open_view_with_content();
+            }
+            Err(error) => self.refresh_error = Some(error),
+        }
+    }
+
+    /// Until the user acts, the first view that has something to show is open. It gives way only to
+    /// an earlier one, so that the screen does not go to and fro as senders come and go.
+    fn open_view_with_content(&mut self) {
+        match (self.view_choice, self.data.first_view_with_content()) {
+            (ViewChoice::User, _) => {}
+            (ViewChoice::Content, Some(view)) => self.open.view = self.open.view.min(view),
+            (_, Some(view)) => {
+                self.open.view = view;
+                self.view_choice = ViewChoice::Content;
+            }
+            (ViewChoice::Pending, None) => self.view_choice = ViewChoice::Fallback,
+            (_, None) => {}
+        }
     }
 
     pub(super) fn view(&self) -> &'static View {

@@ -89,6 +89,12 @@ impl ViewData {
         }
     }
 
+    pub(super) fn first_view_with_content(&self) -> Option<usize> {
+        let mut dashboards = self.dashboards.iter();
+        let first = dashboards.find(|dashboard| (dashboard.has_content)(&self.snapshot))?;
+        self.index_of(first.views.first()?.name)
+    }
+
     pub(super) fn index_of(&self, name: &str) -> Option<usize> {
         self.views.iter().position(|view| view.name == name)
     }

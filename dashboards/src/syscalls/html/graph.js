@@ -1,153 +1,227 @@
+// The graph of consecutive calls. It draws the heaviest edges, and all that is selected however
+// light that is: a call with its own heaviest edges, or the steps of a finding.
 
-(function graph() {
-  const FIRST_EDGES = 25, MOST_EDGES = 300, NODE_HEIGHT = 26, SPACING = 150;
-  if (!data.edges.length) return;
-  const section = document.getElementById("graph");
-  const [canvas, scene, panel, slider, label] =
-    ["svg", "svg > g", "aside", "input", "output"].map((selector) => section.querySelector(selector));
+function showCallGraph(section) {
+  const FIRST_EDGES = 25;
+  const MOST_EDGES = 300;
+  // Of a selected call, in each direction.
+  const NEIGHBOURS = 6;
+  const NOTHING = { title: "", calls: [], edges: [] };
+
+  const canvas = section.querySelector(".canvas");
+  const lines = canvas.querySelector("svg > g");
+  const panel = section.querySelector("aside");
+  const slider = section.querySelector("[type=range]");
+  const picker = section.querySelector("select");
+  const clear = section.querySelector(".reset");
   const rows = new Map(data.syscalls.map((row) => [row.name, row]));
-  let nodes = new Map(), edges = [], chosen = [], view;
 
-  // The heaviest edges, and the heaviest few of the chosen calls however light they are.
-  function build() {
-    const touches = (edge) => chosen.includes(edge.from) || chosen.includes(edge.to);
-    const shown = new Set([...data.edges.slice(0, slider.value), ...data.edges.filter(touches).slice(0, 8)]);
-    if (shown.size !== edges.length || !edges.every((edge) => shown.has(edge))) {
-      edges = [...shown];
-      const names = [...new Set(edges.flatMap((edge) => [edge.from, edge.to]))];
-      nodes = new Map(names.map((name, index) => [name, {
-        name, width: 8 * name.length + 20,
-        x: SPACING * Math.sqrt(index) * Math.cos(2.4 * index), y: SPACING * Math.sqrt(index) * Math.sin(2.4 * index),
-      }]));
-      settle([...nodes.values()]);
-      fit([...nodes.values()]);
+  const nodes = new Map();
+  let layout;
+  let selection = NOTHING;
+  // Where the focus returns to when the selection is cleared.
+  let opener = null;
+
+  const ends = (edges) => edges.flatMap((edge) => [edge.from, edge.to]);
+  const edgesAt = (end, name) =>
+    data.edges.filter((edge) => edge[end] === name).slice(0, NEIGHBOURS);
+
+  function callSelection(name) {
+    const edges = [...edgesAt("to", name), ...edgesAt("from", name)];
+    return { title: name, call: name, calls: [name], edges };
+  }
+
+  // A rule may pass over calls between two steps, which then have no edge. Those get a count of 0.
+  function findingSelection(index) {
+    const { rule, sequences } = data.findings[index];
+    const between = (from, to) => data.edges.find((edge) => edge.from === from && edge.to === to);
+    const edges = new Map();
+    for (const sequence of sequences) {
+      for (const [step, from] of sequence.entries()) {
+        const to = sequence[(step + 1) % sequence.length];
+        const isLast = step === sequence.length - 1;
+        const edge = between(from, to) ?? (isLast ? null : { from, to, count: 0 });
+        if (edge) edges.set(`${from} ${to}`, edge);
+      }
     }
-    label.value = `${slider.value} of ${data.edges.length}`;
+    const calls = [...new Set(sequences.flat())];
+    return { title: `Finding ${index + 1}: ${rule}`, calls, edges: [...edges.values()] };
+  }
+
+  function draw() {
+    const edges = [...new Set([...data.edges.slice(0, slider.value), ...selection.edges])];
+    const names = [...new Set([...ends(edges), ...selection.calls])];
+    layout.place(names, edges);
+    canvas.style.height = `${layout.height()}px`;
+    lines.replaceChildren(...edges.map(drawEdge));
+
+    for (const [name, node] of nodes) {
+      if (names.includes(name)) continue;
+      node.remove();
+      nodes.delete(name);
+    }
+    const lit = new Set([...selection.calls, ...ends(selection.edges)]);
+    for (const name of names) {
+      const node = nodes.get(name) ?? addNode(name);
+      const { x, y, width } = layout.box(name);
+      node.style.cssText = `left: ${x}px; top: ${y}px; width: ${width}px`;
+      node.classList.toggle("dimmed", selection !== NOTHING && !lit.has(name));
+      node.setAttribute("aria-pressed", selection.calls.includes(name));
+    }
+    if (!canvas.querySelector(".node[tabindex='0']")) nodes.get(names[0]).tabIndex = 0;
+
+    section.querySelector("output").value = `${slider.value} of ${count(data.edges.length)}`;
+    picker.value = selection.call ?? "";
+    clear.disabled = selection === NOTHING;
+  }
+
+  function drawEdge(edge) {
+    const title = `${edge.from} → ${edge.to}: ${edgeCount(edge)}`;
+    const path = svg("path", {
+      class: "edge",
+      d: layout.route(edge),
+      "data-edge": `${edge.from} ${edge.to}`,
+      "stroke-width": 1.2 + 4 * Math.sqrt(edge.count / data.edges[0].count),
+    }, svg("title", {}, title));
+    const isSelected = selection.edges.includes(edge);
+    path.classList.toggle("selected", isSelected);
+    path.classList.toggle("dimmed", selection !== NOTHING && !isSelected);
+    path.classList.toggle("indirect", edge.count === 0);
+    return path;
+  }
+
+  function edgeCount(edge) {
+    return edge.count ? count(edge.count) : "with calls between";
+  }
+
+  // The calls are one stop for the Tab key, at the one that last had the focus.
+  function addNode(name) {
+    const node = html("button", { type: "button", class: "node", tabindex: -1 }, name);
+    node.dataset.name = name;
+    node.onclick = () => (selection.call === name ? leaveSelection() : selectCall(name));
+    node.onfocus = () => {
+      for (const other of nodes.values()) other.tabIndex = other === node ? 0 : -1;
+    };
+    onKeys(node, {
+      ArrowLeft: () => focusInOrder(name, -1),
+      ArrowRight: () => focusInOrder(name, 1),
+      ArrowUp: () => focusInColumn(name, -1),
+      ArrowDown: () => focusInColumn(name, 1),
+    });
+    nodes.set(name, node);
+    canvas.append(node);
+    return node;
+  }
+
+  function focusInOrder(name, direction) {
+    const names = [...nodes.keys()].sort((a, b) => layout.slots.get(a) - layout.slots.get(b));
+    nodes.get(names[names.indexOf(name) + direction])?.focus();
+  }
+
+  function focusInColumn(name, direction) {
+    const { x, y } = layout.box(name);
+    const beyond = [...nodes.keys()].filter((other) => (layout.box(other).y - y) * direction > 0);
+    const distance = (other) => Math.hypot(layout.box(other).x - x, layout.box(other).y - y);
+    nodes.get(cheapest(beyond, distance))?.focus();
+  }
+
+  function listItem(name, figure) {
+    const button = html("button", { type: "button", class: "link" }, name);
+    button.onclick = () => selectCall(name);
+    return html("li", {}, button, " ", html("span", {}, figure));
+  }
+
+  function list(title, items) {
+    return items.length ? [html("h4", {}, title), html("ul", {}, ...items)] : [];
+  }
+
+  function callItem(name) {
+    return listItem(name, count(rows.get(name)?.count ?? 0));
+  }
+
+  function describeCall(name) {
+    const row = rows.get(name) ?? { count: 0 };
+    const facts = [countOf(row.count, "call")];
+    if (row.errors) facts.push(countOf(row.errors, "error"));
+    if (row.p50_ns) facts.push(`p50 ${time(row.p50_ns)}`, `p99 ${time(row.p99_ns)}`);
+    const before = edgesAt("to", name).map((edge) => listItem(edge.from, count(edge.count)));
+    const after = edgesAt("from", name).map((edge) => listItem(edge.to, count(edge.count)));
+    return [
+      html("p", {}, facts.join(", ")),
+      ...list("Comes after", before),
+      ...list("Leads to", after),
+    ];
+  }
+
+  function describeFinding() {
+    const step = (edge) =>
+      html("li", {}, html("code", {}, `${edge.from} → ${edge.to}`), " ", edgeCount(edge));
+    return [
+      ...list("Its calls, in the whole run", selection.calls.map(callItem)),
+      ...list("Its edges, in the whole run", selection.edges.map(step)),
+    ];
+  }
+
+  function describe() {
+    if (selection === NOTHING) {
+      const commonest = data.syscalls.slice(0, NEIGHBOURS).map((row) => callItem(row.name));
+      panel.replaceChildren(...list("Commonest calls", commonest));
+      return;
+    }
+    const parts = selection.call ? describeCall(selection.call) : describeFinding();
+    panel.replaceChildren(html("h3", {}, selection.title), ...parts);
+  }
+
+  function select(next) {
+    selection = next;
+    opener = null;
     draw();
     describe();
   }
 
-  // Fruchterman and Reingold's layout, with a pull to the middle that keeps it wider than tall.
-  function settle(all) {
-    for (let heat = 80; heat > 0.5; heat *= 0.98) {
-      for (const node of all) {
-        [node.dx, node.dy] = [-0.5 * node.x, -1.2 * node.y];
-        for (const other of all) {
-          const [x, y] = [node.x - other.x, node.y - other.y], push = SPACING ** 2 / (x * x + y * y + 1) / 2;
-          node.dx += x * push;
-          node.dy += y * push;
-        }
-      }
-      for (const edge of edges) {
-        const [from, to] = [nodes.get(edge.from), nodes.get(edge.to)], [x, y] = [to.x - from.x, to.y - from.y];
-        const pull = Math.hypot(x, y) / SPACING / 3;
-        from.dx += x * pull, from.dy += y * pull, to.dx -= x * pull, to.dy -= y * pull;
-      }
-      for (const node of all) {
-        const step = Math.min(1, heat / (Math.hypot(node.dx, node.dy) + 0.01)) / 2;
-        node.x += node.dx * step;
-        node.y += node.dy * step;
-      }
-    }
+  function selectCall(name) {
+    select(callSelection(name));
+    nodes.get(name).focus();
   }
 
-  function fit(all) {
-    const span = (values, margin, least) => {
-      const [low, high] = [Math.min(...values), Math.max(...values)], size = Math.max(high - low + 2 * margin, least);
-      return [(low + high - size) / 2, size];
-    };
-    const [[x, width], [y, height]] = [span(all.map((n) => n.x), 90, 700), span(all.map((n) => n.y), 60, 420)];
-    view = { x, y, width, height };
+  function leaveSelection() {
+    const focused = document.activeElement;
+    select(NOTHING);
+    const isGone = !focused.isConnected || focused === clear;
+    if (isGone) canvas.querySelector(".node[tabindex='0']").focus();
   }
 
-  // Where a line towards a point leaves a node's box.
-  function rim(node, x, y, gap) {
-    const [dx, dy] = [x - node.x, y - node.y];
-    const part = Math.min((node.width / 2 + gap) / Math.abs(dx), (NODE_HEIGHT / 2 + gap) / Math.abs(dy), 1);
-    return `${node.x + dx * part} ${node.y + dy * part}`;
-  }
-
-  function route(from, to) {
-    if (from === to) return `M${from.x - 12} ${from.y - NODE_HEIGHT / 2}c-22 -42 46 -48 28 -9`;
-    const [x, y] = [(from.x + to.x) / 2 + (to.y - from.y) / 7, (from.y + to.y) / 2 - (to.x - from.x) / 7];
-    return `M${rim(from, x, y, 0)}Q${x} ${y} ${rim(to, x, y, 9)}`;
-  }
-
-  function draw() {
-    const isLit = (edge) => chosen.length === 1
-      ? chosen.includes(edge.from) || chosen.includes(edge.to)
-      : !chosen.length || (chosen.includes(edge.from) && chosen.includes(edge.to));
-    const lit = new Set([...chosen, ...edges.filter(isLit).flatMap((edge) => [edge.from, edge.to])]);
-    const line = (edge) => svg("path", {
-      class: isLit(edge) ? "edge" : "edge dimmed", d: route(nodes.get(edge.from), nodes.get(edge.to)),
-      "stroke-width": 0.7 + 6 * Math.sqrt(edge.count / data.edges[0].count),
-    }, svg("title", {}, `${edge.from} -> ${edge.to}: ${count(edge.count)}`));
-    const box = ({ name, x, y, width }) => svg("g", {
-      class: lit.has(name) ? "node" : "node dimmed", transform: `translate(${x} ${y})`, "data-name": name,
-    }, svg("rect", {
-      x: -width / 2, y: -NODE_HEIGHT / 2, width, height: NODE_HEIGHT, rx: 6,
-      "stroke-width": 1 + 3 * (rows.get(name)?.count ?? 0) / data.syscalls[0].count,
-    }), svg("text", {}, name));
-    scene.replaceChildren(...edges.map(line), ...[...nodes.values()].map(box));
-    canvas.setAttribute("viewBox", `${view.x} ${view.y} ${view.width} ${view.height}`);
-  }
-
-  function describe() {
-    const link = (name, times) => {
-      const button = html("button", { type: "button" }, name);
-      button.onclick = () => choose([name]);
-      return html("p", {}, button, ` ${count(times)}`);
-    };
-    const row = chosen.length === 1 && rows.get(chosen[0]);
-    if (!row) {
-      const listed = data.syscalls.filter((row) => !chosen.length || chosen.includes(row.name));
-      return panel.replaceChildren(html("h3", {}, "Calls"), ...listed.map((row) => link(row.name, row.count)));
-    }
-    const neighbours = (title, near, far) => [html("h3", {}, title),
-      ...data.edges.filter((edge) => edge[near] === row.name).slice(0, 8).map((edge) => link(edge[far], edge.count))];
-    const facts = [`${count(row.count)} calls`, row.errors && `${count(row.errors)} errors`,
-      row.p50_ns && `p50 ${time(row.p50_ns)}, p99 ${time(row.p99_ns)}`];
-    panel.replaceChildren(html("h3", {}, row.name), ...facts.filter(Boolean).map((fact) => html("p", {}, fact)),
-      ...neighbours("Comes after", "to", "from"), ...neighbours("Leads to", "from", "to"));
-  }
-
-  function choose(names) {
-    chosen = [...new Set(names)];
-    build();
-  }
-
-  canvas.onpointerdown = (start) => {
-    const node = nodes.get(start.target.closest(".node")?.dataset.name);
-    let travelled = 0;
-    canvas.setPointerCapture(start.pointerId);
-    canvas.onpointermove = ({ movementX, movementY }) => {
-      const [moved, scale] = [node ?? view, (node ? 1 : -1) / canvas.getScreenCTM().a];
-      travelled += Math.hypot(movementX, movementY);
-      moved.x += movementX * scale;
-      moved.y += movementY * scale;
-      draw();
-    };
-    canvas.onpointerup = () => {
-      canvas.onpointermove = canvas.onpointerup = null;
-      if (travelled < 4) choose(node ? [node.name] : []);
-    };
-  };
-  canvas.addEventListener("wheel", (event) => {
-    if (!event.ctrlKey) return;
-    event.preventDefault();
-    const factor = event.deltaY > 0 ? 1.15 : 1 / 1.15, { x, y, width, height } = view;
-    view = { x: x + width * (1 - factor) / 2, y: y + height * (1 - factor) / 2, width: width * factor, height: height * factor };
-    draw();
-  }, { passive: false });
   for (const button of document.querySelectorAll("[data-finding]")) {
     button.onclick = () => {
-      choose(data.sequences[button.dataset.finding]);
+      select(findingSelection(Number(button.dataset.finding)));
+      opener = button;
       section.scrollIntoView();
+      nodes.get(selection.calls[0])?.focus();
     };
   }
+  onKeys(section, {
+    Escape: () => {
+      const returnTo = opener;
+      leaveSelection();
+      returnTo?.focus();
+    },
+  });
+  clear.onclick = leaveSelection;
+  canvas.onclick = (event) => {
+    if (!event.target.closest(".node") && selection !== NOTHING) leaveSelection();
+  };
+
+  for (const name of [...rows.keys()].sort()) picker.append(html("option", { value: name }, name));
+  picker.onchange = () => select(picker.value ? callSelection(picker.value) : NOTHING);
   slider.max = Math.min(data.edges.length, MOST_EDGES);
   slider.value = FIRST_EDGES;
-  slider.oninput = build;
-  section.hidden = false;
-  build();
-})();
+  slider.oninput = draw;
+
+  describe();
+  followWidth(canvas, (width) => {
+    layout = new GraphLayout(width);
+    draw();
+  });
+}
+
+if (data.edges.length) showCallGraph(document.getElementById("graph"));

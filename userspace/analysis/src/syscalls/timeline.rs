@@ -61,8 +61,8 @@ impl Buckets {
                 series.name.clone(),
             )
         });
-        if series.len() > NAMED_SERIES {
-            let rest = series.split_off(NAMED_SERIES);
+        let rest = series.split_off(series.len().min(NAMED_SERIES));
+        if !rest.is_empty() {
             let counts = (0..self.used)
                 .map(|bucket| rest.iter().map(|series| series.counts[bucket]).sum())
                 .collect();
@@ -74,6 +74,7 @@ impl Buckets {
         Timeline {
             bucket_ns: Some(1 << (NARROWEST_BITS + self.doublings)),
             series,
+            other_series: rest,
         }
     }
 }

@@ -15,6 +15,7 @@ use cordon_pipeline::files::Replay;
 use cordon_pipeline::{BadInput, top};
 use cordon_tracer::core::own_files::path_of;
 use cordon_tracer::core::session::Session;
+use cordon_tracer::syscalls;
 
 use super::TextOrJson;
 use super::report::DetailArgs;
@@ -116,7 +117,11 @@ impl TopArgs {
         }
 
         let target = target.unwrap_or(Target::All);
-        let options = self.probes.options(target.clone(), ProbeArgs::LIVE_BUFFER);
+        let mut options = self.probes.options(target.clone(), ProbeArgs::LIVE_BUFFER);
+        if let Some(syscalls) = options.get_mut::<syscalls::Options>() {
+            // For a whole host, that would load the symbols of all its programs.
+            syscalls.call_sites = !matches!(target, Target::All | Target::Cgroup(_));
+        }
         if once {
             let run = top::sample(start_and_announce(options, None)?, &target, costs)?;
             print(&run.snapshot)?;

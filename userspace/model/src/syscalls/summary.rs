@@ -158,6 +158,9 @@ pub struct Timeline {
     pub bucket_ns: Option<u64>,
     /// The most frequent calls, and then `other`.
     pub series: Vec<Series>,
+    /// The calls that `other` is the sum of.
+    #[serde(default)]
+    pub other_series: Vec<Series>,
 }
 
 /// One call's count in each bucket of a timeline.

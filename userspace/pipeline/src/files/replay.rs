@@ -2,6 +2,7 @@
 //!
 //! Only one block is in memory at a time, and the analysis cannot be undone. So going forward
 //! reads on from where the playback is, and going back starts again from the top of the file.
+//! The monitor keeps the seconds that it has been given, so that it seldom asks to go back.
 
 use std::collections::VecDeque;
 use std::fs::File;
