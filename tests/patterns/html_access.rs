@@ -138,7 +138,8 @@ fn use_the_graph(browser: &mut Browser) {
 
     tab_to(browser, "[data-finding='0']");
     browser.press("Enter");
-    assert!(browser.has_focus(".node[data-name=write]"));
+    let first_call = browser.run("data.findings[0].sequences[0][0]");
+    assert_eq!(first_call, browser.text(".node[aria-pressed=true]:focus"));
     assert_focus_shows(browser);
     browser.press("Escape");
     assert!(browser.has_focus("[data-finding='0']"));
