@@ -72,7 +72,11 @@ impl LifecycleRecord {
             ..DeliveredSignal::default()
         };
         Self {
-            header: record.header,
+            header: abi::lifecycle_header {
+                // So that no thread stops before the signal is shown.
+                time_ns: record.header.time_ns + 1,
+                ..record.header
+            },
             change: ThreadChange::Signal(stop),
         }
     }
