@@ -78,6 +78,20 @@ fn a_listing_follows_renames_and_other_threads_through_calls_that_it_leaves_out(
 }
 
 #[test]
+fn a_replay_has_the_names_that_another_thread_or_a_parent_made() {
+    let sandbox = Sandbox::new();
+    sandbox.run("cordon record -o t -- listed_calls changes");
+    let listing = sandbox.run("cordon trace -qq --replay t -e trace=flock");
+    let replaced = listing.lines().last().unwrap();
+    assert!(replaced.contains("<anon_inode:[eventfd]>"), "{listing}");
+
+    sandbox.run("cordon record -o t -- sh -c 'echo word | cat'");
+    let listing = sandbox.run("cordon trace -qq --replay t -e trace=dup2");
+    let is_of_pipe = |line: &&str| line.split(", ").next().unwrap().contains("<pipe:[");
+    assert_eq!(listing.lines().filter(is_of_pipe).count(), 2, "{listing}");
+}
+
+#[test]
 fn nothing_is_kept_of_data_the_environment_or_what_lies_beside_an_address() {
     let sandbox = Sandbox::new();
     sandbox.run("cordon record -o t -- listed_calls secrets");

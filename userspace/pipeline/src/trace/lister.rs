@@ -16,7 +16,8 @@ use cordon_model::{
 use cordon_store::strace::marks::{EARLIER_CALL, LOST_CALLS};
 use rustc_hash::FxHashMap;
 
-use super::names::{CallNames, ThreadLinks};
+use super::links::LinkTables;
+use super::names::CallNames;
 use super::selection::{CallStatus, LineSelection};
 
 /// One run's threads, and the listing of what they do.
@@ -24,6 +25,7 @@ pub(super) struct Lister<W> {
     pub listing: Listing<W>,
     selection: LineSelection,
     threads: FxHashMap<ThreadId, ListedThread>,
+    links: LinkTables,
     /// Only for a replay: in a live listing, the kernel names every descriptor.
     open_paths: Option<OpenPaths>,
     has_waits: bool,
@@ -36,7 +38,6 @@ struct ListedThread {
     tid: u32,
     /// The id that it had until an `execve` gave it the main thread's, and began that call with.
     former_tid: Option<u32>,
-    links: ThreadLinks,
     /// The time by which its latest piece is sorted. No later piece may come before that one.
     latest_ns: u64,
     /// A call of which the listing has the entry, and not yet the return.
@@ -83,6 +84,7 @@ impl<W: Write> Lister<W> {
             listing,
             selection,
             threads: FxHashMap::default(),
+            links: LinkTables::new(is_replay),
             open_paths: is_replay.then(OpenPaths::default),
             has_waits: true,
             words: CallWords::default(),
@@ -94,6 +96,7 @@ impl<W: Write> Lister<W> {
             Event::Call(call) => self.add_call(call),
             Event::Start(run) => {
                 self.threads.clear();
+                self.links.clear();
                 self.has_waits = run.has_waits;
                 self.open_paths = self.open_paths.take().map(|_| OpenPaths::default());
                 self.listing.start_run(run.started_unix_ns);
@@ -123,10 +126,11 @@ impl<W: Write> Lister<W> {
     }
 
     fn describe_thread(&mut self, info: &ThreadInfo) {
-        if let Some(open_paths) = &mut self.open_paths
-            && !self.threads.contains_key(&info.id)
-        {
-            open_paths.add_thread(info);
+        if !self.threads.contains_key(&info.id) {
+            self.links.add_thread(info);
+            if let Some(open_paths) = &mut self.open_paths {
+                open_paths.add_thread(info);
+            }
         }
         let thread = self.threads.entry(info.id).or_default();
         thread.process = info.process;
@@ -140,14 +144,15 @@ impl<W: Write> Lister<W> {
     /// Fills `words`, and says whether the call is among those chosen by name and by path.
     fn put_into_words(&mut self, call: &Call, has_ended: bool) -> bool {
         let thread = self.threads.entry(call.thread).or_default();
-        thread.links.learn(call, false);
+        let links = self.links.of(call.thread, thread.process);
+        links.learn(call, false);
         let is_named = self.selection.has_call(call.syscall);
         let wanted_paths = self.selection.paths();
         let is_on_path = Cell::new(wanted_paths.is_empty());
 
         let names = CallNames {
             call,
-            links: &thread.links,
+            links,
             process: thread.process,
             open_paths: self.open_paths.as_ref(),
             wanted_paths,
@@ -164,11 +169,12 @@ impl<W: Write> Lister<W> {
 
         if has_ended && let Some(open_paths) = &mut self.open_paths {
             open_paths.follow(thread.process, call);
+            links.drop_closed(call);
         }
         if is_named {
             let names = CallNames {
                 call,
-                links: &thread.links,
+                links,
                 process: thread.process,
                 open_paths: self.open_paths.as_ref(),
                 wanted_paths,
@@ -177,7 +183,7 @@ impl<W: Write> Lister<W> {
             words.result.clear();
             notation::write_result(&mut words.result, call, names.in_context(self.has_waits));
         }
-        thread.links.learn(call, true);
+        links.learn(call, true);
         is_named && is_on_path.get()
     }
 
@@ -277,6 +283,7 @@ impl<W: Write> Lister<W> {
             duration_ns: ended.duration_ns,
             result: ended.result,
             sample: ended.sample,
+            extras: ended.extras.or(begun.extras),
             ..begun
         };
         let is_chosen = self.put_into_words(&call, false);
@@ -337,7 +344,7 @@ impl<W: Write> Lister<W> {
     fn add_gap(&mut self, id: ThreadId) {
         self.add_notice(id, 0, |line| line.extend(LOST_CALLS.as_bytes()));
         let thread = self.threads.entry(id).or_default();
-        thread.links.clear();
+        self.links.of(id, thread.process).clear();
         if let Some(open_paths) = &mut self.open_paths {
             open_paths.forget(thread.process);
         }
@@ -346,9 +353,11 @@ impl<W: Write> Lister<W> {
     fn remove_thread(&mut self, id: ThreadId) {
         let latest_ns = self.threads.entry(id).or_default().latest_ns;
         self.abandon_open_call(id, latest_ns);
-        if let Some(thread) = self.threads.remove(&id)
-            && let Some(open_paths) = &mut self.open_paths
-        {
+        let Some(thread) = self.threads.remove(&id) else {
+            return;
+        };
+        self.links.remove_thread(id, thread.process);
+        if let Some(open_paths) = &mut self.open_paths {
             open_paths.remove_thread(thread.process);
         }
     }

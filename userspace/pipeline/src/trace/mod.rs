@@ -3,6 +3,7 @@
 //! A live trace is a recording too. The session writes it to a spool in memory, and another thread
 //! replays it from there. So the two print alike, and a slow reader never holds up the tracer.
 
+mod links;
 mod lister;
 mod names;
 mod selection;

@@ -6,31 +6,13 @@ use cordon_analysis::{OpenPaths, PathBuffer};
 use cordon_dashboards::syscalls::notation::{CallContext, DescriptorName, DescriptorNames};
 use cordon_model::linux::AT_FDCWD;
 use cordon_model::{Arg, Call, DescriptorLink, ProcessId};
-use rustc_hash::FxHashMap;
 
-/// The kernel's latest word on each descriptor that a thread has used.
-#[derive(Default)]
-pub(super) struct ThreadLinks(FxHashMap<i32, DescriptorLink>);
-
-impl ThreadLinks {
-    /// Keeps those of a call's links that are new, or those that are not.
-    pub fn learn(&mut self, call: &Call, is_new: bool) {
-        for link in call.links() {
-            if link.is_new == is_new {
-                self.0.insert(link.fd, link.clone());
-            }
-        }
-    }
-
-    pub fn clear(&mut self) {
-        self.0.clear();
-    }
-}
+use super::links::LinkTable;
 
 /// Names the descriptors of one call, and notices if one of them is among the paths of `-P`.
 pub(super) struct CallNames<'a> {
     pub call: &'a Call,
-    pub links: &'a ThreadLinks,
+    pub links: &'a LinkTable,
     pub process: ProcessId,
     /// For a recording that lacks a link.
     pub open_paths: Option<&'a OpenPaths>,
@@ -75,7 +57,7 @@ impl CallNames<'_> {
     }
 
     fn find(&self, fd: i32) -> Option<DescriptorName<'_>> {
-        if let Some(link) = self.links.0.get(&fd) {
+        if let Some(link) = self.links.get(fd) {
             return name_in(link);
         }
         Some(DescriptorName {
