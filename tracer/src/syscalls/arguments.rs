@@ -24,7 +24,7 @@ struct CloneArgs {
 
 /// One of a call's pointers.
 #[derive(Clone, Copy)]
-pub enum Pointee<'a> {
+pub enum BatchPointee<'a> {
     Null,
     /// Empty if they could not be read.
     Bytes(&'a [u8]),
@@ -137,21 +137,21 @@ fn has_32_bit_times(syscall: Syscall) -> bool {
 }
 
 /// Fills the fields of a call that come from behind its pointers.
-pub fn decode_pointees(call: &mut Call, pointees: [Pointee; 2], entry: &EntryTime) {
+pub fn decode_pointees(call: &mut Call, pointees: [BatchPointee; 2], entry: &EntryTime) {
     for (arg, pointee) in pointers(call.syscall.signature()).zip(pointees) {
         if arg == Arg::OptionValue {
             call.args.len = Args::UNREAD_OPTION;
         }
         match pointee {
-            Pointee::Bytes(bytes) => {
+            BatchPointee::Bytes(bytes) => {
                 decode(call, arg, bytes, entry);
             }
-            Pointee::Null if matches!(arg, Arg::Timespec | Arg::Timeval) => {
+            BatchPointee::Null if matches!(arg, Arg::Timespec | Arg::Timeval) => {
                 if let Some(timeout) = timeouts::without_limit(call) {
                     call.set_timeout(timeout);
                 }
             }
-            Pointee::Null => {}
+            BatchPointee::Null => {}
         }
     }
 }

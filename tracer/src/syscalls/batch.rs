@@ -7,7 +7,7 @@
 
 use cordon_model::{Args, Call, NS_PER_US, OffCpu, Sample, Syscall, ThreadId};
 
-use super::arguments::{Pointee, decode_pointees};
+use super::arguments::{BatchPointee, decode_pointees};
 use super::extras::{ExtrasQueue, Registers, add_registers, forget_links};
 use super::lifecycle::CallInterval;
 use super::timeouts::{ClockOffsets, EntryTime};
@@ -186,12 +186,12 @@ fn is_marked(record: &abi::call, mark: abi::call_mark) -> bool {
 }
 
 /// `bytes` are those that follow the record.
-fn pointees<'a>(record: &abi::call, mut bytes: &'a [u8]) -> [Pointee<'a>; 2] {
+fn pointees<'a>(record: &abi::call, mut bytes: &'a [u8]) -> [BatchPointee<'a>; 2] {
     std::array::from_fn(|index| {
         if is_marked(record, abi::CALL_NULL_POINTER << index) {
-            return Pointee::Null;
+            return BatchPointee::Null;
         }
         let size = usize::from(record.pointee_size[index]);
-        Pointee::Bytes(bytes.split_off(..size).unwrap_or_default())
+        BatchPointee::Bytes(bytes.split_off(..size).unwrap_or_default())
     })
 }
