@@ -51,7 +51,7 @@ pub fn has_a_device_open(pid: u32) -> bool {
 }
 
 /// One of a process's descriptors.
-pub(super) struct DescriptorLink {
+pub(super) struct OpenFileLink {
     /// In `/proc/PID/fd`.
     link: PathBuf,
     target: PathBuf,
@@ -59,16 +59,16 @@ pub(super) struct DescriptorLink {
 
 /// Empty if the process has gone or may not be looked at. A file that it closes meanwhile is an
 /// error.
-pub(super) fn open_files(pid: u32) -> impl Iterator<Item = io::Result<DescriptorLink>> {
+pub(super) fn open_files(pid: u32) -> impl Iterator<Item = io::Result<OpenFileLink>> {
     let entries = fs::read_dir(format!("/proc/{pid}/fd"));
     entries.into_iter().flatten().map(|entry| {
         let link = entry?.path();
         let target = fs::read_link(&link)?;
-        Ok(DescriptorLink { link, target })
+        Ok(OpenFileLink { link, target })
     })
 }
 
-impl DescriptorLink {
+impl OpenFileLink {
     /// Any of RDMA's device files, the connection manager's included.
     pub fn is_rdma(&self) -> bool {
         self.target.starts_with("/dev/infiniband")

@@ -235,7 +235,9 @@ impl ThreadQueue {
         while batch.next_end_ns().is_some_and(|time| time <= until_ns) {
             if batch.is_next_in_progress() {
                 let sample = |number| find_sample(&self.samples, number);
-                if let Some(call) = batch.next_call(self.id, clocks, &mut self.extras, sample) {
+                if let Some(mut call) = batch.next_call(self.id, clocks, &mut self.extras, sample) {
+                    // It may have begun while probes were being attached, but 0 means before that.
+                    call.start_ns = call.start_ns.max(1);
                     sink(Event::InProgress(call.into()));
                 }
                 break;

@@ -50,7 +50,7 @@ pub struct CallReturn<'a> {
     pub stack: Option<StackId>,
 }
 
-struct Piece {
+struct LinePiece {
     origin: PieceOrigin,
     text: Range<usize>,
     kind: PieceKind,
@@ -58,13 +58,13 @@ struct Piece {
 
 enum PieceKind {
     Entry,
-    Return(Outcome),
-    Whole(Outcome),
+    Return(HeldReturn),
+    Whole(HeldReturn),
     /// A signal, an exit or a loss.
     Notice,
 }
 
-struct Outcome {
+struct HeldReturn {
     syscall: Syscall,
     result: Range<usize>,
     duration_ns: Option<u64>,
@@ -72,14 +72,14 @@ struct Outcome {
 }
 
 /// The pieces that are held, and the line that is being printed.
-pub struct Listing<W> {
+pub struct CallListing<W> {
     /// The text of all the pieces.
     text: Vec<u8>,
-    pieces: Vec<Piece>,
+    pieces: Vec<LinePiece>,
     printer: LinePrinter<W>,
 }
 
-impl<W: Write> Listing<W> {
+impl<W: Write> CallListing<W> {
     /// Each line is one write, so a buffered `output` never cuts one in two.
     pub fn new(style: LineStyle, output: W) -> Self {
         Self {
@@ -115,7 +115,7 @@ impl<W: Write> Listing<W> {
     }
 
     pub fn held_bytes(&self) -> usize {
-        self.text.len() + self.pieces.len() * size_of::<Piece>()
+        self.text.len() + self.pieces.len() * size_of::<LinePiece>()
     }
 
     pub fn add_entry(&mut self, origin: PieceOrigin, entry: &[u8]) {
@@ -138,7 +138,7 @@ impl<W: Write> Listing<W> {
 
     fn add(&mut self, origin: PieceOrigin, parts: &[&[u8]], kind: PieceKind) {
         let text = self.hold(parts);
-        self.pieces.push(Piece { origin, text, kind });
+        self.pieces.push(LinePiece { origin, text, kind });
     }
 
     fn hold(&mut self, parts: &[&[u8]]) -> Range<usize> {
@@ -149,12 +149,12 @@ impl<W: Write> Listing<W> {
         start..self.text.len()
     }
 
-    fn hold_outcome(&mut self, end: CallReturn) -> Outcome {
+    fn hold_outcome(&mut self, end: CallReturn) -> HeldReturn {
         let stack = end.stack.filter(|_| self.printer.style.stacks);
         if let Some(id) = stack {
             self.printer.stacks.expect(id);
         }
-        Outcome {
+        HeldReturn {
             syscall: end.syscall,
             result: self.hold(&[end.result]),
             duration_ns: end.duration_ns,
@@ -162,20 +162,45 @@ impl<W: Write> Listing<W> {
         }
     }
 
-    /// Prints all that is held. If the last piece is an entry, its line stays open.
-    pub fn print(&mut self) -> io::Result<()> {
+    /// Prints the pieces up to that time. If the last is an entry, its line stays open.
+    pub fn print_until(&mut self, time_ns: u64) -> io::Result<()> {
         self.pieces.sort_by_key(|piece| piece.origin.order_ns);
-        for piece in self.pieces.drain(..) {
+        let is_due = |piece: &LinePiece| piece.origin.order_ns <= time_ns;
+        for piece in self.pieces.drain(..self.pieces.partition_point(is_due)) {
             self.printer.print(&piece, &self.text)?;
         }
-        self.text.clear();
+        self.drop_printed_text();
         self.printer.stacks.stop_waiting();
+        for piece in &self.pieces {
+            if let PieceKind::Return(held) | PieceKind::Whole(held) = &piece.kind
+                && let Some(id) = held.stack
+            {
+                self.printer.stacks.expect(id);
+            }
+        }
         self.printer.flush()
+    }
+
+    fn drop_printed_text(&mut self) {
+        let mut kept = Vec::new();
+        let mut keep = |range: &mut Range<usize>| {
+            let start = kept.len();
+            kept.extend_from_slice(&self.text[range.clone()]);
+            *range = start..kept.len();
+        };
+        for piece in &mut self.pieces {
+            keep(&mut piece.text);
+            if let PieceKind::Return(held) | PieceKind::Whole(held) = &mut piece.kind {
+                keep(&mut held.result);
+            }
+        }
+        self.text.clear();
+        self.text.append(&mut kept);
     }
 
     /// Prints the rest of a run.
     pub fn finish(&mut self) -> io::Result<()> {
-        self.print()?;
+        self.print_until(u64::MAX)?;
         self.printer.close_line(b" <detached ...>")?;
         self.printer.flush()
     }
@@ -196,7 +221,7 @@ struct LinePrinter<W> {
 }
 
 impl<W: Write> LinePrinter<W> {
-    fn print(&mut self, piece: &Piece, text: &[u8]) -> io::Result<()> {
+    fn print(&mut self, piece: &LinePiece, text: &[u8]) -> io::Result<()> {
         let is_joined = matches!(piece.kind, PieceKind::Return(_))
             && self.open_thread == Some(piece.origin.thread);
         if !is_joined {
@@ -231,7 +256,7 @@ impl<W: Write> LinePrinter<W> {
         }
     }
 
-    fn end_call(&mut self, outcome: &Outcome, text: &[u8]) -> io::Result<()> {
+    fn end_call(&mut self, outcome: &HeldReturn, text: &[u8]) -> io::Result<()> {
         let line = &mut self.line;
         line.resize(RESULT_COLUMN.max(line.len() + 1), b' ');
         line.extend_from_slice(b"= ");

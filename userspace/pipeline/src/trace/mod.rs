@@ -31,6 +31,9 @@ pub use selection::LineSelection;
 /// Lines are sorted within so much text. A call that sleeps for longer than that takes to gather is
 /// printed whole, where it returned.
 const MAX_HELD_BYTES: usize = 8 << 20;
+/// The kernel tells of a call in progress once that has taken 30 ms. A live line waits a little
+/// longer, so that it does not come before a call that began earlier.
+const LIVE_DELAY_NS: u64 = 50_000_000;
 /// How many ticks a live line waits for its stack to be named.
 const MAX_TICKS_FOR_STACKS: u32 = 40;
 /// A pipe keeps a write of this size whole, even beside the command's own.
@@ -166,15 +169,20 @@ impl EventPrinter {
 
     fn observe(&mut self, event: Event) -> std::io::Result<()> {
         let listing = &mut self.lister.listing;
-        let mut is_due = listing.held_bytes() > MAX_HELD_BYTES;
+        if listing.held_bytes() > MAX_HELD_BYTES {
+            listing.print_until(u64::MAX)?;
+        }
         match (&event, self.notify) {
             (Event::Start(run), _) => {
                 listing.finish()?;
                 self.has_calls |= run.syscalls == Some(SyscallMode::Calls);
             }
-            (Event::Tick { .. }, None) => {
+            (Event::Tick { time_ns }, None) => {
                 self.ticks_held += 1;
-                is_due |= !listing.awaits_stacks() || self.ticks_held > MAX_TICKS_FOR_STACKS;
+                if !listing.awaits_stacks() || self.ticks_held > MAX_TICKS_FOR_STACKS {
+                    self.ticks_held = 0;
+                    listing.print_until(time_ns.saturating_sub(LIVE_DELAY_NS))?;
+                }
             }
             (Event::Warning(text), Some(notify)) => notify(&printable(text)),
             (Event::Lost { events, threads }, _) => {
@@ -182,10 +190,6 @@ impl EventPrinter {
                 self.lost_events = self.lost_events.saturating_add(lost);
             }
             _ => {}
-        }
-        if is_due {
-            self.ticks_held = 0;
-            listing.print()?;
         }
         self.lister.observe(event);
         Ok(())
