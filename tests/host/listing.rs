@@ -148,6 +148,20 @@ fn a_call_that_blocks_is_shown_before_it_returns_and_marked_when_tracing_ends() 
 }
 
 #[test]
+fn a_call_that_its_thread_is_killed_in_has_no_result() {
+    let sandbox = Sandbox::new();
+    let script =
+        "sleep 1000 & until grep -q \"(sleep) S\" /proc/$!/stat; do :; done; kill -9 $!; wait";
+    sandbox.run(&format!(
+        "cordon trace -o out -e clock_nanosleep sh -c '{script}'"
+    ));
+    let listing = sandbox.read("out");
+    let result = listing.lines().find(|line| line.contains(" = ?")).unwrap();
+    assert!(result.ends_with(" = ?"), "{listing}");
+    assert!(listing.contains("+++ killed by SIGKILL +++"), "{listing}");
+}
+
+#[test]
 fn lines_are_in_the_order_of_their_times_and_a_child_comes_after_its_clone() {
     let sandbox = sandbox_with_a_file();
     let before = SystemTime::now().duration_since(UNIX_EPOCH).unwrap();

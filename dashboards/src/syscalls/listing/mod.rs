@@ -136,6 +136,21 @@ impl<W: Write> CallListing<W> {
         self.add(origin, &[notice], PieceKind::Notice);
     }
 
+    /// The thread died in its last call, so the program never saw that result.
+    pub fn forget_last_result(&mut self, thread: ThreadId) {
+        let result = self.hold(&[b"?"]);
+        let last = self
+            .pieces
+            .iter_mut()
+            .rfind(|piece| piece.origin.thread == thread);
+        if let Some(PieceKind::Return(held) | PieceKind::Whole(held)) =
+            last.map(|piece| &mut piece.kind)
+        {
+            held.result = result;
+            held.duration_ns = None;
+        }
+    }
+
     fn add(&mut self, origin: PieceOrigin, parts: &[&[u8]], kind: PieceKind) {
         let text = self.hold(parts);
         self.pieces.push(LinePiece { origin, text, kind });

@@ -19,6 +19,10 @@ use crate::failure::SUCCESS;
 use crate::output::{Output, notify};
 use crate::target::{self, TargetArgs, buffer_size, start_and_announce};
 
+const BUFFER: ByteSize = ByteSize::mib(32);
+/// The copy of a stack takes 20 KiB.
+const BUFFER_FOR_STACKS: ByteSize = ByteSize::mib(256);
+
 #[derive(Args)]
 // As with strace, the command needs no `--` before it.
 #[command(mut_arg("command", |arg| arg.last(false).trailing_var_arg(true)))]
@@ -32,9 +36,9 @@ pub struct TraceArgs {
     /// Stop tracing after this long, such as 10s
     #[arg(long, value_parser = humantime::parse_duration)]
     duration: Option<Duration>,
-    /// The ring buffer's size, rounded up to a power of two
-    #[arg(long, value_name = "SIZE", value_parser = buffer_size, default_value = "32MiB")]
-    buffer: ByteSize,
+    /// The ring buffer's size, rounded up to a power of two [default: 32MiB, or 256MiB with -k]
+    #[arg(long, value_name = "SIZE", value_parser = buffer_size)]
+    buffer: Option<ByteSize>,
     #[command(flatten)]
     selection: SelectionArgs,
     #[command(flatten)]
@@ -184,7 +188,16 @@ impl TraceArgs {
 
         let output = Output::prepare_beside(self.output.as_deref(), Some(&target))?;
         let file = output.file()?;
-        let ring_bytes = self.buffer.as_u64().next_power_of_two() as u32;
+        let default_buffer = if style.stacks {
+            BUFFER_FOR_STACKS
+        } else {
+            BUFFER
+        };
+        let ring_bytes = self
+            .buffer
+            .unwrap_or(default_buffer)
+            .as_u64()
+            .next_power_of_two() as u32;
         let options = SessionOptions::new(target).with(syscalls::Options {
             call_sites: style.stacks,
             listing: Some(ListingOptions {

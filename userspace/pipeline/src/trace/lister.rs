@@ -1,13 +1,13 @@
 //! Turns events into the pieces of a listing.
 //!
 //! A call is put into words as it arrives, while the names of its descriptors are still those that
-//! it saw. The [`Listing`] then puts the pieces in order.
+//! it saw. The [`CallListing`] then puts the pieces in order.
 
 use std::cell::Cell;
 use std::io::Write;
 
 use cordon_analysis::OpenPaths;
-use cordon_dashboards::syscalls::listing::{CallReturn, Listing, PieceOrigin};
+use cordon_dashboards::syscalls::listing::{CallListing, CallReturn, PieceOrigin};
 use cordon_dashboards::syscalls::notation;
 use cordon_model::{
     Call, DeliveredSignal, EarlierCall, Event, OffCpu, Op, ProcessId, ThreadEnding, ThreadId,
@@ -22,7 +22,7 @@ use super::selection::{CallStatus, LineSelection};
 
 /// One run's threads, and the listing of what they do.
 pub(super) struct Lister<W> {
-    pub listing: Listing<W>,
+    pub listing: CallListing<W>,
     selection: LineSelection,
     threads: FxHashMap<ThreadId, ListedThread>,
     links: LinkTables,
@@ -44,6 +44,8 @@ struct ListedThread {
     open_call: Option<Call>,
     /// One that was in progress as tracing began, whether it is shown or not.
     earlier_call: Option<Call>,
+    /// Its latest piece is the return of a call that was interrupted, by a signal or by its death.
+    was_interrupted: bool,
 }
 
 /// The text of the latest call.
@@ -69,6 +71,7 @@ impl CallWords {
 impl ListedThread {
     fn origin(&mut self, thread: ThreadId, time_ns: u64) -> PieceOrigin {
         self.latest_ns = self.latest_ns.max(time_ns);
+        self.was_interrupted = false;
         PieceOrigin {
             thread,
             tid: self.tid,
@@ -79,7 +82,7 @@ impl ListedThread {
 }
 
 impl<W: Write> Lister<W> {
-    pub fn new(listing: Listing<W>, selection: LineSelection, is_replay: bool) -> Self {
+    pub fn new(listing: CallListing<W>, selection: LineSelection, is_replay: bool) -> Self {
         Self {
             listing,
             selection,
@@ -190,7 +193,8 @@ impl<W: Write> Lister<W> {
     fn add_call(&mut self, call: Call) {
         let id = call.thread;
         let thread = self.threads.entry(id).or_default();
-        let is_same = |open: &mut Call| open.start_ns == call.start_ns && open.start_ns != 0;
+        // A call in progress that has the time 0 began before tracing did.
+        let is_same = |open: &mut Call| open.start_ns == call.start_ns.max(1);
         let has_entry = thread.open_call.take_if(is_same).is_some();
         if thread.open_call.is_some() {
             self.abandon_open_call(id, call.start_ns);
@@ -213,6 +217,7 @@ impl<W: Write> Lister<W> {
         let lets_others_run =
             call.off_cpu == Some(OffCpu::Slept) || call.syscall.signature().op == Op::Spawn;
 
+        let is_interrupted = self.words.result.starts_with(b"? ");
         let former_tid = thread.former_tid.take();
         let former_tid = former_tid.filter(|_| call.syscall.signature().op == Op::Exec);
 
@@ -221,6 +226,7 @@ impl<W: Write> Lister<W> {
             if !(may_split && (is_cut_off || lets_others_run || former_tid.is_some())) {
                 let ending = self.words.ending(&call);
                 self.listing.add_call(origin, &self.words.entry, ending);
+                thread.was_interrupted = is_interrupted;
                 return;
             }
             origin.tid = former_tid.unwrap_or(origin.tid);
@@ -232,6 +238,7 @@ impl<W: Write> Lister<W> {
         } else {
             let origin = thread.origin(id, end_ns);
             self.listing.add_return(origin, self.words.ending(&call));
+            thread.was_interrupted = is_interrupted;
         }
     }
 
@@ -322,6 +329,10 @@ impl<W: Write> Lister<W> {
     }
 
     fn add_signal(&mut self, signal: &DeliveredSignal) {
+        self.threads
+            .entry(signal.thread)
+            .or_default()
+            .was_interrupted = false;
         if self.selection.has_signal(signal.number) {
             self.add_notice(signal.thread, signal.time_ns, |line| {
                 notation::write_signal(line, signal);
@@ -330,6 +341,14 @@ impl<W: Write> Lister<W> {
     }
 
     fn add_ending(&mut self, ending: ThreadEnding) {
+        if self
+            .threads
+            .entry(ending.thread)
+            .or_default()
+            .was_interrupted
+        {
+            self.listing.forget_last_result(ending.thread);
+        }
         self.abandon_open_call(ending.thread, ending.time_ns);
         if self.selection.has_exit(ending.status) {
             self.add_notice(ending.thread, ending.time_ns, |line| {

@@ -16,8 +16,8 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use cordon_dashboards::syscalls::listing::{LineStyle, Listing};
-use cordon_model::{Event, SyscallMode, printable};
+use cordon_dashboards::syscalls::listing::{CallListing, LineStyle};
+use cordon_model::{Event, Op, SyscallMode, printable};
 use cordon_store::{Condition, Reader};
 use cordon_tracer::core::session::Session;
 use cordon_tracer::core::supervisor::Supervisor;
@@ -60,10 +60,19 @@ pub fn live(
     let (spool_writer, spool_reader) = spool::spool();
     let recording = Recording::write_to(Box::new(spool_writer), None)?;
     let may_stall = !output.file.metadata().is_ok_and(|file| file.is_file());
+    let has_stacks = output.style.stacks;
     let (outcome_sender, outcome) = channel();
     spawn_without_signals("listing", move || {
         let mut printer = EventPrinter::new(output, None);
-        let _ = outcome_sender.send(printer.print_all(spool_reader).map(drop));
+        let printed = printer.print_all(spool_reader);
+        if has_stacks && printer.stackless_calls > 0 {
+            notify(&format!(
+                "{} calls came too fast for their stacks to be taken; choose fewer with -e, or \
+                 raise --buffer",
+                printer.stackless_calls
+            ));
+        }
+        let _ = outcome_sender.send(printed.map(drop));
     })?;
 
     let run = record::run(session, recording, duration, notify)?;
@@ -126,6 +135,7 @@ struct EventPrinter {
     ticks_held: u32,
     has_calls: bool,
     lost_events: u64,
+    stackless_calls: u64,
 }
 
 impl EventPrinter {
@@ -137,13 +147,14 @@ impl EventPrinter {
             SHARED_BUFFER_BYTES
         };
         let writer = BufWriter::with_capacity(buffer_bytes, output.file);
-        let listing = Listing::new(output.style, writer);
+        let listing = CallListing::new(output.style, writer);
         Self {
             lister: Lister::new(listing, output.selection, notify.is_some()),
             notify,
             ticks_held: 0,
             has_calls: false,
             lost_events: 0,
+            stackless_calls: 0,
         }
     }
 
@@ -173,6 +184,10 @@ impl EventPrinter {
             listing.print_until(u64::MAX)?;
         }
         match (&event, self.notify) {
+            // The `execve` that starts the command is cordon's own, and has no stack.
+            (Event::Call(call), _) if call.syscall.signature().op != Op::Exec => {
+                self.stackless_calls += u64::from(call.sample.is_none());
+            }
             (Event::Start(run), _) => {
                 listing.finish()?;
                 self.has_calls |= run.syscalls == Some(SyscallMode::Calls);
