@@ -137,6 +137,20 @@ fn a_second_sigterm_leaves_a_command_that_ignores_the_first() {
 }
 
 #[test]
+fn a_script_stops_a_background_job_that_was_started_ignoring_the_signal() {
+    let sandbox = Sandbox::new();
+    for signal in [Signal::SIGINT, Signal::SIGTERM] {
+        let mut cordon = sandbox.spawn(&format!(
+            "env --ignore-signal={signal} cordon record -o t -- sh -c 'echo waiting; read line'"
+        ));
+        cordon.await_stdout("waiting");
+        cordon.signal(signal);
+        eventually("cordon leaves", || !cordon.is_running());
+        assert_output_finished(&sandbox, "record");
+    }
+}
+
+#[test]
 fn a_signal_ends_the_wait_for_descendants() {
     let sandbox = Sandbox::new();
     let mut cordon = sandbox.spawn("cordon record -o t -- sh -c 'exec 3<&0; cat <&3 & exit 7'");

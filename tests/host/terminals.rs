@@ -95,6 +95,17 @@ fn ctrl_z_and_fg_leave_a_plain_command_running_and_ctrl_c_stops_a_loop() {
     }
 }
 
+#[test]
+fn a_ctrl_z_that_the_command_ignores_does_not_stop_cordon_later() {
+    let sandbox = Sandbox::new();
+    sandbox.write("job", "trap '' TSTP; echo listening; read line; exit 7");
+    let terminal = shell_with(&sandbox, &format!("{RECORD} -- sh job"));
+    terminal.await_text("listening");
+    terminal.follow(&[("C-z", "^Z")]);
+    terminal.tmux("send-keys Enter");
+    assert_last_status(&terminal, 7);
+}
+
 fn await_exit(sandbox: &Sandbox, pid: &str) {
     eventually("cordon ends", || {
         let state = sandbox.attempt(&format!("ps -o state= -p {pid}")).stdout;

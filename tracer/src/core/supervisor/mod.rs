@@ -5,7 +5,8 @@
 //!
 //! - While it runs, the signal is the command's, as it would be without cordon. The command gets it
 //!   once (`forwarding`), and may handle it any number of times. cordon ends when the command does,
-//!   and in the same way (`ending`). Only a second SIGTERM makes cordon leave a command behind.
+//!   and in the same way (`ending`). cordon leaves a command behind only at a second SIGTERM, or
+//!   when a process sends it a SIGINT or SIGTERM that both were started ignoring.
 //! - With no command, or only its descendants, the signal asks cordon to stop.
 //!
 //! Ctrl-Z is blocked too. A shell takes the terminal back as soon as cordon stops, so cordon stops
@@ -172,12 +173,24 @@ impl Supervisor {
             libc::SIGCHLD => return,
             libc::SIGTSTP => self.must_suspend = true,
             libc::SIGCONT => self.must_suspend = false,
-            // A shell has its background jobs ignore SIGINT, and scripts stop cordon with it still.
-            _ if inherited::was_ignored(signal) && !is_polite_stop(signal) => {}
+            _ if inherited::was_ignored(signal) => self.receive_ignored(signal, info.ssi_code),
             _ => self.receive_fatal(signal),
         }
         if let Some(command) = &self.command {
             self.forwarder.hold(info, command.pid);
+        }
+    }
+
+    /// A shell has its background jobs ignore SIGINT, and scripts stop cordon with it still. The
+    /// command ignores it too, so cordon cannot wait for that to end.
+    fn receive_ignored(&mut self, signal: c_int, code: c_int) {
+        if !is_polite_stop(signal) {
+            return;
+        }
+        self.receive_fatal(signal);
+        let is_from_terminal = code == libc::SI_KERNEL;
+        if !is_from_terminal {
+            self.stop_within(GRACE, signal);
         }
     }
 
@@ -206,6 +219,8 @@ impl Supervisor {
         };
         self.command = None;
         self.command_status = Some(status);
+        // The command has ignored any Ctrl-Z that is still waiting for it to stop.
+        self.must_suspend = false;
 
         // Whoever has ended the command does not want to wait for descendants that live on.
         if let Some(last) = self.last_fatal {
