@@ -223,6 +223,7 @@ impl ThreadQueue {
         if earlier.result.is_some() {
             let found = found.filter(|found| found.syscall == earlier.syscall);
             let mut call = found.map_or_else(|| earlier.as_call(), |found| *found);
+            call.result = earlier.result;
             self.extras.fill(&mut call, EARLIER_CALL);
             self.extras.release(EARLIER_CALL);
             earlier.extras = call.extras;

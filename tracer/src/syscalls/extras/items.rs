@@ -1,14 +1,15 @@
 //! Makes a call's pointees and links of the items that were gathered for it.
 //!
 //! This is also where memory that only lay next to an argument is wiped, so that no recording holds
-//! it: what follows the path in a socket address, and what lies beyond a buffer that was too short
-//! for the kernel's answer.
+//! it: what lies beyond a buffer that was too short for the kernel's answer, and all that
+//! `leftovers` knows of.
 
 use std::mem::offset_of;
 
-use cordon_model::syscalls::parameters::{Count, Structure};
+use cordon_model::syscalls::parameters::Count;
 use cordon_model::{Arg, Call, Parameter, Pointee};
 
+use super::leftovers::{is_leftover, wipe_address, wipe_message_header, wipe_structure};
 use super::{extras_of, links};
 use crate::core::abi;
 
@@ -47,7 +48,8 @@ pub fn add_items(call: &mut Call, mut bytes: &[u8]) {
     }
 }
 
-/// The call must have its registers. An item that fits none of its parameters is dropped.
+/// The call must have its registers and its result. An item that fits none of its parameters is
+/// dropped.
 pub fn add_item(call: &mut Call, item: abi::item, bytes: &[u8]) -> Option<()> {
     let flags = u32::from(item.flags);
     let copied = || Pointee {
@@ -81,7 +83,19 @@ fn add_pointee(call: &mut Call, mut pointee: Pointee) -> Option<()> {
         return Some(());
     }
 
-    if let &Parameter::Pointer { to, count, .. } = call.prototype().parameters.get(position)? {
+    let parameter = *call.prototype().parameters.get(position)?;
+    if let Parameter::Message { .. } = parameter {
+        wipe_message_header(&mut pointee);
+    }
+    if let Parameter::Pointer {
+        to,
+        count,
+        direction,
+    } = parameter
+    {
+        if is_leftover(call, to, direction) {
+            return None;
+        }
         // The kernel gives the whole length even of an answer that it had to cut.
         if let Some(Count::Behind(length_at)) = count {
             let room = call.pointee(length_at.into(), false)?.bytes.first_chunk()?;
@@ -89,9 +103,7 @@ fn add_pointee(call: &mut Call, mut pointee: Pointee) -> Option<()> {
             pointee.is_cut |= room < pointee.bytes.len();
             pointee.bytes.truncate(room);
         }
-        if to == Structure::SocketAddress {
-            wipe_padding(&mut pointee.bytes);
-        }
+        wipe_structure(call, to, &mut pointee);
     }
     replace_pointee(call, pointee);
     Some(())
@@ -102,26 +114,6 @@ fn replace_pointee(call: &mut Call, pointee: Pointee) {
     let pointees = &mut extras_of(call).pointees;
     pointees.retain(|old| (old.position, old.is_output) != (pointee.position, pointee.is_output));
     pointees.push(pointee);
-}
-
-/// Programs seldom clear the parts of a socket address that the kernel ignores.
-fn wipe_padding(address: &mut [u8]) {
-    let Some((family, rest)) = address.split_first_chunk() else {
-        return;
-    };
-    let used = match i32::from(u16::from_ne_bytes(*family)) {
-        libc::AF_INET => offset_of!(libc::sockaddr_in, sin_zero),
-        libc::AF_INET6 => size_of::<libc::sockaddr_in6>(),
-        libc::AF_NETLINK => size_of::<libc::sockaddr_nl>(),
-        libc::AF_UNSPEC => family.len(),
-        // An abstract name begins with a NUL, and all of it counts.
-        libc::AF_UNIX => match rest.iter().position(|&byte| byte == 0) {
-            Some(length @ 1..) => family.len() + length,
-            _ => return,
-        },
-        _ => return,
-    };
-    address.get_mut(used..).unwrap_or_default().fill(0);
 }
 
 /// Until a message is received, the place for its name holds whatever was there before.
@@ -143,7 +135,7 @@ fn add_message_name(call: &mut Call, mut name: Pointee) -> Option<()> {
         given.map_or(0, |fields| fields.name_bytes)
     };
     name.bytes.get_mut(room..).unwrap_or_default().fill(0);
-    wipe_padding(&mut name.bytes);
+    wipe_address(&mut name.bytes);
 
     // Another thread may have changed the header between the two copies.
     let header = call.pointee(position, name.is_output)?;

@@ -7,6 +7,7 @@
 //! their thread's [`ExtrasQueue`] until the call is due.
 
 mod items;
+mod leftovers;
 mod links;
 mod plans;
 mod registers;
