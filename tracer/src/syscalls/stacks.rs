@@ -6,8 +6,8 @@
 //! they follow later, as [`Event::Stack`].
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -42,6 +42,8 @@ pub struct Stacks {
     targets: FxHashMap<u32, AddressSpace>,
     retired: VecDeque<u64>,
     ids: FxHashMap<Vec<PlaceKey>, StackId>,
+    /// How many stacks had been named when their frames reached the namer's bound.
+    named_when_full: Arc<OnceLock<usize>>,
     has_warned_of_limit: bool,
     rounds: u64,
     /// Started by the first sample, which is after the command has been.
@@ -174,13 +176,13 @@ impl Stacks {
     ) -> Option<StackId> {
         let key: Vec<_> = places.iter().map(StackPlace::key).collect();
         let known = self.ids.get(&key).copied();
-        if known.is_some() || places.is_empty() || self.ids.len() >= MAX_STACKS {
+        if known.is_some() || places.is_empty() || self.ids.len() >= self.most_stacks() {
             return known;
         }
         let id = StackId(self.ids.len() as u32);
         self.ids.insert(key, id);
         self.naming
-            .get_or_insert_with(Naming::start)
+            .get_or_insert_with(|| Naming::start(self.named_when_full.clone()))
             .requests
             .send(UnnamedStack {
                 id,
@@ -189,6 +191,10 @@ impl Stacks {
             })
             .ok()?;
         Some(id)
+    }
+
+    fn most_stacks(&self) -> usize {
+        self.named_when_full.get().copied().unwrap_or(MAX_STACKS)
     }
 
     pub fn retire(&mut self, process: u64) {
@@ -215,9 +221,10 @@ impl Stacks {
         for warning in self.interpreters.take_warnings() {
             sink(Event::Warning(warning));
         }
-        if self.ids.len() >= MAX_STACKS && !std::mem::replace(&mut self.has_warned_of_limit, true) {
+        let most = self.most_stacks();
+        if self.ids.len() >= most && !std::mem::replace(&mut self.has_warned_of_limit, true) {
             sink(Event::Warning(format!(
-                "call sites cover only the first {MAX_STACKS} distinct stacks; a shorter run or a \
+                "call sites cover only the first {most} distinct stacks; a shorter run or a \
                  narrower target has fewer"
             )));
         }
@@ -226,13 +233,13 @@ impl Stacks {
     /// Waits for the rest.
     pub fn finish(&mut self, sink: Sink) {
         self.interpreters.finish();
-        self.warn(sink);
         if let Some(Naming { requests, answers }) = self.naming.take() {
             drop(requests);
             for event in answers {
                 sink(event);
             }
         }
+        self.warn(sink);
     }
 }
 
@@ -256,24 +263,32 @@ fn process_of<'a>(
 }
 
 impl Naming {
-    fn start() -> Self {
+    fn start(named_when_full: Arc<OnceLock<usize>>) -> Self {
         let (requests, inbox) = channel();
         let (outbox, answers) = channel();
         // Without the thread, sending a request fails, and calls go without their sites.
         let _ = thread::Builder::new()
             .name("namer".into())
-            .spawn(move || name_stacks(inbox, outbox));
+            .spawn(move || name_stacks(inbox, outbox, &named_when_full));
         Self { requests, answers }
     }
 }
 
-fn name_stacks(inbox: Receiver<UnnamedStack>, outbox: Sender<Event>) {
+fn name_stacks(
+    inbox: Receiver<UnnamedStack>,
+    outbox: Sender<Event>,
+    named_when_full: &OnceLock<usize>,
+) {
     let mut namer = StackNamer::from_environment();
     let mut last_revision = Instant::now();
     let mut is_finished = false;
+    let mut named = 0;
     while !is_finished {
         match inbox.recv_timeout(REVISION_PERIOD) {
-            Ok(stack) => namer.name(stack.id, stack.places, stack.compiler),
+            Ok(stack) => {
+                namer.name(stack.id, stack.places, stack.compiler);
+                named += 1;
+            }
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => {
                 namer.finish();
@@ -283,6 +298,9 @@ fn name_stacks(inbox: Receiver<UnnamedStack>, outbox: Sender<Event>) {
         if last_revision.elapsed() >= REVISION_PERIOD {
             namer.revise();
             last_revision = Instant::now();
+        }
+        if namer.is_full() {
+            named_when_full.get_or_init(|| named);
         }
         for event in namer.take_events() {
             if outbox.send(event).is_err() {

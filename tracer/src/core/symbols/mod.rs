@@ -16,6 +16,7 @@
 
 mod binaries;
 mod binary;
+mod bounds;
 mod debuginfod;
 mod go;
 mod jit;

@@ -12,6 +12,7 @@ use nix::unistd::Uid;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::binary::Binary;
+use super::bounds::bounded_frame;
 use super::{AddressSpace, BinaryAddress, contain_panic};
 use crate::core::elf::SymbolCopy;
 use crate::core::own_files::path_of;
@@ -21,8 +22,6 @@ use crate::core::own_files::path_of;
 const MAX_BINARIES: usize = 48;
 const MAX_COPIED_BYTES: u64 = 512 << 20;
 const MAX_DENSE_BYTES: u64 = 64 << 20;
-/// C++ templates can run to megabytes.
-pub(super) const MAX_NAME_CHARS: usize = 400;
 
 /// Gives the functions, source lines and variables at addresses.
 pub struct Namer {
@@ -251,11 +250,13 @@ pub(super) fn unnamed(module: Option<&str>, address: u64) -> Frame {
 
 /// A frame for the function, after one for each function that was inlined into it.
 fn expand(symbol: &Sym, blank: &Frame) -> Vec<Frame> {
-    let frame = |name: &str, source: Option<&CodeInfo>| Frame {
-        function: demangle(name).chars().take(MAX_NAME_CHARS).collect(),
-        file: source.map(|source| source.to_path().to_string_lossy().into_owned()),
-        line: source.and_then(|source| source.line),
-        ..blank.clone()
+    let frame = |name: &str, source: Option<&CodeInfo>| {
+        bounded_frame(Frame {
+            function: demangle(name),
+            file: source.map(|source| source.to_path().to_string_lossy().into_owned()),
+            line: source.and_then(|source| source.line),
+            ..blank.clone()
+        })
     };
     let inlined = symbol
         .inlined

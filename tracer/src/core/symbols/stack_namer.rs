@@ -10,13 +10,17 @@ use cordon_model::{Event, Frame, Language, StackId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::binaries::{UnreadCause, UnreadFile};
+use super::bounds::{MAX_STACK_FRAMES, bounded_stack, bytes_of};
 use super::debuginfod::Debuginfod;
 use super::jit::{self, JitProcess, JitRuntime, MapProblem, PerfMap};
-use super::names::{MAX_NAME_CHARS, unnamed};
+use super::names::unnamed;
 use super::{BinaryAddress, Namer, StackPlace};
 
 /// For the entries of all perf maps together. A large JVM's take 20 MiB.
 const MAX_MAP_BYTES: usize = 256 << 20;
+/// For the frames of all stacks together, each time that they are named. That is 50,000 stacks of
+/// 40 ordinary frames.
+const MAX_NAMED_BYTES: usize = 512 << 20;
 
 const NODE_FLAGS: &str = "call sites stop short of the JavaScript that made the call; to see it, \
     start node with --perf-basic-prof --interpreted-frames-native-stack";
@@ -38,6 +42,7 @@ pub struct StackNamer {
     warned: FxHashSet<String>,
     unread_causes: FxHashSet<UnreadCause>,
     events: Vec<Event>,
+    named_bytes: usize,
 }
 
 struct ProvisionalStack {
@@ -59,6 +64,7 @@ impl StackNamer {
             warned: FxHashSet::default(),
             unread_causes: FxHashSet::default(),
             events: Vec::new(),
+            named_bytes: 0,
         }
     }
 
@@ -69,6 +75,9 @@ impl StackNamer {
         mut places: Vec<StackPlace>,
         compiler: Option<Arc<JitProcess>>,
     ) {
+        if self.is_full() {
+            return self.deliver(id, Vec::new());
+        }
         let mut lacks_map = false;
         if let Some(process) = compiler {
             let map = self.maps.entry(process.id);
@@ -89,6 +98,16 @@ impl StackNamer {
             self.provisional
                 .push(ProvisionalStack { id, places, frames });
         }
+        self.deliver(id, frames);
+    }
+
+    /// From then on, new stacks get no frames, and old ones keep those that they have.
+    pub fn is_full(&self) -> bool {
+        self.named_bytes >= MAX_NAMED_BYTES
+    }
+
+    fn deliver(&mut self, id: StackId, frames: Vec<Frame>) {
+        self.named_bytes += bytes_of(&frames);
         self.events.push(Event::Stack { id, frames });
     }
 
@@ -148,15 +167,15 @@ impl StackNamer {
         let grown = std::mem::take(&mut self.grown);
 
         for mut stack in std::mem::take(&mut self.provisional) {
+            if self.is_full() {
+                break;
+            }
             let process = compiler_of(&stack.places).map(|process| process.id);
             if has_new_files || process.is_some_and(|process| grown.contains(&process)) {
                 let frames = self.frames(&stack.places);
                 if frames != stack.frames {
                     stack.frames.clone_from(&frames);
-                    self.events.push(Event::Stack {
-                        id: stack.id,
-                        frames,
-                    });
+                    self.deliver(stack.id, frames);
                 }
             }
             if self.may_improve(&stack.places) {
@@ -217,6 +236,9 @@ impl StackNamer {
     fn frames(&mut self, places: &[StackPlace]) -> Vec<Frame> {
         let mut frames = Vec::new();
         for place in places {
+            if frames.len() > MAX_STACK_FRAMES {
+                break;
+            }
             match place {
                 StackPlace::Native(located) => frames.extend(self.native_frames(located)),
                 StackPlace::Compiled { process, address } => {
@@ -229,7 +251,7 @@ impl StackNamer {
                 StackPlace::Named(frame) => frames.push(frame.clone()),
             }
         }
-        frames
+        bounded_stack(frames)
     }
 
     fn native_frames(&mut self, located: &BinaryAddress) -> Vec<Frame> {
@@ -277,11 +299,7 @@ fn compiler_of(places: &[StackPlace]) -> Option<&Arc<JitProcess>> {
 
 fn compiled_frame(map: &mut PerfMap, address: u64) -> Option<Frame> {
     let frame = map.frame(address)?;
-    Some(Frame {
-        function: frame.function.chars().take(MAX_NAME_CHARS).collect(),
-        address,
-        ..frame
-    })
+    Some(Frame { address, ..frame })
 }
 
 fn map_warning(map: &PerfMap) -> Option<&'static str> {
@@ -309,4 +327,39 @@ fn map_warning(map: &PerfMap) -> Option<&'static str> {
              cordon reads"
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::bounds::CUT_MARK;
+    use super::*;
+
+    #[test]
+    fn one_stack_and_all_stacks_are_bounded() {
+        let long = "é".repeat(4096);
+        let frame = Frame {
+            function: long.clone(),
+            file: Some(long.clone()),
+            module: Some(long.clone()),
+            build_id: Some(long),
+            ..Frame::default()
+        };
+        let mut namer = StackNamer::from_environment();
+        namer.named_bytes = MAX_NAMED_BYTES - 1;
+        for id in 0..2 {
+            let places = (0..1000).map(|_| StackPlace::Named(frame.clone()));
+            namer.name(StackId(id), places.collect(), None);
+        }
+        let [
+            Event::Stack { frames: first, .. },
+            Event::Stack { frames: second, .. },
+        ] = &namer.events[..]
+        else {
+            panic!("each stack should have an event");
+        };
+        assert_eq!(first.len(), MAX_STACK_FRAMES);
+        assert_eq!(first[MAX_STACK_FRAMES - 1].function, CUT_MARK);
+        assert!(bytes_of(first) < 3 << 20);
+        assert!(second.is_empty());
+    }
 }

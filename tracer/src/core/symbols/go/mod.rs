@@ -12,12 +12,14 @@ mod find;
 use cordon_model::{Frame, Language};
 
 use super::binary::Binary;
-use super::names::MAX_NAME_CHARS;
+use super::bounds::bounded_frame;
 
 /// Deeper than the compiler inlines. It ends a walk of calls that a bad table joins in a ring.
 const MAX_INLINED: usize = 64;
-/// A value table is read from its start for each lookup. This is more than real ones have.
-const MAX_VALUE_TABLE_BYTES: usize = 1 << 20;
+/// A value table is read from its start for each lookup. This holds tens of thousands of lines.
+const MAX_VALUE_TABLE_BYTES: usize = 128 << 10;
+/// The ring buffer waits while this table is read. It takes a few bytes for each `return`.
+const MAX_FRAME_SIZES_BYTES: usize = 8 << 10;
 /// Go's names for generic functions are the longest.
 const MAX_STRING_BYTES: usize = 4096;
 
@@ -108,17 +110,13 @@ impl GoTable {
         self.value(&function, LINES_FIELD, blank.address)?;
         let frame = |name: u32, address: Option<u64>| {
             let line = address.and_then(|address| self.value(&function, LINES_FIELD, address));
-            Some(Frame {
-                function: self
-                    .string(self.names, name)?
-                    .chars()
-                    .take(MAX_NAME_CHARS)
-                    .collect(),
+            Some(bounded_frame(Frame {
+                function: self.string(self.names, name)?,
                 file: address.and_then(|address| self.file(&function, address)),
                 line: line.and_then(|line| line.try_into().ok()),
                 language: Some(Language::Go),
                 ..blank.clone()
-            })
+            }))
         };
 
         let mut frames = Vec::new();
@@ -175,13 +173,17 @@ impl GoTable {
     /// What the value table that the function's field points to gives for an address.
     ///
     /// A table is a series of pairs: a change of the value, which starts at -1, and the number of
-    /// bytes of code that have the new value.
+    /// bytes of code that have the new value, which is never 0.
     fn value(&self, function: &GoFunction, field: usize, address: u64) -> Option<i32> {
         let table = self
             .u32(function.fields + field)
             .filter(|&table| table != 0)?;
         let rest = self.bytes.get(self.value_tables + table as usize..)?;
-        let mut bytes = rest.iter().copied().take(MAX_VALUE_TABLE_BYTES);
+        let most_bytes = match field {
+            FRAME_SIZES_FIELD => MAX_FRAME_SIZES_BYTES,
+            _ => MAX_VALUE_TABLE_BYTES,
+        };
+        let mut bytes = rest.iter().copied().take(most_bytes);
         let mut value = -1i32;
         let mut end = function.entry;
         loop {
@@ -190,7 +192,8 @@ impl GoTable {
                 return None;
             }
             value = value.wrapping_add((zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed());
-            end = end.checked_add(varint(&mut bytes)?.into())?;
+            let code_bytes = varint(&mut bytes).filter(|&size| size != 0)?;
+            end = end.checked_add(code_bytes.into())?;
             if address < end {
                 return Some(value);
             }

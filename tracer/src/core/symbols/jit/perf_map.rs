@@ -18,8 +18,9 @@ use super::entry::{
 };
 use super::{JitProcess, JitRuntime, MapProblem};
 
-/// A busy Node server's map grows by some megabytes an hour. A sparse file can claim terabytes.
-const MAX_FILE_BYTES: u64 = 1 << 30;
+/// A busy Node server's map grows by some megabytes an hour. A sparse file can claim terabytes, and
+/// a touched one can be read again and again, so this is for all readings of a file together.
+pub(super) const MAX_READ_BYTES: u64 = 1 << 30;
 /// The rest of a longer line is passed over.
 const MAX_LINE_BYTES: u64 = 1024;
 /// What it costs to keep an entry, beyond its text.
@@ -40,6 +41,8 @@ pub struct PerfMap {
     has_met_interpreter: bool,
     version: Option<MapVersion>,
     read_bytes: u64,
+    /// Unlike `read_bytes`, it goes on counting when the file is read afresh.
+    pub(super) all_read_bytes: u64,
     /// The bytes before `read_bytes`. If they change, the file has been written afresh.
     last_line: Vec<u8>,
 }
@@ -67,6 +70,7 @@ impl PerfMap {
             has_met_interpreter: false,
             version: None,
             read_bytes: 0,
+            all_read_bytes: 0,
             last_line: Vec::new(),
         }
     }
@@ -156,7 +160,7 @@ impl PerfMap {
         let mut reader = BufReader::new(file);
         let mut is_line_start = self.read_bytes == 0 || self.last_line.ends_with(b"\n");
         let mut line = Vec::new();
-        while self.read_bytes < MAX_FILE_BYTES && self.bytes < most_bytes {
+        while self.all_read_bytes < MAX_READ_BYTES && self.bytes < most_bytes {
             line.clear();
             let mut bounded = reader.by_ref().take(MAX_LINE_BYTES);
             let size = bounded.read_until(b'\n', &mut line).ok()? as u64;
@@ -169,6 +173,7 @@ impl PerfMap {
             }
             is_line_start = is_ended;
             self.read_bytes += size;
+            self.all_read_bytes += size;
             std::mem::swap(&mut self.last_line, &mut line);
         }
         self.problem = Some(MapProblem::TooLarge);

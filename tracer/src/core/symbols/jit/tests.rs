@@ -135,3 +135,14 @@ fn a_map_takes_no_more_than_its_room() {
     assert_eq!(test.map.problem, Some(MapProblem::TooLarge));
     assert!(test.map.bytes < ROOM + 1024);
 }
+
+#[test]
+fn a_map_that_is_written_afresh_is_not_read_without_end() {
+    let mut test = TestMap::new();
+    test.map.all_read_bytes = perf_map::MAX_READ_BYTES - 20;
+    test.append("1000 100 first\n");
+    assert_eq!(test.map.problem, None);
+    fs::write(&test.path, "").unwrap();
+    test.append("1000 100 second\n");
+    assert_eq!(test.map.problem, Some(MapProblem::TooLarge));
+}

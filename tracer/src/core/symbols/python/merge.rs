@@ -13,10 +13,8 @@ use super::interpreter::Interpreter;
 use super::layout::LAYOUTS;
 use crate::core::elf;
 use crate::core::symbols::binary::Binary;
+use crate::core::symbols::bounds::CUT_MARK;
 use crate::core::symbols::{AddressSpace, StackPlace};
-
-/// Ends a stack that was too deep.
-const CUT_MARK: &str = "[outer frames cut]";
 
 /// Which binaries are Python interpreters, and which of those gave no frames.
 #[derive(Default)]
