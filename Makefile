@@ -18,7 +18,6 @@ build:
 
 deps:
 	@scripts/install-deps build vm test >&2
-	@tests/patterns/exports/fetch-perfetto >/dev/null
 
 # Each job's own test programs, added to `programs`.
 include $(wildcard tests/*/programs.mk)

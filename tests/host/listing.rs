@@ -50,6 +50,7 @@ fn each_filter_chooses_the_calls_that_it_does_in_strace_live_and_in_a_replay() {
         "-e trace=%file",
         "-e trace=memory",
         "--trace=/^open,?no_such_call",
+        "-e 'trace=/^open\\S+$'",
         "-Z",
         "-z -e openat",
         "-e status=failed",
@@ -245,6 +246,21 @@ fn lost_calls_are_marked_where_they_are_missing() {
     assert!(outcome.stderr.contains("were lost"), "{}", outcome.stderr);
     assert!(sandbox.read("out").contains("cordon lost calls here"));
     assert!(sandbox.json("cordon report --format json out").lost() > 0);
+}
+
+#[test]
+fn the_listing_of_a_recording_that_stopped_early_does_not_look_whole() {
+    let sandbox = Sandbox::new();
+    sandbox.run(
+        "cordon record -o whole -- known_calls timed-loop 10
+        head -c -1 whole > cut
+        cordon record -o capped --max-size 16KiB -- known_calls timed-loop 300000",
+    );
+    for (name, is_whole) in [("whole", true), ("cut", false), ("capped", false)] {
+        sandbox.run(&format!("cordon trace --replay {name} -o listing"));
+        let read_back = sandbox.json("cordon report --format json listing");
+        assert_eq!(read_back.lost() == 0, is_whole, "{name}");
+    }
 }
 
 #[test]

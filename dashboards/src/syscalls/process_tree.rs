@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 
 use cordon_model::syscalls::{ProcessNode, ProcessRow, Summary};
-use cordon_model::{ExitStatus, printable};
+use cordon_model::{ExitStatus, Trouble, printable};
 use rustc_hash::FxHashMap;
 
 use crate::core::table::Align::{Left, Right};
@@ -30,22 +30,8 @@ struct TreeLine<'a> {
     above: Option<usize>,
 }
 
-/// How badly a process ended, the mildest first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Trouble {
-    None,
-    Failed,
-    Killed,
-    Crashed,
-}
-
 fn trouble(node: &ProcessNode) -> Trouble {
-    match node.status {
-        None | Some(ExitStatus::SUCCESS) => Trouble::None,
-        Some(status) if status.is_crash() => Trouble::Crashed,
-        Some(ExitStatus::Killed { .. }) => Trouble::Killed,
-        Some(ExitStatus::Exited { .. }) => Trouble::Failed,
-    }
+    Trouble::of(node.status)
 }
 
 /// At most so many lines, which are those that lead to trouble, then those nearest the root, and

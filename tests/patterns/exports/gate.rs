@@ -128,6 +128,10 @@ fn a_figure_that_is_missing_or_incomplete_never_passes() {
             "AFTER lost 9 events",
         ),
         ("whole empty --fail-above calls=9%", "AFTER has no calls"),
+        (
+            "whole empty --call read --fail-above read=9%",
+            "AFTER has no calls",
+        ),
         ("whole whole --process sl --fail-above calls=9%", "filters"),
         (
             "whole whole --process ls --fail-above cpu=9%",

@@ -10,7 +10,7 @@ pub use self::core::frame::{Frame, Language};
 pub use self::core::probe::{ProbeState, ProbeStatus};
 pub use self::core::run::{ProcessId, RunInfo, RunSource, SyscallMode, ThreadId};
 pub use self::core::target::{NamedProcesses, Target};
-pub use self::core::text::{NS_PER_US, printable, time_text};
+pub use self::core::text::{NS_PER_SECOND, NS_PER_US, printable, time_text};
 pub use self::core::{cgroup_path, health, linux};
 pub use self::syscalls::call::{
     Args, Call, OffCpu, PackedTimeout, PathBytes, Sample, StackId, Timeout, errno_name,
@@ -21,7 +21,9 @@ pub use self::syscalls::events::{
     ThreadTimes,
 };
 pub use self::syscalls::extras::{DescriptorLink, Extras, MAX_ARGUMENTS, Pointee};
-pub use self::syscalls::lifecycle::{CommandLine, DeliveredSignal, ExitStatus, ThreadEnding};
+pub use self::syscalls::lifecycle::{
+    CommandLine, DeliveredSignal, ExitStatus, ThreadEnding, Trouble,
+};
 pub use self::syscalls::parameters::{Parameter, Prototype, Returns};
 pub use self::syscalls::signature::{Arg, Op, Signature};
 pub use self::syscalls::syscall::Syscall;

@@ -4,7 +4,6 @@ use cordon_model::syscalls::ProcessNode;
 use cordon_model::{ExitStatus, Snapshot, printable};
 use serde::Serialize;
 
-use crate::core::html_section::TABLE_ROWS;
 use crate::core::units::{known, time};
 use crate::syscalls::process_tree::{command, ending};
 
@@ -42,14 +41,16 @@ pub fn tree_table(snapshot: &Snapshot) -> Option<TreeTable> {
     if nodes.is_empty() {
         return None;
     }
-    let omitted = snapshot.syscalls.omitted.process_tree;
-    let shown = nodes.iter().take(TABLE_ROWS);
-    let rows: Vec<_> = shown.map(|node| row(node, snapshot.duration_ns)).collect();
+    // The analysis has bounded the list, and any row of it may be the one that crashed.
+    let rows: Vec<_> = nodes
+        .iter()
+        .map(|node| row(node, snapshot.duration_ns))
+        .collect();
     Some(TreeTable {
         has_times: snapshot.duration_ns > 0,
         has_endings: nodes.iter().any(|node| node.status.is_some()),
         has_long_commands: rows.iter().any(|row| row.command.len() > LONG_COMMAND),
-        left_out: omitted.saturating_add((nodes.len() - rows.len()) as u64),
+        left_out: snapshot.syscalls.omitted.process_tree,
         rows,
     })
 }

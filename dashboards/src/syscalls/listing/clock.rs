@@ -2,10 +2,10 @@
 
 use std::io::Write;
 
+use cordon_model::{NS_PER_SECOND, NS_PER_US};
+
 use crate::syscalls::notation::local_time;
 
-const NS_PER_SECOND: u64 = 1_000_000_000;
-const NS_PER_US: u64 = 1_000;
 /// strace pads the seconds of `-r` to this.
 const RELATIVE_WIDTH: usize = 6;
 

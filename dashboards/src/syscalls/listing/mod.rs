@@ -76,6 +76,7 @@ pub struct CallListing<W> {
     /// The text of all the pieces.
     text: Vec<u8>,
     pieces: Vec<LinePiece>,
+    last_origin: Option<PieceOrigin>,
     printer: LinePrinter<W>,
 }
 
@@ -85,6 +86,7 @@ impl<W: Write> CallListing<W> {
         Self {
             text: Vec::new(),
             pieces: Vec::new(),
+            last_origin: None,
             printer: LinePrinter {
                 style,
                 output,
@@ -112,6 +114,11 @@ impl<W: Write> CallListing<W> {
     /// Whether a held call has a stack that has yet to be named.
     pub fn awaits_stacks(&self) -> bool {
         !self.printer.stacks.are_all_named()
+    }
+
+    /// That of the piece that was added last.
+    pub fn last_origin(&self) -> Option<PieceOrigin> {
+        self.last_origin
     }
 
     pub fn held_bytes(&self) -> usize {
@@ -152,6 +159,7 @@ impl<W: Write> CallListing<W> {
     }
 
     fn add(&mut self, origin: PieceOrigin, parts: &[&[u8]], kind: PieceKind) {
+        self.last_origin = Some(origin);
         let text = self.hold(parts);
         self.pieces.push(LinePiece { origin, text, kind });
     }

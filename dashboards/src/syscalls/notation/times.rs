@@ -3,13 +3,12 @@
 use std::io::Write;
 use std::mem::MaybeUninit;
 
+use cordon_model::{NS_PER_SECOND, NS_PER_US};
 use cordon_store::strace::marks::TIME_TO_DEADLINE;
 use nix::libc;
 
 use super::text::{Fields, Notate};
 
-const NS_PER_US: u64 = 1000;
-const NS_PER_SECOND: u64 = 1_000_000_000;
 /// `USER_HZ`.
 const TICKS_PER_SECOND: u64 = 100;
 /// Of a `struct timespec` or a `struct timeval`.

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use cordon_model::syscalls::ProcessNode;
 use cordon_model::{
     CommandLine, DeliveredSignal, ExitStatus, ProcessId, RunSource, ThreadEnding, ThreadInfo,
-    ThreadTimes,
+    ThreadTimes, Trouble,
 };
 use rustc_hash::FxHashMap;
 
@@ -158,11 +158,11 @@ impl TreeMember {
     }
 
     fn rank(&self) -> NodeRank {
-        let importance = match self.status() {
-            None | Some(ExitStatus::SUCCESS) => Importance::Ordinary,
-            Some(status) if status.is_crash() => Importance::Crashed,
-            Some(ExitStatus::Killed { .. }) => Importance::Killed,
-            Some(ExitStatus::Exited { .. }) => Importance::Failed,
+        let importance = match Trouble::of(self.status()) {
+            Trouble::None => Importance::Ordinary,
+            Trouble::Failed => Importance::Failed,
+            Trouble::Killed => Importance::Killed,
+            Trouble::Crashed => Importance::Crashed,
         };
         NodeRank {
             importance,

@@ -1,6 +1,7 @@
 //! Text for people: untrusted names made safe to show, and times.
 
 pub const NS_PER_US: u64 = 1000;
+pub const NS_PER_SECOND: u64 = 1_000_000_000;
 
 /// Escapes whatever a terminal would act on rather than print: control codes, direction overrides
 /// and the like.

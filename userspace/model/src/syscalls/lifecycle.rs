@@ -94,6 +94,26 @@ impl ExitStatus {
     }
 }
 
+/// How badly a process ended, the mildest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Trouble {
+    None,
+    Failed,
+    Killed,
+    Crashed,
+}
+
+impl Trouble {
+    pub fn of(status: Option<ExitStatus>) -> Self {
+        match status {
+            None | Some(ExitStatus::SUCCESS) => Self::None,
+            Some(status) if status.is_crash() => Self::Crashed,
+            Some(ExitStatus::Killed { .. }) => Self::Killed,
+            Some(ExitStatus::Exited { .. }) => Self::Failed,
+        }
+    }
+}
+
 /// `exit 2`, or `killed by SIGSEGV`.
 impl fmt::Display for ExitStatus {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {

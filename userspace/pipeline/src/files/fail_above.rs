@@ -185,10 +185,10 @@ impl GatedFigure {
 /// Why the run's figures may be too low.
 fn flaw(side: &str, run: &Snapshot, filter: &Filter) -> Option<String> {
     // That a call was never made is a result. That a process made none is more likely a typing
-    // error.
+    // error. A run of unknown length is a log or counts, whose other calls `--call` has hidden.
     let has_calls = !run.syscalls.calls.is_empty()
         || run.cost.syscall_cpu_ns.is_some()
-        || !filter.calls.is_empty() && !filter.needs_single_calls();
+        || run.cost.run_ns.is_none() && !filter.calls.is_empty() && !filter.needs_single_calls();
     if let Some(words) = incompleteness(run) {
         Some(format!("{side} {words}"))
     } else if has_calls {

@@ -5,6 +5,8 @@
 //! as it is made. So there the threads of a process share a table, which its children inherit, and
 //! a name is dropped when its descriptor is closed.
 
+use std::collections::hash_map::Entry;
+
 use cordon_model::linux::CLOSE_RANGE_CLOEXEC;
 use cordon_model::{Call, DescriptorLink, Op, ProcessId, ThreadId, ThreadInfo};
 use rustc_hash::FxHashMap;
@@ -24,8 +26,15 @@ enum LinkOwner {
 /// The kernel's latest word on each descriptor.
 #[derive(Default)]
 pub(super) struct LinkTable {
-    links: FxHashMap<i32, DescriptorLink>,
+    links: FxHashMap<i32, DatedLink>,
     threads: usize,
+}
+
+#[derive(Clone)]
+struct DatedLink {
+    link: DescriptorLink,
+    /// When the call that brought it returned.
+    time_ns: u64,
 }
 
 impl LinkTables {
@@ -74,14 +83,16 @@ impl LinkTables {
 
 impl LinkTable {
     pub fn get(&self, fd: i32) -> Option<&DescriptorLink> {
-        self.links.get(&fd)
+        Some(&self.links.get(&fd)?.link)
     }
 
     /// Keeps those of a call's links that are new, or those that are not.
     pub fn learn(&mut self, call: &Call, is_new: bool) {
         for link in call.links() {
             if link.is_new == is_new {
-                self.links.insert(link.fd, link.clone());
+                let time_ns = call.start_ns.saturating_add(call.duration_ns.unwrap_or(0));
+                let link = link.clone();
+                self.links.insert(link.fd, DatedLink { link, time_ns });
             }
         }
     }
@@ -90,7 +101,14 @@ impl LinkTable {
     pub fn drop_closed(&mut self, call: &Call) {
         let has_succeeded = call.result == Some(0);
         match call.syscall.signature().op {
-            Op::Close => drop(self.links.remove(&call.args.fd)),
+            Op::Close => {
+                // Another thread may be given the number before this call returns.
+                if let Entry::Occupied(known) = self.links.entry(call.args.fd)
+                    && known.get().time_ns <= call.start_ns
+                {
+                    known.remove();
+                }
+            }
             Op::CloseRange if has_succeeded && call.args.flags & CLOSE_RANGE_CLOEXEC == 0 => {
                 let closed = call.args.fd as u32..=call.args.fd2 as u32;
                 self.links

@@ -360,6 +360,14 @@ impl<W: Write> Lister<W> {
         }
     }
 
+    /// For calls that are missing from no thread in particular. The line takes the latest thread's
+    /// id, since every line has one.
+    pub fn add_loss(&mut self) {
+        if let Some(origin) = self.listing.last_origin() {
+            self.listing.add_notice(origin, LOST_CALLS.as_bytes());
+        }
+    }
+
     fn add_gap(&mut self, id: ThreadId) {
         self.add_notice(id, 0, |line| line.extend(LOST_CALLS.as_bytes()));
         let thread = self.threads.entry(id).or_default();

@@ -60,12 +60,8 @@ pub struct LineSelection {
 impl LineSelection {
     /// Takes in one `-e`. As in strace, it replaces an earlier one with the same qualifier.
     pub fn apply(&mut self, expression: &str) -> Result<(), BadInput> {
-        let lowercase = expression.to_lowercase();
-        let (qualifier, set) = match lowercase.split_once('=') {
-            Some((qualifier, set)) => (qualifier.trim(), set),
-            None => ("trace", lowercase.as_str()),
-        };
-        self.apply_qualifier(qualifier, set)
+        let (qualifier, set) = expression.split_once('=').unwrap_or(("trace", expression));
+        self.apply_qualifier(&qualifier.trim().to_lowercase(), set)
             .map_err(|cause| BadInput(printable(&format!("-e {expression}: {cause}"))))
     }
 
@@ -162,7 +158,14 @@ fn parse_set<T: Ord>(
 
     let mut chosen = BTreeSet::new();
     for word in words {
-        match (word, word.strip_prefix('?')) {
+        // In a regular expression, `\D` is the opposite of `\d`.
+        let is_regex = word.contains('/');
+        let word = if is_regex {
+            word.into()
+        } else {
+            word.to_lowercase()
+        };
+        match (word.as_str(), word.strip_prefix('?')) {
             ("all", _) => chosen.extend(all.clone()),
             ("none", _) => {}
             (_, Some(name)) => chosen.extend(members_named(name).unwrap_or_default()),

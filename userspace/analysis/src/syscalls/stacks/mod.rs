@@ -25,7 +25,7 @@ use super::filter::Filter;
 use super::sites::Sites;
 use super::wall::{ProgramId, WallReport};
 
-/// Samples at further places are ignored, and their calls have no stack. One run has at most 20,000
+/// Samples at further places are ignored, and their calls have no stack. One run has at most 50,000
 /// stacks.
 const MAX_PLACES: usize = 200_000;
 

@@ -1,5 +1,5 @@
 //! What the tracer copies from behind a pointer, and so what the bytes of a
-//! [`Pointee`](crate::Pointee) are. A null pointer, or one that cannot be read, has no pointee.
+//! `Pointee` are. A null pointer, or one that cannot be read, has no pointee.
 
 use super::{Parameter, Structure};
 
