@@ -93,7 +93,7 @@ static __always_inline void report_program(struct task_struct *task)
 {
 	const struct pt_regs *regs = (void *)bpf_task_pt_regs(task);
 
-	report_mapping(task->mm->start_code, true);
+	report_mapping(BPF_CORE_READ(task, mm, start_code), true);
 	/* The dynamic loader, if there is one. */
 	report_mapping(INSTRUCTION_POINTER(regs), false);
 }

@@ -55,21 +55,31 @@ static __always_inline u64 task_key(struct task_struct *task)
 	return task->start_time << PID_BITS | task->pid;
 }
 
-static __always_inline u64 process_key(struct task_struct *task)
+/*
+ * Pointers are followed with BPF_CORE_READ() wherever a call does not pay for it. For a plain `->`, the
+ * verifier searches all the kernel's types several times on each path, which delays cordon's start.
+ */
+static __always_inline struct task_struct *leader_of(struct task_struct *task)
 {
-	return task->group_leader->start_time << PID_BITS | task->tgid;
+	return BPF_CORE_READ(task, group_leader);
 }
 
-/* As process_key(), for a pointer that the verifier does not vouch for. */
 static __always_inline u64 leader_key(struct task_struct *leader)
 {
 	return BPF_CORE_READ(leader, start_time) << PID_BITS | BPF_CORE_READ(leader, tgid);
 }
 
+static __always_inline u64 process_key(struct task_struct *task)
+{
+	return leader_key(leader_of(task));
+}
+
 static __always_inline void describe_owner(struct owner *owner, struct task_struct *task)
 {
+	struct task_struct *parent = BPF_CORE_READ(task, real_parent, group_leader);
+
 	owner->process = process_key(task);
-	owner->parent = process_key(task->real_parent);
-	owner->pid = visible_id(task->group_leader);
-	owner->parent_pid = visible_id(task->real_parent->group_leader);
+	owner->parent = leader_key(parent);
+	owner->pid = visible_id(leader_of(task));
+	owner->parent_pid = visible_id(parent);
 }

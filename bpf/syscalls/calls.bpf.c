@@ -60,7 +60,7 @@ static __always_inline bool has_shifted_clocks(struct task_struct *task)
 /* Reads what may change at exec. */
 static __always_inline void identify(struct thread *thread, struct task_struct *task)
 {
-	thread->header.pid = visible_id(task->group_leader);
+	thread->header.pid = visible_id(leader_of(task));
 	thread->header.tid = visible_id(task);
 	thread->standing_flags = (has_shifted_clocks(task) ? BATCH_SHIFTED_CLOCKS : 0) |
 				 (kernel_counts_runnable(task) ? BATCH_HAS_RUNNABLE : 0);
@@ -72,7 +72,7 @@ static __always_inline void begin_thread(struct thread *thread, struct task_stru
 	identify(thread, task);
 	thread->header.thread = task_key(task);
 	thread->header.process = process_key(task);
-	thread->header.parent = process_key(task->real_parent);
+	thread->header.parent = process_key(BPF_CORE_READ(task, real_parent));
 	thread->header.born_ns = task->start_time;
 	thread->unswept = !thread->header.tid;
 }
@@ -80,7 +80,7 @@ static __always_inline void begin_thread(struct thread *thread, struct task_stru
 /* Reads what may change at any time. */
 static __always_inline void describe(struct batch *header, struct thread *thread, struct task_struct *task)
 {
-	struct task_struct *leader = task->group_leader;
+	struct task_struct *leader = leader_of(task);
 
 	header->time_ns = bpf_ktime_get_ns();
 	header->flags = thread->standing_flags;
@@ -275,6 +275,8 @@ int cordon_return(u64 *context)
 	}
 	call->end_ns = bpf_ktime_get_ns();
 	call->result = context[1];
+	if (is_listing)
+		count_rename(call);
 	if (only_failures && sample_backlog_bytes)
 		call->sample = sample_call(thread, regs, call->syscall);
 	if (thread->copies_at_return)

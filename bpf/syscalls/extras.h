@@ -29,6 +29,9 @@ const volatile struct plan plans[MOST_PLANS] = {};
 
 #define ALL_STEPS ((1 << MOST_STEPS) - 1)
 
+/* A moment lasts for 2^20 ns. */
+#define MOMENT_BITS 20
+
 #define MAX_ERRNO 4095
 #define EINTR 4
 /* The codes with which a call that a signal has interrupted asks to be restarted. */
@@ -159,6 +162,15 @@ __noinline int run_steps(struct gathering *gathering, u32 plan, u32 times, u32 s
 	return unread;
 }
 
+/* How many calls that take two paths have returned, as a rename does. */
+static u64 renames;
+
+static __always_inline void count_rename(const struct call *call)
+{
+	if (signature_of(call->syscall)->pointers[1].kind == POINTEE_PATH)
+		__sync_fetch_and_add(&renames, 1);
+}
+
 static __always_inline bool lacks_path(const struct call *call)
 {
 	const volatile struct signature *signature = signature_of(call->syscall);
@@ -175,6 +187,7 @@ static __always_inline struct gathering *begin_gathering(u32 gatherer, const str
 		return NULL;
 	gathering->size = 0;
 	gathering->flags = 0;
+	gathering->moment = 0;
 	gathering->has_overflowed = false;
 	gathering->link_epoch = thread->link_epoch;
 	return gathering;
@@ -228,6 +241,9 @@ static __noinline void gather_at_entry(struct thread *thread, struct call *call,
 	if (!gathering)
 		return;
 	note_call(gathering, call->syscall, regs, 0);
+	/* A filter may leave the renames out. */
+	if (!has_filter)
+		gathering->moment = mixed(call->start_ns >> MOMENT_BITS, renames);
 	gathering->lacks_path = lacks_path(call);
 
 	u32 plan = choose_form(gathering, signature_of(call->syscall)->plan);
@@ -284,7 +300,7 @@ static __noinline void gather_at_exec(struct thread *thread, struct call *call,
 	if (!item)
 		return;
 
-	u64 start = task->mm->arg_start, size = task->mm->arg_end - start;
+	u64 start = BPF_CORE_READ(task, mm, arg_start), size = BPF_CORE_READ(task, mm, arg_end) - start;
 	bool is_script = BPF_CORE_READ(program, interp) != BPF_CORE_READ(program, filename);
 	struct item header = {.kind = is_script ? ITEM_SCRIPT_ARGUMENTS : ITEM_PROGRAM_ARGUMENTS};
 

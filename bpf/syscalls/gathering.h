@@ -28,6 +28,7 @@ struct gathering {
 	u64 arguments[8]; /* a power of two, for the verifier */
 	s64 result;
 	struct link_walk walk;
+	u64 moment;    /* see links.h; 0 if paths must be walked */
 	u32 size;      /* of the finished items */
 	u32 item_size; /* of what has been written behind the next item's header */
 	u32 link_epoch;

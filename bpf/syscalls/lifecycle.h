@@ -194,7 +194,7 @@ int cordon_generate(u64 *context)
 /* The kernel has just written the arguments to the new stack, so they are in memory. */
 static __always_inline void report_command_line(struct thread *thread, struct task_struct *task)
 {
-	u64 start = task->mm->arg_start, size = task->mm->arg_end - start;
+	u64 start = BPF_CORE_READ(task, mm, arg_start), size = BPF_CORE_READ(task, mm, arg_end) - start;
 	struct command_record *record = NULL;
 
 	if (thread->was_outside)

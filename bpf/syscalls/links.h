@@ -5,8 +5,11 @@
  * bpf_d_path() is not allowed in a tracepoint, so this walks from the file's dentry to the root, as d_path()
  * does. Sending a path with every call would be dear. So a first walk only mixes the hashes that the kernel
  * keeps of the names on the way, and the path is copied only if the result differs from what the thread last
- * sent for that descriptor. No pointer is remembered. Reused memory thus misleads nothing, and a rename or a
- * removal shows at the next call, whoever made it.
+ * sent for that descriptor. No pointer is followed later, so reused memory misleads nothing.
+ *
+ * Even that walk doubles the cost of a call, so a thread skips it if the file's own dentry is as it was at
+ * the last walk, in the same `moment`. A moment ends after a millisecond, or when a traced call renames
+ * something. So only a folder that an untraced process moves can show late, and by a millisecond at most.
  */
 #pragma once
 
@@ -39,10 +42,15 @@ struct ns_common {
 
 #pragma clang attribute pop
 
-/* A hash of what a thread last sent for each descriptor. Descriptors that share a slot displace each other.
- */
+/* What a thread last sent for a descriptor. */
+struct sent_link {
+	u32 path_hash;
+	u32 dentry_hash; /* with the moment in which the path was checked */
+};
+
+/* Descriptors that share a slot displace each other. */
 struct sent_links {
-	u32 hashes[LINK_SLOTS];
+	struct sent_link slots[LINK_SLOTS];
 };
 
 struct {
@@ -152,6 +160,7 @@ struct linked_file {
 	struct file *file; /* NULL for the working directory */
 	struct dentry *dentry;
 	struct vfsmount *mount;
+	u64 parent; /* the dentry's */
 	u8 kind;
 	u8 flags;
 };
@@ -176,13 +185,22 @@ static __always_inline void find_file(struct linked_file *found, s32 fd)
 	if (!file && fd != AT_FDCWD)
 		return;
 
-	struct dentry *dentry = BPF_CORE_READ(path, dentry);
-	struct vfsmount *mount = BPF_CORE_READ(path, mnt);
+	/* A `struct path` has always been these two, and one read costs half as much as two. */
+	struct {
+		struct vfsmount *mount;
+		struct dentry *dentry;
+	} pair;
+
+	bpf_probe_read_kernel(&pair, sizeof(pair), path);
+
+	struct dentry *dentry = pair.dentry;
+	struct vfsmount *mount = pair.mount;
 
 	found->dentry = dentry;
 	found->mount = mount;
 	found->kind = ITEM_PATH_LINK;
-	if (BPF_CORE_READ(dentry, d_parent) != dentry)
+	found->parent = (u64)BPF_CORE_READ(dentry, d_parent);
+	if (found->parent != (u64)dentry)
 		found->flags = BPF_CORE_READ(dentry, d_hash.pprev) ? 0 : ITEM_DELETED;
 	else if (dentry != BPF_CORE_READ(mount, mnt_root) && BPF_CORE_READ(dentry, d_op, d_dname))
 		found->kind = ITEM_PSEUDO_LINK;
@@ -205,8 +223,20 @@ static __always_inline u32 hash_of_link(struct gathering *gathering, const struc
 	return walk->hash >> 32;
 }
 
+/* It differs whenever the file's own name or folder does, or the moment. */
+static __always_inline u32 hash_of_dentry(const struct gathering *gathering, const struct linked_file *found,
+					  s32 fd)
+{
+	struct dentry *dentry = found->dentry;
+	u64 hash = mixed(mixed(GOLDEN_RATIO_64 + fd, gathering->link_epoch), gathering->moment);
+
+	hash = mixed(mixed(hash, (u64)found->mount), found->flags);
+	hash = mixed(mixed(hash, found->parent), BPF_CORE_READ(dentry, d_name.hash_len));
+	return hash >> 32;
+}
+
 /* Notes the link as sent, and says whether it had been. */
-static __always_inline bool was_sent(s32 fd, u32 hash)
+static __always_inline bool was_sent(struct gathering *gathering, const struct linked_file *found, s32 fd)
 {
 	struct sent_links *sent = bpf_task_storage_get(&cordon_links, bpf_get_current_task_btf(), 0,
 						       BPF_LOCAL_STORAGE_GET_F_CREATE);
@@ -216,10 +246,16 @@ static __always_inline bool was_sent(s32 fd, u32 hash)
 		return false;
 	barrier_var(slot);
 
-	u32 *last = &sent->hashes[slot & (LINK_SLOTS - 1)];
-	bool is_same = *last == hash;
+	struct sent_link *last = &sent->slots[slot & (LINK_SLOTS - 1)];
+	u32 dentry_hash = found->kind == ITEM_PATH_LINK ? hash_of_dentry(gathering, found, fd) : 0;
 
-	*last = hash;
+	if (gathering->moment && dentry_hash && last->dentry_hash == dentry_hash)
+		return true;
+
+	u32 path_hash = hash_of_link(gathering, found, fd);
+	bool is_same = last->path_hash == path_hash;
+
+	*last = (struct sent_link){path_hash, dentry_hash};
 	return is_same;
 }
 
@@ -249,8 +285,7 @@ __noinline int add_link(struct gathering *gathering, s32 fd)
 	if (!gathering || (fd < 0 && fd != AT_FDCWD))
 		return 0;
 	find_file(&found, fd);
-	if (is_listing && was_sent(fd, hash_of_link(gathering, &found, fd)) &&
-	    !(gathering->flags & ITEM_AT_RETURN))
+	if (is_listing && was_sent(gathering, &found, fd) && !(gathering->flags & ITEM_AT_RETURN))
 		return 0;
 
 	struct item *item = next_item(gathering);
@@ -305,11 +340,14 @@ static __always_inline int link_set(struct gathering *gathering, u64 set, u32 co
 	return 0;
 }
 
+__noinline int link_if_open(struct gathering *gathering, u32 fd)
+{
+	return file_of(bpf_get_current_task_btf(), fd) ? add_link(gathering, fd) : 0;
+}
+
 __noinline int link_inherited(struct gathering *gathering)
 {
-	for (u32 fd = 0; fd < INHERITED_DESCRIPTORS; fd++) {
-		if (file_of(bpf_get_current_task_btf(), fd))
-			add_link(gathering, fd);
-	}
+	for (u32 fd = 0; fd < INHERITED_DESCRIPTORS; fd++)
+		link_if_open(gathering, fd);
 	return add_link(gathering, AT_FDCWD);
 }

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from bench_tracer import CALLS, loop, per_call
@@ -43,32 +44,37 @@ def left_out() -> None:
     figure("cordon trace -e / cordon record --counts", filtered / counts, "x", at_most=1)
 
 
-def seconds(command: str) -> float:
+@dataclass(order=True)
+class Timing:
+    """In seconds: the program's own run, and all until the listing's last line is written."""
+
+    whole: float
+    program: float
+
+
+def timed(tracer: str, program: str) -> Timing:
     Path("listing").unlink(missing_ok=True)
     start = time.perf_counter()
-    run(command)
-    return time.perf_counter() - start
+    run(f"{tracer} /usr/bin/time -o elapsed -f %e {program}")
+    return Timing(time.perf_counter() - start, float(Path("elapsed").read_text()))
 
 
 def to_a_file(name: str, program: str) -> None:
-    best = best_of(
-        ROUNDS,
-        {
-            "nothing": lambda: seconds(program),
-            "start": lambda: seconds(f"{TRACE} -- true"),
-            "cordon": lambda: seconds(f"{TRACE} -- {program}"),
-        },
-    )
+    rounds = [(timed("", program), timed(TRACE, program)) for _ in range(ROUNDS)]
+    plain, cordon = map(min, zip(*rounds, strict=True))
     listing = Path("listing").read_bytes()
     lines = listing.count(b"\n")
-    by_strace = seconds(f"{STRACE} {program}") - best["nothing"]
-    by_cordon = best["cordon"] - best["nothing"]
+    strace = timed(STRACE, program)
 
-    heading(f"Tracing to a file until its last line is written: {name}, {lines:,} lines")
+    heading(f"Tracing to a file: {name}, {lines:,} lines, best of {ROUNDS}")
+    by_strace = strace.whole - plain.whole
     figure("strace -f adds", by_strace, "s")
-    figure("cordon trace adds", by_cordon, "s")
-    figure("of which to start and stop", best["start"], "s")
-    figure("strace -f / cordon trace", by_strace / by_cordon, "x", at_least=20)
+    for what, by_cordon in [
+        ("to the program's run", cordon.program - plain.program),
+        ("with its own start and end", cordon.whole - plain.whole),
+    ]:
+        figure(f"cordon trace adds, {what}", by_cordon, "s")
+        figure("strace -f / that", by_strace / by_cordon, "x", at_least=20)
     figure("places where calls were lost", listing.count(b"cordon lost calls"), "", at_most=0)
 
 
