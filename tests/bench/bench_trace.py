@@ -1,14 +1,12 @@
 """What `cordon trace` costs, beside strace and beside `cordon record --counts`."""
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench_tracer import CALLS, loop, per_call
+from bench_tracer import ROUNDS, best_of_rounds, under
 from harness import figure, heading, run, scratch_folder
 
-ROUNDS = 5
 TRACE = "cordon trace -o listing"
 STRACE = "strace -f -o listing"
 PROGRAMS = {
@@ -18,26 +16,16 @@ PROGRAMS = {
 }
 
 
-def best_of(rounds: int, ways: dict[str, Callable[[], float]]) -> dict[str, float]:
-    """Taking turns spreads a noisy moment over all of them."""
-    results = [{name: measure() for name, measure in ways.items()} for _ in range(rounds)]
-    return {name: min(each[name] for each in results) for name in ways}
-
-
 def left_out() -> None:
-    def under(prefix: str) -> Callable[[], float]:
-        return lambda: per_call(run(f"{prefix} {loop(CALLS)}"))
-
-    best = best_of(
-        2 * ROUNDS,
+    best = best_of_rounds(
         {
             "nothing": under(""),
             "cordon record --counts": under("cordon record -o t --counts --"),
             "cordon trace -e trace=openat": under(f"{TRACE} -e trace=openat --"),
-        },
+        }
     )
     plain = best.pop("nothing")
-    heading(f"Time added to a {plain:.0f} ns getppid that -e leaves out, best of {2 * ROUNDS}")
+    heading(f"Time added to a {plain:.0f} ns getppid that -e leaves out, best of {ROUNDS}")
     for name, nanoseconds in best.items():
         figure(name, nanoseconds - plain, "ns")
     counts, filtered = (nanoseconds - plain for nanoseconds in best.values())

@@ -61,10 +61,11 @@ def best_of_rounds(ways: dict[str, Callable[[], float]]) -> dict[str, float]:
     return {name: min(each[name] for each in rounds) for name in ways}
 
 
-def overhead() -> None:
-    def under(prefix: str, calls: int = CALLS) -> Callable[[], float]:
-        return lambda: per_call(run(f"{prefix} {loop(calls)}"))
+def under(prefix: str, calls: int = CALLS) -> Callable[[], float]:
+    return lambda: per_call(run(f"{prefix} {loop(calls)}"))
 
+
+def overhead() -> None:
     ways: dict[str, Callable[[], float]] = {
         "nothing": under(""),
         "cordon record --counts": under("cordon record -o t --counts --"),

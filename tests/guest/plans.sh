@@ -36,7 +36,8 @@ plan_ci_6_1() {
         compound:: counters:: gate:: limits:: module:: mpi:: rdma:: stacks:: status:: \
         sources::the_gate sources::the_selftest sources::uprobes sources::with_gate
     tests_of host | only exactness::threads exactness::a_brief loss::a_tiny \
-        targets::a_cgroup targets::a_process recorded_waits::waits_that
+        targets::a_cgroup targets::a_process recorded_waits::waits_that \
+        extras::a_listing_of_every_call
     tests_of invariants | only running::a_process rules::marked
 }
 
@@ -51,7 +52,9 @@ plan_ci_6_12() {
 plan_whole() {
     tests_of guest | without "$ONLY_ON_5_10"
     tests_of host | only exactness:: loss:: targets:: older_systems::without_callbacks \
-        recorded_waits::sockets recorded_waits::the_sleeping recorded_waits::waits_that
+        recorded_waits::sockets recorded_waits::the_sleeping recorded_waits::waits_that \
+        extras::a_recording_names extras::a_listing_of_every_call extras::attaching \
+        lifecycle::an_attached several_processes::children_are
     tests_of invariants | only running:: rules:: preload::a_static
 }
 

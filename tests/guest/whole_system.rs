@@ -23,6 +23,24 @@ fn all_sees_every_process_but_cordon() {
 }
 
 #[test]
+fn a_trace_of_all_shows_what_sleeps_and_what_is_started() {
+    let sandbox = Sandbox::new();
+    let mut sleeper = sandbox.spawn("known_calls on-cue 1");
+    sleeper.await_stdout("waiting");
+    let cordon = sandbox.attach("cordon trace -o out -e read,execve --all");
+    sandbox.run("/bin/echo one two");
+    cordon.interrupt();
+    let listing = sandbox.read("out");
+    let pid = format!("{} ", sleeper.pid());
+    let is_the_sleep = |line: &str| line.starts_with(&pid) && line.contains(" read(0<pipe:[");
+    assert!(listing.lines().any(is_the_sleep), "{listing}");
+    assert!(
+        listing.contains(r#"["/bin/echo", "one", "two"]"#),
+        "{listing}"
+    );
+}
+
+#[test]
 fn a_tracer_in_a_pid_namespace_counts_a_cgroup_outside_it() {
     let sandbox = Sandbox::new();
     let cgroup = Cgroup::new(&sandbox);

@@ -64,11 +64,23 @@ fn a_recording_names_each_new_descriptor_as_proc_does() {
 
 #[test]
 fn a_listing_follows_renames_and_other_threads_through_calls_that_it_leaves_out() {
-    let sandbox = Sandbox::new();
-    let truth = sandbox.run("cordon trace -qq -o t -e trace=flock listed_calls changes");
+    assert_names_follow_changes(&Sandbox::new(), "-e trace=flock");
+}
+
+#[test]
+fn a_listing_of_every_call_follows_them_too() {
+    assert_names_follow_changes(&Sandbox::new(), "");
+}
+
+fn assert_names_follow_changes(sandbox: &Sandbox, flags: &str) {
+    let truth = sandbox.run(&format!("cordon trace -o t {flags} listed_calls changes"));
     let listing = sandbox.read("t");
-    assert_eq!(listing.lines().count(), 16, "{listing}");
-    for (line, link) in listing.lines().zip(truth.lines()) {
+    let lines: Vec<_> = listing
+        .lines()
+        .filter(|line| line.contains(" flock("))
+        .collect();
+    assert_eq!(lines.len(), 16, "{listing}");
+    for (line, link) in lines.into_iter().zip(truth.lines()) {
         let expected = match link.strip_suffix(" (deleted)") {
             Some(path) => format!("<{path}>(deleted), "),
             None => format!("<{link}>, "),
