@@ -158,27 +158,31 @@ impl ReplayCache {
 
 #[cfg(test)]
 mod tests {
-    use cordon_model::syscalls::ProcessRow;
-
     use super::*;
-    use crate::core::monitor::entity::Entity;
+    use crate::core::monitor::entity::{Entity, RowId};
 
     const LENGTH: u64 = 1000;
 
-    fn process(second: u64) -> ProcessRow {
-        ProcessRow {
-            calls_per_second: Some((second % 7) as f64),
-            ..ProcessRow::default()
+    struct OnlyRow;
+
+    impl Entity for OnlyRow {
+        fn row_id(&self) -> RowId {
+            1
         }
     }
 
     fn played(second: u64) -> PlayedSecond {
-        let mut snapshot = Snapshot {
+        let snapshot = Snapshot {
             duration_ns: second,
             ..Snapshot::default()
         };
-        snapshot.syscalls.processes.push(process(second));
-        PlayedSecond::new(Ok(snapshot), crate::DASHBOARDS)
+        let dashboard = Dashboard {
+            trends: |snapshot, samples| {
+                samples.record(OnlyRow, Some((snapshot.duration_ns % 7) as f64));
+            },
+            ..Dashboard::EMPTY
+        };
+        PlayedSecond::new(Ok(snapshot), &[dashboard])
     }
 
     /// Plays until there is no more to do, and counts the passes from the start.
@@ -196,7 +200,7 @@ mod tests {
 
     fn shown(cache: &ReplayCache) -> (Snapshot, String) {
         let frame = cache.frame_at_goal().expect("it is ready");
-        let sparkline = frame.trends.sparkline((&process(0)).row_id(), SAMPLES);
+        let sparkline = frame.trends.sparkline(OnlyRow.row_id(), SAMPLES);
         (frame.snapshot.unwrap(), sparkline)
     }
 

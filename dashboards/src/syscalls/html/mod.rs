@@ -12,7 +12,6 @@ mod flame;
 mod tree;
 mod wall_bar;
 
-use cordon_model::invariants::was_checked;
 use cordon_model::syscalls::Summary;
 use cordon_model::{Snapshot, printable};
 use minijinja::value::Serde;
@@ -50,6 +49,7 @@ pub fn page(headline: &str, snapshot: &Snapshot, dashboards: &[Dashboard]) -> St
             None => {}
         }
     }
+    let has_other_news = !sections.is_empty() || !trailing.is_empty();
     sections.extend(own_sections(snapshot));
     sections.extend(trailing);
 
@@ -62,7 +62,7 @@ pub fn page(headline: &str, snapshot: &Snapshot, dashboards: &[Dashboard]) -> St
         deaths => process_tree::deaths(&snapshot.syscalls),
         basis => basis(snapshot),
         findings => Serde(findings(snapshot)),
-        no_findings => why_no_findings(snapshot),
+        no_findings => why_no_findings(snapshot, has_other_news),
         wall => Serde(wall_bar::wall_bar(&snapshot.syscalls)),
         tree => Serde(tree::tree_table(snapshot)),
         has_graph => !snapshot.syscalls.edges.is_empty(),
@@ -106,10 +106,9 @@ fn commonest_calls(summary: &Summary) -> Option<String> {
 }
 
 /// What stands in place of the first finding. A clean verdict needs calls that the rules have seen.
-fn why_no_findings(snapshot: &Snapshot) -> Option<&'static str> {
+fn why_no_findings(snapshot: &Snapshot, has_other_news: bool) -> Option<&'static str> {
     let summary = &snapshot.syscalls;
     if summary.calls.is_empty() {
-        let has_other_news = snapshot.rdma != Default::default() || was_checked(&snapshot.probes);
         return (!has_other_news).then_some("The trace has no system calls.");
     }
     if summary.processes.is_empty() {

@@ -12,6 +12,7 @@ use cordon_policies::syscalls::Settings;
 use cordon_store::Condition;
 use cordon_store::strace::Import;
 
+use super::fail_above::ComparedRun;
 use super::inputs::{InputKind, TraceInput};
 use super::stages::analyse_in_stages;
 use super::{Threshold, read_policies};
@@ -118,6 +119,22 @@ impl Analyser {
         Ok(AnalysedFiles { snapshot, remarks })
     }
 
+    fn analyse_one(&self, path: &PathBuf) -> Result<ComparedRun, BadInput> {
+        let mut has_calls = false;
+        let mut look_for_calls = |events: &[Event], _: &Notes| {
+            let is_of_calls = |event: &Event| {
+                matches!(event, Event::Call(_) | Event::Edges(_) | Event::Totals(_))
+            };
+            has_calls = has_calls || events.iter().any(is_of_calls);
+        };
+        let paths = slice::from_ref(path);
+        let files = self.analyse_and_inspect(paths, OutputNeeds::Nothing, &mut look_for_calls)?;
+        Ok(ComparedRun {
+            snapshot: files.snapshot,
+            has_calls,
+        })
+    }
+
     /// Compares two runs. `requests` overrides the numbers of requests that the traces show.
     pub fn diff(
         &self,
@@ -126,13 +143,15 @@ impl Analyser {
         requests: Option<BeforeAfter<u64>>,
         thresholds: &[Threshold],
     ) -> Result<Diff, BadInput> {
-        let analyse = |path| self.analyse(slice::from_ref(path), OutputNeeds::Nothing);
-        let before = &analyse(before)?.snapshot;
-        let after = &analyse(after)?.snapshot;
-        let runs = BeforeAfter { before, after };
+        let compared = BeforeAfter {
+            before: &self.analyse_one(before)?,
+            after: &self.analyse_one(after)?,
+        };
+        let runs = compared.map(|run| &run.snapshot);
+        let BeforeAfter { before, after } = runs;
         let mut diff = cordon_analysis::diff(runs, requests);
         for threshold in thresholds {
-            let check = threshold.check(&diff, runs, &self.filter);
+            let check = threshold.check(&diff, compared, &self.filter);
             diff.thresholds.push(check);
         }
 

@@ -80,7 +80,7 @@ impl Threshold {
     pub(super) fn check(
         &self,
         diff: &Diff,
-        runs: BeforeAfter<&Snapshot>,
+        runs: BeforeAfter<&ComparedRun>,
         filter: &Filter,
     ) -> ThresholdCheck {
         let totals = self.figure.totals(diff);
@@ -182,13 +182,21 @@ impl GatedFigure {
     }
 }
 
+/// One of the two traces.
+pub(super) struct ComparedRun {
+    pub snapshot: Snapshot,
+    /// Before any filter.
+    pub has_calls: bool,
+}
+
 /// Why the run's figures may be too low.
-fn flaw(side: &str, run: &Snapshot, filter: &Filter) -> Option<String> {
+fn flaw(side: &str, compared: &ComparedRun, filter: &Filter) -> Option<String> {
+    let run = &compared.snapshot;
     // That a call was never made is a result. That a process made none is more likely a typing
-    // error. A run of unknown length is a log or counts, whose other calls `--call` has hidden.
+    // error.
     let has_calls = !run.syscalls.calls.is_empty()
         || run.cost.syscall_cpu_ns.is_some()
-        || run.cost.run_ns.is_none() && !filter.calls.is_empty() && !filter.needs_single_calls();
+        || compared.has_calls && !filter.needs_single_calls();
     if let Some(words) = incompleteness(run) {
         Some(format!("{side} {words}"))
     } else if has_calls {
