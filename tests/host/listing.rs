@@ -222,6 +222,26 @@ fn with_k_every_call_has_its_stack() {
 }
 
 #[test]
+fn with_k_a_hung_program_shows_where_it_stands() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "hung.py",
+        "import os\ndef await_input():\n    os.read(0, 1)\nprint('up', flush=True)\nawait_input()\n",
+    );
+    let mut program = sandbox.spawn("/usr/bin/python3 hung.py");
+    program.await_stdout("up");
+    await_sleep(program.pid());
+    let cordon = sandbox.attach(&format!("cordon trace -o out -k -p {}", program.pid()));
+    eventually("the stack is shown", || {
+        sandbox.read("out").contains("hung.py:5")
+    });
+    cordon.interrupt();
+    let listing = sandbox.read("out");
+    let frame = listing.lines().find(|line| line.contains("(await_input)"));
+    assert!(frame.unwrap().ends_with("hung.py:3"), "{listing}");
+}
+
+#[test]
 fn a_slow_reader_loses_nothing_and_one_that_leaves_does_not_harm_the_command() {
     let sandbox = Sandbox::new();
     let command = "dd if=/dev/zero of=/dev/null bs=1 count=30000 status=none";

@@ -14,7 +14,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use aya::maps::{MapData, RingBuf};
-use cordon_model::{Event, Syscall};
+use cordon_model::{Event, Sample, Syscall};
 
 use super::arguments::kernel_tables;
 use super::batch::CallBatch;
@@ -137,6 +137,17 @@ impl CallProbe {
             descriptors,
             shortfalls,
         };
+        if is_running
+            && options
+                .listing
+                .as_ref()
+                .is_some_and(|listing| listing.every_stack)
+        {
+            let output = probe.object.iterate("cordon_sleepers")?;
+            for (wait, sample) in probe.sample_sleepers(&output) {
+                probe.merger.add_stack_to_found_call(wait.thread, sample);
+            }
+        }
         if is_running && context.target.is_inherited() {
             // This reads the processes' command lines, in case they exit before the first round.
             probe.collect("cordon_sweep")?;
@@ -268,16 +279,18 @@ impl CallProbe {
         Ok(())
     }
 
-    /// Takes in the output of `cordon_sleepers`.
-    fn accept_sleepers(&mut self, output: &[u8]) {
+    /// Takes the stacks of the threads in the output of `cordon_sleepers`.
+    fn sample_sleepers(&mut self, output: &[u8]) -> Vec<(abi::loose_call, Option<Sample>)> {
+        let mut waits = Vec::new();
         for (rank, sleeper) in sleepers::parse(output).iter().enumerate() {
             let sample = if self.has_call_sites && rank < sleepers::MOST_STACKS {
                 sleepers::sample(sleeper, &mut self.stacks)
             } else {
                 None
             };
-            self.merger.accept_loose_call(sleeper.wait, sample);
+            waits.push((sleeper.wait, sample));
         }
+        waits
     }
 
     fn release(&mut self, horizon_ns: u64, sink: Sink) {
@@ -325,7 +338,9 @@ impl Probe for CallProbe {
         self.object.detach_tracepoint("cordon_deliver")?;
         self.object.detach_tracepoint("cordon_generate")?;
         self.collect("cordon_last")?;
-        self.accept_sleepers(&sleepers);
+        for (wait, sample) in self.sample_sleepers(&sleepers) {
+            self.merger.accept_loose_call(wait, sample);
+        }
         self.release(u64::MAX, sink);
         // The next sweeps come too late for the times of threads that go on running.
         self.merger.report_all_times(sink);

@@ -135,6 +135,14 @@ impl Merger {
         thread.found_call = Some(found.call.into());
     }
 
+    pub fn add_stack_to_found_call(&mut self, thread_key: u64, sample: Option<Sample>) {
+        if let Some(thread) = self.threads.get_mut(&thread_key)
+            && let Some(call) = &mut thread.found_call
+        {
+            call.sample = sample;
+        }
+    }
+
     pub fn accept_extras(&mut self, header: &abi::extras_header, items: &[u8]) {
         self.held_bytes += items.len();
         self.thread(header.thread, header.tid != 0)

@@ -1,4 +1,5 @@
-//! Takes the stacks of the threads that are asleep in a call as tracing ends.
+//! Takes the stacks of the threads that are asleep in a call as tracing ends, or as a listing
+//! with stacks begins.
 //!
 //! The BPF programs copy a stack only in its own thread, and these threads do not run. So an
 //! iterator gives their registers, and their stacks are read from here.

@@ -60,8 +60,18 @@ enum PieceKind {
     Entry,
     Return(HeldReturn),
     Whole(HeldReturn),
-    /// A signal, an exit or a loss.
-    Notice,
+    /// A signal, an exit, a loss, or a call that began before tracing.
+    Notice(Option<StackId>),
+}
+
+impl PieceKind {
+    fn stack(&self) -> Option<StackId> {
+        match self {
+            Self::Entry => None,
+            Self::Return(held) | Self::Whole(held) => held.stack,
+            Self::Notice(stack) => *stack,
+        }
+    }
 }
 
 struct HeldReturn {
@@ -140,7 +150,17 @@ impl<W: Write> CallListing<W> {
     }
 
     pub fn add_notice(&mut self, origin: PieceOrigin, notice: &[u8]) {
-        self.add(origin, &[notice], PieceKind::Notice);
+        self.add_notice_with_stack(origin, notice, None);
+    }
+
+    pub fn add_notice_with_stack(
+        &mut self,
+        origin: PieceOrigin,
+        notice: &[u8],
+        stack: Option<StackId>,
+    ) {
+        let stack = stack.filter(|_| self.printer.style.stacks);
+        self.add(origin, &[notice], PieceKind::Notice(stack));
     }
 
     /// The thread died in its last call, so the program never saw that result.
@@ -160,6 +180,7 @@ impl<W: Write> CallListing<W> {
 
     fn add(&mut self, origin: PieceOrigin, parts: &[&[u8]], kind: PieceKind) {
         self.last_origin = Some(origin);
+        self.printer.stacks.expect(kind.stack());
         let text = self.hold(parts);
         self.pieces.push(LinePiece { origin, text, kind });
     }
@@ -173,15 +194,11 @@ impl<W: Write> CallListing<W> {
     }
 
     fn hold_outcome(&mut self, end: CallReturn) -> HeldReturn {
-        let stack = end.stack.filter(|_| self.printer.style.stacks);
-        if let Some(id) = stack {
-            self.printer.stacks.expect(id);
-        }
         HeldReturn {
             syscall: end.syscall,
             result: self.hold(&[end.result]),
             duration_ns: end.duration_ns,
-            stack,
+            stack: end.stack.filter(|_| self.printer.style.stacks),
         }
     }
 
@@ -195,11 +212,7 @@ impl<W: Write> CallListing<W> {
         self.drop_printed_text();
         self.printer.stacks.stop_waiting();
         for piece in &self.pieces {
-            if let PieceKind::Return(held) | PieceKind::Whole(held) = &piece.kind
-                && let Some(id) = held.stack
-            {
-                self.printer.stacks.expect(id);
-            }
+            self.printer.stacks.expect(piece.kind.stack());
         }
         self.printer.flush()
     }
@@ -262,7 +275,7 @@ impl<W: Write> LinePrinter<W> {
                 Ok(())
             }
             PieceKind::Return(outcome) | PieceKind::Whole(outcome) => self.end_call(outcome, text),
-            PieceKind::Notice => self.end_line(None),
+            PieceKind::Notice(stack) => self.end_line(*stack),
         }
     }
 

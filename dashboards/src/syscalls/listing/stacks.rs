@@ -19,8 +19,10 @@ impl StackLines {
             .insert(id, frames.iter().map(frame_line).collect());
     }
 
-    pub fn expect(&mut self, id: StackId) {
-        if !self.named.contains_key(&id) {
+    pub fn expect(&mut self, stack: Option<StackId>) {
+        if let Some(id) = stack
+            && !self.named.contains_key(&id)
+        {
             self.awaited.insert(id);
         }
     }

@@ -254,7 +254,7 @@ impl<W: Write> Lister<W> {
             return;
         }
         if is_earlier {
-            self.add_earlier_entry(id);
+            self.add_earlier_entry(&call);
         } else {
             let origin = thread.origin(id, call.start_ns);
             self.listing.add_entry(origin, &self.words.entry);
@@ -263,10 +263,13 @@ impl<W: Write> Lister<W> {
     }
 
     /// The line is ended at once, so that `grep` passes it on even if the program hangs.
-    fn add_earlier_entry(&mut self, id: ThreadId) {
+    fn add_earlier_entry(&mut self, call: &Call) {
+        let id = call.thread;
         self.words.entry.extend(EARLIER_CALL.as_bytes());
         let origin = self.threads.entry(id).or_default().origin(id, 0);
-        self.listing.add_notice(origin, &self.words.entry);
+        let stack = call.sample.map(|sample| sample.stack);
+        self.listing
+            .add_notice_with_stack(origin, &self.words.entry, stack);
     }
 
     fn add_earlier(&mut self, earlier: &EarlierCall) {
@@ -298,7 +301,7 @@ impl<W: Write> Lister<W> {
             if !(is_chosen && self.selection.has_status(CallStatus::of(&call))) {
                 return;
             }
-            self.add_earlier_entry(id);
+            self.add_earlier_entry(&call);
         }
         self.place(call, true);
     }
