@@ -54,7 +54,6 @@ impl OpenPaths {
         }
     }
 
-    /// After lost calls, any descriptor may have been reused.
     pub fn forget(&mut self, id: ProcessId) {
         if let Some(process) = self.processes.get_mut(&id) {
             process.files = FileTable::default();

@@ -75,10 +75,6 @@ impl LinkTables {
             self.tables.remove(&owner);
         }
     }
-
-    pub fn clear(&mut self) {
-        self.tables.clear();
-    }
 }
 
 impl LinkTable {

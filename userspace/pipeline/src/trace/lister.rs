@@ -3,10 +3,8 @@
 //! A call is put into words as it arrives, while the names of its descriptors are still those that
 //! it saw. The [`CallListing`] then puts the pieces in order.
 
-use std::cell::Cell;
 use std::io::Write;
 
-use cordon_analysis::OpenPaths;
 use cordon_dashboards::syscalls::listing::{CallListing, CallReturn, PieceOrigin};
 use cordon_dashboards::syscalls::notation;
 use cordon_model::{
@@ -16,8 +14,7 @@ use cordon_model::{
 use cordon_store::strace::marks::{EARLIER_CALL, LOST_CALLS};
 use rustc_hash::FxHashMap;
 
-use super::links::LinkTables;
-use super::names::CallNames;
+use super::names::KnownNames;
 use super::selection::{CallStatus, LineSelection};
 
 /// One run's threads, and the listing of what they do.
@@ -25,9 +22,7 @@ pub(super) struct Lister<W> {
     pub listing: CallListing<W>,
     selection: LineSelection,
     threads: FxHashMap<ThreadId, ListedThread>,
-    links: LinkTables,
-    /// Only for a replay: in a live listing, the kernel names every descriptor.
-    open_paths: Option<OpenPaths>,
+    names: KnownNames,
     has_waits: bool,
     words: CallWords,
 }
@@ -87,8 +82,7 @@ impl<W: Write> Lister<W> {
             listing,
             selection,
             threads: FxHashMap::default(),
-            links: LinkTables::new(is_replay),
-            open_paths: is_replay.then(OpenPaths::default),
+            names: KnownNames::new(is_replay),
             has_waits: true,
             words: CallWords::default(),
         }
@@ -99,17 +93,12 @@ impl<W: Write> Lister<W> {
             Event::Call(call) => self.add_call(call),
             Event::Start(run) => {
                 self.threads.clear();
-                self.links.clear();
+                self.names.start_run();
                 self.has_waits = run.has_waits;
-                self.open_paths = self.open_paths.take().map(|_| OpenPaths::default());
                 self.listing.start_run(run.started_unix_ns);
             }
             Event::Thread(info) => self.describe_thread(&info),
-            Event::Descriptor(descriptor) => {
-                if let Some(open_paths) = &mut self.open_paths {
-                    open_paths.describe(&descriptor);
-                }
-            }
+            Event::Descriptor(descriptor) => self.names.describe(&descriptor),
             Event::Stack { id, frames } => self.listing.name_stack(id, &frames),
             Event::InProgress(call) => self.add_in_progress(*call),
             Event::EarlierCall(earlier) => self.add_earlier(&earlier),
@@ -130,10 +119,7 @@ impl<W: Write> Lister<W> {
 
     fn describe_thread(&mut self, info: &ThreadInfo) {
         if !self.threads.contains_key(&info.id) {
-            self.links.add_thread(info);
-            if let Some(open_paths) = &mut self.open_paths {
-                open_paths.add_thread(info);
-            }
+            self.names.add_thread(info);
         }
         let thread = self.threads.entry(info.id).or_default();
         thread.process = info.process;
@@ -146,48 +132,28 @@ impl<W: Write> Lister<W> {
 
     /// Fills `words`, and says whether the call is among those chosen by name and by path.
     fn put_into_words(&mut self, call: &Call, has_ended: bool) -> bool {
-        let thread = self.threads.entry(call.thread).or_default();
-        let links = self.links.of(call.thread, thread.process);
-        links.learn(call, false);
-        let is_named = self.selection.has_call(call.syscall);
+        let process = self.threads.entry(call.thread).or_default().process;
+        self.names.enter(call, process);
+        if !self.selection.has_call(call.syscall) {
+            self.names.leave(call, process, has_ended);
+            return false;
+        }
         let wanted_paths = self.selection.paths();
-        let is_on_path = Cell::new(wanted_paths.is_empty());
-
-        let names = CallNames {
-            call,
-            links,
-            process: thread.process,
-            open_paths: self.open_paths.as_ref(),
-            wanted_paths,
-            has_named_wanted: &is_on_path,
-        };
         let words = &mut self.words;
-        if is_named {
-            words.entry.clear();
-            words.arguments.clear();
-            notation::write_entry(&mut words.entry, call, names.in_context(self.has_waits));
-            notation::write_return(&mut words.arguments, call, names.in_context(self.has_waits));
-            is_on_path.set(is_on_path.get() || names.takes_wanted_path());
-        }
 
-        if has_ended && let Some(open_paths) = &mut self.open_paths {
-            open_paths.follow(thread.process, call);
-            links.drop_closed(call);
-        }
-        if is_named {
-            let names = CallNames {
-                call,
-                links,
-                process: thread.process,
-                open_paths: self.open_paths.as_ref(),
-                wanted_paths,
-                has_named_wanted: &is_on_path,
-            };
-            words.result.clear();
-            notation::write_result(&mut words.result, call, names.in_context(self.has_waits));
-        }
-        links.learn(call, true);
-        is_named && is_on_path.get()
+        let names = self.names.of_call(call, process, wanted_paths);
+        words.entry.clear();
+        words.arguments.clear();
+        notation::write_entry(&mut words.entry, call, names.in_context(self.has_waits));
+        notation::write_return(&mut words.arguments, call, names.in_context(self.has_waits));
+        let is_on_path =
+            wanted_paths.is_empty() || names.has_named_wanted.get() || names.takes_wanted_path();
+
+        self.names.leave(call, process, has_ended);
+        let names = self.names.of_call(call, process, wanted_paths);
+        words.result.clear();
+        notation::write_result(&mut words.result, call, names.in_context(self.has_waits));
+        is_on_path || names.has_named_wanted.get()
     }
 
     fn add_call(&mut self, call: Call) {
@@ -373,22 +339,15 @@ impl<W: Write> Lister<W> {
 
     fn add_gap(&mut self, id: ThreadId) {
         self.add_notice(id, 0, |line| line.extend(LOST_CALLS.as_bytes()));
-        let thread = self.threads.entry(id).or_default();
-        self.links.of(id, thread.process).clear();
-        if let Some(open_paths) = &mut self.open_paths {
-            open_paths.forget(thread.process);
-        }
+        let process = self.threads.entry(id).or_default().process;
+        self.names.forget(id, process);
     }
 
     fn remove_thread(&mut self, id: ThreadId) {
         let latest_ns = self.threads.entry(id).or_default().latest_ns;
         self.abandon_open_call(id, latest_ns);
-        let Some(thread) = self.threads.remove(&id) else {
-            return;
-        };
-        self.links.remove_thread(id, thread.process);
-        if let Some(open_paths) = &mut self.open_paths {
-            open_paths.remove_thread(thread.process);
+        if let Some(thread) = self.threads.remove(&id) {
+            self.names.remove_thread(id, thread.process);
         }
     }
 }

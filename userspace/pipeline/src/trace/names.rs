@@ -1,23 +1,101 @@
-//! The names that a listing gives to one thread's descriptors.
+//! The names that a listing gives to descriptors.
 
 use std::cell::Cell;
 
 use cordon_analysis::{OpenPaths, PathBuffer};
 use cordon_dashboards::syscalls::notation::{CallContext, DescriptorName, DescriptorNames};
 use cordon_model::linux::AT_FDCWD;
-use cordon_model::{Arg, Call, DescriptorLink, ProcessId};
+use cordon_model::{Arg, Call, DescriptorInfo, DescriptorLink, ProcessId, ThreadId, ThreadInfo};
 
-use super::links::LinkTable;
+use super::links::{LinkTable, LinkTables};
+
+/// All that one run has shown of its descriptors.
+pub(super) struct KnownNames {
+    links: LinkTables,
+    /// Only for a replay, which may lack a link. In a live listing, the kernel names every one.
+    open_paths: Option<OpenPaths>,
+}
+
+impl KnownNames {
+    pub fn new(is_replay: bool) -> Self {
+        Self {
+            links: LinkTables::new(is_replay),
+            open_paths: is_replay.then(OpenPaths::default),
+        }
+    }
+
+    pub fn start_run(&mut self) {
+        *self = Self::new(self.open_paths.is_some());
+    }
+
+    pub fn add_thread(&mut self, thread: &ThreadInfo) {
+        self.links.add_thread(thread);
+        if let Some(open_paths) = &mut self.open_paths {
+            open_paths.add_thread(thread);
+        }
+    }
+
+    pub fn remove_thread(&mut self, thread: ThreadId, process: ProcessId) {
+        self.links.remove_thread(thread, process);
+        if let Some(open_paths) = &mut self.open_paths {
+            open_paths.remove_thread(process);
+        }
+    }
+
+    pub fn describe(&mut self, descriptor: &DescriptorInfo) {
+        if let Some(open_paths) = &mut self.open_paths {
+            open_paths.describe(descriptor);
+        }
+    }
+
+    /// After lost calls, any descriptor may have been reused.
+    pub fn forget(&mut self, thread: ThreadId, process: ProcessId) {
+        self.links.of(thread, process).clear();
+        if let Some(open_paths) = &mut self.open_paths {
+            open_paths.forget(process);
+        }
+    }
+
+    /// Learns the names that the call's arguments have.
+    pub fn enter(&mut self, call: &Call, process: ProcessId) {
+        self.links.of(call.thread, process).learn(call, false);
+    }
+
+    /// Applies what the call did. One that has yet to end, or began before tracing, only adds names.
+    pub fn leave(&mut self, call: &Call, process: ProcessId, has_ended: bool) {
+        let links = self.links.of(call.thread, process);
+        if has_ended && let Some(open_paths) = &mut self.open_paths {
+            open_paths.follow(process, call);
+            links.drop_closed(call);
+        }
+        links.learn(call, true);
+    }
+
+    pub fn of_call<'a>(
+        &'a mut self,
+        call: &'a Call,
+        process: ProcessId,
+        wanted_paths: &'a [Vec<u8>],
+    ) -> CallNames<'a> {
+        CallNames {
+            call,
+            links: self.links.of(call.thread, process),
+            process,
+            open_paths: self.open_paths.as_ref(),
+            wanted_paths,
+            has_named_wanted: Cell::new(false),
+        }
+    }
+}
 
 /// Names the descriptors of one call, and notices if one of them is among the paths of `-P`.
 pub(super) struct CallNames<'a> {
-    pub call: &'a Call,
-    pub links: &'a LinkTable,
-    pub process: ProcessId,
-    /// For a recording that lacks a link.
-    pub open_paths: Option<&'a OpenPaths>,
-    pub wanted_paths: &'a [Vec<u8>],
-    pub has_named_wanted: &'a Cell<bool>,
+    call: &'a Call,
+    links: &'a LinkTable,
+    process: ProcessId,
+    open_paths: Option<&'a OpenPaths>,
+    wanted_paths: &'a [Vec<u8>],
+    pub has_named_wanted: Cell<bool>,
 }
 
 impl CallNames<'_> {
