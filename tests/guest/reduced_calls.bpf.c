@@ -5,7 +5,7 @@
  */
 #include "kernel.h"
 
-/* Stands for the current task. programs.mk makes it its own leader and parent, since it holds no pointers. */
+/* Stands for the current task. fit-for-5.10 makes the changes that go with it. */
 u64 current_task[2048];
 #define bpf_get_current_task_btf() ((struct task_struct *)current_task)
 
