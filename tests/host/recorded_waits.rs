@@ -264,7 +264,8 @@ fn check_sleepers(sandbox: &Sandbox, environment: &str, target: impl Fn(u32) -> 
     assert_eq!(summary(reply), ("read".into(), 51, None));
     let pause = recording.first("pause");
     assert_eq!(pause.duration_ns, None);
-    assert!(cue.blocked_ns > 150 * MS && pause.blocked_ns > Some(150 * MS));
+    assert!(cue.blocked_ns > 150 * MS, "{cue:?}");
+    assert!(pause.blocked_ns > Some(150 * MS), "{pause:?}");
     assert!(reply.blocked_ns > cue.blocked_ns + 150 * MS);
     assert!(recording.is_in(cue.sample, "await_cue"));
     assert!(recording.is_in(reply.sample, "await_reply"));
