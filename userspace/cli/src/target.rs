@@ -25,6 +25,8 @@ pub const HELP: &str =
 
 const MIN_BUFFER: ByteSize = ByteSize::kib(4);
 const MAX_BUFFER: ByteSize = ByteSize::gib(1);
+/// For a command that must keep every call.
+pub const RECORDING_BUFFER: ByteSize = ByteSize::mib(32);
 
 // No doc comments on these structs: clap would show them as a command's help.
 #[derive(Args)]
@@ -165,6 +167,11 @@ pub fn buffer_size(text: &str) -> Result<ByteSize, String> {
     }
 }
 
+/// The size that the kernel is asked for.
+pub fn ring_bytes(buffer: ByteSize) -> u32 {
+    buffer.as_u64().next_power_of_two() as u32
+}
+
 impl ProbeArgs {
     pub const LIVE_BUFFER: ByteSize = ByteSize::b(syscalls::LIVE_RING_BYTES as u64);
 
@@ -182,11 +189,7 @@ impl ProbeArgs {
             socket: self.socket.path.clone(),
             ..rdma::Options::new(source)
         };
-        let ring_bytes = self
-            .buffer
-            .unwrap_or(default_buffer)
-            .as_u64()
-            .next_power_of_two() as u32;
+        let ring_bytes = ring_bytes(self.buffer.unwrap_or(default_buffer));
         let syscalls = syscalls::Options {
             is_optional: source.suits_a_host_without_bpf(),
             ..syscalls::Options::new(SyscallMode::Calls, ring_bytes)

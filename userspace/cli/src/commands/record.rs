@@ -11,9 +11,7 @@ use cordon_pipeline::{Recording, record};
 use cordon_tracer::syscalls;
 
 use crate::output::{OutputFile, notify};
-use crate::target::{ProbeArgs, TargetArgs, start_and_announce};
-
-const BUFFER: ByteSize = ByteSize::mib(32);
+use crate::target::{ProbeArgs, RECORDING_BUFFER, TargetArgs, start_and_announce};
 
 #[derive(Args)]
 pub struct RecordArgs {
@@ -48,7 +46,9 @@ fn size_limit(text: &str) -> Result<u64, String> {
 
 impl RecordArgs {
     pub fn run(self) -> Result<u8> {
-        let mut options = self.probes.options(self.target.required()?, BUFFER);
+        let mut options = self
+            .probes
+            .options(self.target.required()?, RECORDING_BUFFER);
         if let Some(syscalls) = options.get_mut::<syscalls::Options>() {
             syscalls.call_sites = !self.no_call_sites;
             syscalls.keeps_extras = true;

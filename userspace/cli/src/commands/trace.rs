@@ -17,9 +17,10 @@ use cordon_tracer::syscalls::{self, ListingOptions};
 use super::analysis_args::prepare_output;
 use crate::failure::SUCCESS;
 use crate::output::{Output, notify};
-use crate::target::{self, TargetArgs, buffer_size, start_and_announce};
+use crate::target::{
+    self, RECORDING_BUFFER, TargetArgs, buffer_size, ring_bytes, start_and_announce,
+};
 
-const BUFFER: ByteSize = ByteSize::mib(32);
 /// The copy of a stack takes 20 KiB.
 const BUFFER_FOR_STACKS: ByteSize = ByteSize::mib(256);
 
@@ -191,13 +192,9 @@ impl TraceArgs {
         let default_buffer = if style.stacks {
             BUFFER_FOR_STACKS
         } else {
-            BUFFER
+            RECORDING_BUFFER
         };
-        let ring_bytes = self
-            .buffer
-            .unwrap_or(default_buffer)
-            .as_u64()
-            .next_power_of_two() as u32;
+        let ring_bytes = ring_bytes(self.buffer.unwrap_or(default_buffer));
         let options = SessionOptions::new(target).with(syscalls::Options {
             call_sites: style.stacks,
             listing: Some(ListingOptions {
