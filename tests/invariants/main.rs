@@ -5,6 +5,7 @@
 mod common;
 
 mod corpus;
+mod hangs;
 mod outputs;
 mod preload;
 mod real_programs;

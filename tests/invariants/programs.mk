@@ -1,4 +1,6 @@
-CORPUS := $(basename $(wildcard tests/invariants/corpus/*/*.c*))
+corpus-files = $(wildcard $(addprefix tests/invariants/corpus/*/*.,$(1)))
+CORPUS := $(basename $(call corpus-files,c cc rs go)) \
+	$(patsubst %.java,%.class,$(call corpus-files,java))
 CHECKED := $(addprefix $(PROGRAMS)/,bank gobjects pool hazards hazards-static channel_hazards \
 	lock_loops plugin.so locking_allocator.so)
 
@@ -15,6 +17,19 @@ $(PROGRAMS)/corpus/%: tests/invariants/corpus/%.c tests/invariants/corpus/corpus
 
 $(PROGRAMS)/corpus/%: tests/invariants/corpus/%.cc tests/invariants/corpus/corpus.h
 	$(call build-checked,$(CXX) -std=c++17)
+
+$(PROGRAMS)/corpus/hung/openmp-% $(PROGRAMS)/corpus/healthy/openmp-%: CFLAGS += -fopenmp
+
+$(PROGRAMS)/corpus/%: tests/invariants/corpus/%.rs
+	@mkdir -p $(@D)
+	$(RUSTC) -o $@ $< >&2
+
+$(PROGRAMS)/corpus/%: tests/invariants/corpus/%.go
+	@mkdir -p $(@D)
+	go build -buildvcs=false -o $@ $< >&2
+
+$(PROGRAMS)/corpus/%.class: tests/invariants/corpus/%.java
+	javac -Xlint -Werror -d $(@D) $< >&2
 
 $(PROGRAMS)/%: tests/invariants/programs/%.c tests/invariants/corpus/corpus.h
 	$(call build-checked,$(CC) -D_GNU_SOURCE)

@@ -1,5 +1,6 @@
 //! Violations and contention.
 
+mod blocked;
 mod metrics;
 pub mod report;
 pub mod tables;

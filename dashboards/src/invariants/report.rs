@@ -3,6 +3,7 @@
 use cordon_model::invariants::{Confidence, Summary, Trace, Violation, active_inputs, was_checked};
 use cordon_model::{Frame, Snapshot, printable};
 
+use super::blocked;
 use super::tables::contention;
 use crate::core::html_section::{FaultCard, HtmlBlock, HtmlSection, StackText, TABLE_ROWS};
 use crate::core::report::{ReportPart, Topic, section};
@@ -42,6 +43,7 @@ fn html(snapshot: &Snapshot) -> Option<HtmlSection> {
     }
     let violations = snapshot.invariants.violations.iter();
     let mut blocks: Vec<_> = violations.map(card).map(HtmlBlock::Fault).collect();
+    blocks.extend(blocked_card(snapshot).map(HtmlBlock::Fault));
     blocks.extend(HtmlBlock::table(contention(snapshot, TABLE_ROWS)));
     blocks.extend(coverage(snapshot).into_iter().map(HtmlBlock::Prose));
 
@@ -64,6 +66,9 @@ fn sections(snapshot: &Snapshot) -> Vec<String> {
 
     let violations = snapshot.invariants.violations.iter();
     let mut blocks: Vec<_> = violations.map(violation).collect();
+    if let Some(card) = blocked_card(snapshot) {
+        blocks.push(card_text(card));
+    }
     if let Some(waits) = section(contention(snapshot, CONTENTION_ROWS)) {
         blocks.push(waits);
     }
@@ -106,13 +111,17 @@ pub fn headline(violation: &Violation) -> String {
 }
 
 pub fn violation(violation: &Violation) -> String {
-    let card = card(violation);
+    card_text(card(violation))
+}
+
+fn card_text(card: FaultCard) -> String {
     let mut text = card.headline + "\n";
     if let Some(remark) = card.remark {
         text += &format!("  {remark}\n");
     }
     for stack in card.stacks {
-        text += &format!("  {}:\n", stack.label);
+        let colon = if stack.frames.is_empty() { "" } else { ":" };
+        text += &format!("  {}{colon}\n", stack.label);
         for frame in stack.frames {
             text += &format!("      {frame}\n");
         }
@@ -131,6 +140,21 @@ fn card(violation: &Violation) -> FaultCard {
             .map(|trace| stack(trace, violation.in_kernel))
             .collect(),
     }
+}
+
+fn blocked_card(snapshot: &Snapshot) -> Option<FaultCard> {
+    let mut stacks = Vec::new();
+    for trace in blocked::traces(&snapshot.invariants) {
+        let mut text = stack(&trace, false);
+        text.frames.truncate(trace.frames.len());
+        stacks.push(text);
+    }
+    (!stacks.is_empty()).then(|| FaultCard {
+        class: Confidence::Possible.name(),
+        headline: "Blocked threads".into(),
+        remark: None,
+        stacks,
+    })
 }
 
 /// The program's own frames, down to `main`.

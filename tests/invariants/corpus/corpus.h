@@ -7,6 +7,7 @@
 #include <assert.h>
 #include <errno.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -35,6 +36,13 @@ static inline pthread_t start(void (*function)(void))
 static inline void in_thread(void (*function)(void))
 {
 	OK(pthread_join(start(function), NULL));
+}
+
+/* Tells the test of hangs that the program is about to settle into its state. */
+static inline void ready(void)
+{
+	puts("ready");
+	fflush(stdout);
 }
 
 static inline void nest(pthread_mutex_t *outer, pthread_mutex_t *inner)

@@ -4,7 +4,8 @@
 //! programs that it cannot enter ([`uprobes`]), and kprobes on the kernel ([`kernel`]). The last
 //! two also count the calls that the user's rules name. All three send the lock events of
 //! `abi/invariants.h`, which [`events`] turns into the steps that the checker takes. None of them
-//! gives a verdict, and each says what it could not check.
+//! gives a verdict, and each says what it could not check. Beside them, [`waits`] reads what each
+//! thread waits for, which needs no probe.
 
 mod command;
 mod doctor;
@@ -16,6 +17,7 @@ mod preload;
 mod ring;
 mod rules;
 mod uprobes;
+mod waits;
 
 use cordon_model::invariants::{Location, Rules};
 use cordon_model::{Event, Target};
@@ -29,6 +31,8 @@ pub use kernel::{KernelChecks, KernelLock};
 use kernel::{KernelProbe, LogProbe};
 use preload::PreloadProbe;
 use uprobes::{ProbedLocks, UserProbe};
+pub use waits::Watch;
+use waits::{Family, WaitsProbe};
 
 pub const FEATURE: Feature = Feature {
     name: "invariants",
@@ -49,6 +53,8 @@ pub enum UserLocks {
 /// What to check.
 pub struct Options {
     pub rules: Rules,
+    /// A check that looks once attaches nothing, and sees only waits.
+    pub watch: Watch,
     pub user_locks: UserLocks,
     pub kernel: Option<KernelChecks>,
     /// Is given what a costly probe will cost, before it is attached.
@@ -59,6 +65,7 @@ impl Options {
     pub fn new(rules: Rules, target: &Target) -> Self {
         Self {
             rules,
+            watch: Watch::UntilItEnds,
             user_locks: UserLocks::Auto,
             kernel: matches!(target, Target::All).then(KernelChecks::default),
             announce_cost: |_| {},
@@ -68,6 +75,16 @@ impl Options {
     /// Whether these leave out programs' locks, the kernel and counted calls alike.
     pub fn check_nothing(&self) -> bool {
         self.user_locks == UserLocks::Off && self.kernel.is_none() && self.rules.balances.is_empty()
+    }
+
+    fn look_once(&self, family: Family, startup: &mut Startup) {
+        let events = vec![
+            events::rules(self.rules.clone()),
+            events::unchecked("the order and use of locks, which one look cannot show"),
+        ];
+        startup.probes.push(Box::new(OpeningEvents { events }));
+        let waits = WaitsProbe::new(family, Watch::Once);
+        startup.probes.push(Box::new(waits));
     }
 }
 
@@ -81,10 +98,16 @@ impl FeatureOptions for Options {
             && self.kernel.is_none()
             && self.rules.balances.is_empty()
             && self.user_locks != UserLocks::Uprobe;
-        !preload_suffices
+        !preload_suffices && self.watch != Watch::Once
     }
 
     fn attach(&self, target: &Target, context: &Context, startup: &mut Startup) -> Result<()> {
+        let family = Family::of(target, &context.target)?;
+        if self.watch == Watch::Once {
+            self.look_once(family, startup);
+            return Ok(());
+        }
+
         let mut rules = self.rules.clone();
         if self.kernel.is_some() {
             rules.balances.push(rules::module_references());
@@ -106,7 +129,8 @@ impl FeatureOptions for Options {
                     opening.push(events::unchecked(gap));
                 }
                 // Even a program that cannot load the library may start others that can.
-                probes.push(Box::new(PreloadProbe::new(plan.loads_library)?));
+                let preload = PreloadProbe::new(plan.loads_library, family.newcomers())?;
+                probes.push(Box::new(preload));
                 plan.for_uprobes.map_or(ProbedLocks::None, ProbedLocks::Of)
             }
             _ => ProbedLocks::Everywhere,
@@ -123,6 +147,9 @@ impl FeatureOptions for Options {
         }
         if has_kernel_rules {
             probes.push(Box::new(KernelProbe::attach(&rules, self, context)?));
+        }
+        if self.user_locks != UserLocks::Off && !matches!(target, Target::All) {
+            probes.push(Box::new(WaitsProbe::new(family, self.watch)));
         }
 
         startup

@@ -8,6 +8,7 @@ use std::collections::HashSet;
 use std::io;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use cordon_model::invariants::{self, Confidence, Rules, Violation};
@@ -23,6 +24,8 @@ use crate::{BadInput, Horizon, Pipeline, Recording, Sinks};
 pub struct CheckSettings {
     /// End at the first real deadlock, and interrupt the command.
     pub stop_on_deadlock: bool,
+    /// End after this long, even if the target runs on.
+    pub duration: Option<Duration>,
     /// The report will follow the announcements on the same stream, so most would only repeat it.
     pub report_follows: bool,
 }
@@ -108,7 +111,11 @@ pub fn run(
         has_missed_a_module: false,
         stopped_on_deadlock: false,
     };
-    let mut supervisor = event_loop::run(session, Wakeups::default(), &mut check)?;
+    let wakeups = Wakeups {
+        deadline: settings.duration.map(|duration| Instant::now() + duration),
+        descriptor: None,
+    };
+    let mut supervisor = event_loop::run(session, wakeups, &mut check)?;
     if check.stopped_on_deadlock {
         supervisor.interrupt();
     }

@@ -20,6 +20,7 @@ use rustc_hash::FxHashMap;
 
 use super::events::{self, split};
 use super::name_cache::NameCache;
+use super::waits::Newcomers;
 use crate::core::abi;
 use crate::core::error::{Error, Result};
 use crate::core::preload::{Library, library};
@@ -47,6 +48,7 @@ pub struct PreloadProbe {
     /// By the number that each has taken from the channel.
     processes: FxHashMap<u32, PreloadedProcess>,
     pending_execs: PendingExecs,
+    newcomers: Newcomers,
     /// False if the command is already known not to load the library.
     expects_command: bool,
     /// The command's name, until a program registers.
@@ -58,7 +60,7 @@ pub struct PreloadProbe {
 }
 
 impl PreloadProbe {
-    pub fn new(expects_command: bool) -> Result<Self> {
+    pub fn new(expects_command: bool, newcomers: Newcomers) -> Result<Self> {
         let server = ChannelServer::start().map_err(Error::io("open a channel to the command"))?;
         Ok(Self {
             reader: server.channel().reader(),
@@ -67,6 +69,7 @@ impl PreloadProbe {
             names: NameCache::default(),
             processes: FxHashMap::default(),
             pending_execs: PendingExecs::default(),
+            newcomers,
             expects_command,
             pending_command: None,
             programs: 0,
@@ -130,6 +133,9 @@ impl PreloadProbe {
         // The spaces of the BPF programs have a pid in these bits, so zeroes keep the two apart.
         let space = Space(u64::from(event.process) << abi::PID_BITS);
         let process = PreloadedProcess::new(space, info);
+        if let Some(handle) = process.handle {
+            self.newcomers.add(handle.pid());
+        }
 
         if event.value == u64::from(abi::STARTED_BY_EXEC) {
             self.pending_execs.register(info.pid);

@@ -9,7 +9,6 @@
 mod decoder;
 mod files;
 mod hooks;
-mod hung;
 mod running;
 
 use std::collections::BTreeSet;
@@ -113,14 +112,6 @@ impl UserProbe {
         let _ = allow_most_files();
         let programs = &mut self.programs;
         self.running = Some(RunningProcesses::attach(pids, rule_files, programs)?);
-
-        if programs.checks_locks {
-            for &pid in pids {
-                for step in hung::steps(pid, &mut programs.decoder.names) {
-                    programs.pending.push(events::step(step));
-                }
-            }
-        }
         Ok(())
     }
 

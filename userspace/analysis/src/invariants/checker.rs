@@ -10,6 +10,7 @@ use super::balances::Balances;
 use super::checkpoint::Checkpoints;
 use super::contention::Waits;
 use super::findings::Findings;
+use super::hangs::Hangs;
 use super::locks::LockChecker;
 use super::suppress::Suppressions;
 use super::wording;
@@ -20,6 +21,7 @@ use crate::core::run::RunState;
 #[derive(Default)]
 pub struct Checker {
     locks: LockChecker,
+    hangs: Hangs,
     balances: Balances,
     waits: Waits,
     findings: Findings,
@@ -74,6 +76,7 @@ impl Checker {
                 self.locks.end(*space);
                 self.balances.end(*space, *ending, &mut self.findings);
             }
+            Event::Waits(graph) => self.hangs.judge(graph, &mut self.findings),
             Event::Findings(summary) => self.replayed = (**summary).clone(),
             Event::Gap => self.findings.has_gap = true,
             Event::Unchecked(what) => self.findings.note_unchecked(what),
@@ -104,10 +107,12 @@ impl Checker {
         let mut summary = Summary {
             violations: self.findings.violations(rule_fits),
             suppressed_violations: self.findings.suppressed(),
+            blocked: self.hangs.blocked(),
             contention: self.waits.rows(),
             rule_errors: misfits.into_values().collect(),
             unchecked: unchecked.chain(self.balances.idle_rules()).collect(),
         };
+        summary.violations.extend(self.hangs.possible());
         append(&mut summary, self.replayed_earlier.clone());
         append(&mut summary, self.replayed.clone());
 
@@ -124,6 +129,7 @@ fn append(summary: &mut Summary, more: Summary) {
     summary.suppressed_violations = summary
         .suppressed_violations
         .saturating_add(more.suppressed_violations);
+    summary.blocked.extend(more.blocked);
     summary.contention.extend(more.contention);
     summary.rule_errors.extend(more.rule_errors);
     summary.unchecked.extend(more.unchecked);

@@ -40,7 +40,8 @@ pub struct Findings {
 
 impl Findings {
     pub fn add(&mut self, mut evidence: Evidence) {
-        if self.has_gap {
+        // A hang rests on no earlier event.
+        if self.has_gap && evidence.violation.kind != Kind::Hang {
             evidence
                 .violation
                 .doubt
@@ -63,6 +64,19 @@ impl Findings {
                 self.list.push(evidence);
                 self.revision += 1;
             }
+        }
+    }
+
+    /// A deadlock of locks whose orders were watched is reported once, as the violation that says
+    /// where they were taken.
+    pub fn add_hang(&mut self, hang: Evidence) {
+        let mut violations = self.list.iter_mut().map(|old| &mut old.violation);
+        match violations.find(|old| foretells(old, &hang.violation)) {
+            Some(cause) => {
+                cause.deadlocked = true;
+                self.revision += 1;
+            }
+            None => self.add(hang),
         }
     }
 
@@ -146,6 +160,18 @@ impl Findings {
     }
 }
 
+/// Whether it is a confirmed violation on just the locks of this hang.
+fn foretells(violation: &Violation, hang: &Violation) -> bool {
+    let locks = |violation: &Violation| -> BTreeSet<_> {
+        let pid = violation.threads.first().and_then(|thread| thread.pid);
+        let objects = violation.objects.iter();
+        objects.map(|lock| (pid, lock.address.clone())).collect()
+    };
+    matches!(violation.kind, Kind::LockOrder | Kind::SelfDeadlock)
+        && violation.doubt.is_none()
+        && locks(violation) == locks(hang)
+}
+
 /// The same for the same mistake in the code, whichever thread, process or object it befalls.
 fn likeness(violation: &Violation) -> u64 {
     if violation.kind == Kind::LockOrder
@@ -154,6 +180,12 @@ fn likeness(violation: &Violation) -> u64 {
         let first_stack = violation.stacks.first();
         let first_frame = first_stack.and_then(|trace| Trace::own_frames(&trace.frames).first());
         return FxBuildHasher.hash_one((variables, first_frame.map(|frame| &frame.module)));
+    }
+    if violation.kind == Kind::Hang {
+        // The innermost frames of any two hangs are the C library's.
+        let frames = violation.stacks.iter().flat_map(|trace| &trace.frames);
+        let places = BTreeSet::from_iter(frames.map(|frame| (&frame.function, frame.line)));
+        return FxBuildHasher.hash_one((violation.kind, places));
     }
     let places: BTreeSet<_> = violation.stacks.iter().map(hash_of_place).collect();
     FxBuildHasher.hash_one((violation.kind, places))

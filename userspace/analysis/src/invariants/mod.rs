@@ -2,7 +2,7 @@
 //!
 //! Every front end (the preloaded library, uprobes, the kernel's probes) feeds it the same steps.
 //! `checker` sends each to `locks`, `balances` or `contention`. What they find is put into words by
-//! `wording`, and collected in `findings`.
+//! `wording`, and collected in `findings`. `hangs` judges the wait-for graph of the live program.
 
 mod balances;
 mod checker;
@@ -11,6 +11,7 @@ mod contention;
 mod cycles;
 mod findings;
 mod graph;
+mod hangs;
 mod locks;
 mod reference_count;
 mod suppress;

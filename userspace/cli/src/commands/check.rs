@@ -1,6 +1,7 @@
 //! `cordon check`.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
@@ -12,7 +13,7 @@ use cordon_pipeline::check::{self, Announcer, CheckSettings};
 use cordon_pipeline::files::refuse_overwriting;
 use cordon_pipeline::{BadInput, Recording};
 use cordon_tracer::core::feature::SessionOptions;
-use cordon_tracer::invariants::{self, KernelChecks, KernelLock, UserLocks};
+use cordon_tracer::invariants::{self, KernelChecks, KernelLock, UserLocks, Watch};
 
 use super::TextOrJson;
 use crate::output::{Output, OutputFile, is_stdout, notify};
@@ -71,15 +72,28 @@ struct CheckFlags {
     /// Stop at the first real deadlock, and interrupt CMD
     #[arg(long)]
     stop_on_deadlock: bool,
+    /// Read what a running program's threads wait for, as they stand, and attach nothing
+    #[arg(
+        long,
+        conflicts_with_all = ["user_locks", "kernel", "module", "kernel_locks", "stop_on_deadlock"]
+    )]
+    once: bool,
 }
 
 impl CheckArgs {
     pub fn run(self) -> Result<u8> {
-        let target = if self.flags.module.is_empty() {
+        let mut target = if self.flags.module.is_empty() {
             self.target.required()?
         } else {
             self.target.target().unwrap_or(Target::All)
         };
+        match &mut target {
+            Target::Command(_) if self.flags.once => bail!(BadInput(
+                "--once reads a program that is already running; name it with -p".into(),
+            )),
+            Target::Processes(named) => named.with_children |= self.flags.once,
+            _ => {}
+        }
         self.flags.check(target)
     }
 }
@@ -93,6 +107,7 @@ impl CheckFlags {
         let output = Output::prepare_beside(self.output.as_deref(), Some(&target))?;
         let settings = CheckSettings {
             stop_on_deadlock: self.stop_on_deadlock,
+            duration: self.once.then_some(Duration::ZERO),
             report_follows: matches!(output, Output::Stderr),
         };
 
@@ -124,6 +139,9 @@ impl CheckFlags {
 
     fn options(&self, target: &Target) -> Result<invariants::Options> {
         let mut options = invariants::Options::new(check::read_rules(&self.policy)?, target);
+        if self.once {
+            options.watch = Watch::Once;
+        }
         options.announce_cost = |cost| notify(&printable(cost));
         options.user_locks = match self.user_locks {
             UserLocksName::Auto => UserLocks::Auto,

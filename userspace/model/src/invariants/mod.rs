@@ -4,6 +4,7 @@
 mod rule;
 mod step;
 mod summary;
+mod waits;
 
 use serde::{Deserialize, Serialize};
 
@@ -14,11 +15,16 @@ pub use step::{
     Mode, Object, Space, Stack,
 };
 pub use summary::{
-    Caller, Confidence, Contention, Kind, ObjectRow, Summary, ThreadRow, Trace, Violation,
+    BlockedThread, Caller, Confidence, Contention, HolderRow, Kind, ObjectRow, Summary, ThreadRow,
+    Trace, Violation,
 };
+pub use waits::{Holder, Releasers, TaskId, Wait, WaitGraph, Waiter};
 
 /// Begins the name of each probe that feeds the checker.
 pub const PROBE_PREFIX: &str = "check-";
+
+/// Ends the name of the probe that reads the wait-for graph.
+pub const WAITS_INPUT: &str = "waits";
 
 /// Those of these probes that feed the checker, and saw the target.
 pub fn active_inputs(probes: &[ProbeStatus]) -> impl Iterator<Item = &ProbeStatus> {
@@ -44,6 +50,9 @@ pub enum Event {
     /// No later step names an object of this space.
     #[serde(skip)]
     End(Space, Ending),
+    /// What the target's threads wait for now. It replaces the graph before.
+    #[serde(skip)]
+    Waits(WaitGraph),
     /// An input has lost steps here.
     #[serde(skip)]
     Gap,

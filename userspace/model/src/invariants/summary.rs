@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::TaskId;
 use crate::core::frame::Frame;
 
 /// What the checker has found, and what it could not check.
@@ -11,6 +12,8 @@ pub struct Summary {
     /// The confirmed ones first.
     pub violations: Vec<Violation>,
     pub suppressed_violations: u64,
+    /// The threads that were in a lasting wait when the target was last seen.
+    pub blocked: Vec<BlockedThread>,
     /// The longest total wait first.
     pub contention: Vec<Contention>,
     /// Rules that do not fit the program, and so give no verdicts.
@@ -46,10 +49,11 @@ pub enum Kind {
     UseAfterRelease,
     UnbalancedPair,
     MemoryError,
+    Hang,
 }
 
 impl Kind {
-    pub const NAMES: [(Self, &str); 11] = [
+    pub const NAMES: [(Self, &str); 12] = [
         (Self::LockOrder, "lock-order"),
         (Self::SelfDeadlock, "self-deadlock"),
         (Self::UnlockNotOwner, "unlock-not-owner"),
@@ -61,6 +65,7 @@ impl Kind {
         (Self::UseAfterRelease, "use-after-release"),
         (Self::UnbalancedPair, "unbalanced-pair"),
         (Self::MemoryError, "memory-error"),
+        (Self::Hang, "hang"),
     ];
 
     pub fn name(self) -> &'static str {
@@ -126,6 +131,16 @@ pub struct ThreadRow {
     pub name: String,
 }
 
+impl ThreadRow {
+    /// As in "thread 12 (worker)". A goroutine has only its name.
+    pub fn title(&self) -> String {
+        match self.tid {
+            Some(tid) => TaskId::Thread(tid).title(&self.name),
+            None => self.name.clone(),
+        }
+    }
+}
+
 /// One of a violation's stacks.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -149,6 +164,48 @@ fn is_lock_wrapper(frame: &Frame) -> bool {
         .any(|prefix| frame.function.starts_with(prefix));
     let file = frame.file.as_deref().unwrap_or_default();
     has_library_name || file.contains("/c++/")
+}
+
+/// A thread in a lasting wait.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BlockedThread {
+    pub thread: ThreadRow,
+    /// For how long cordon saw it wait. It may have begun before cordon looked.
+    pub blocked_ns: u64,
+    /// The address is empty for what has none, such as a pipe.
+    pub object: ObjectRow,
+    /// The same in words, with who could end the wait.
+    pub waits_for: String,
+    pub has_timeout: bool,
+    /// It is part of a hang, or waits for one.
+    pub is_hung: bool,
+    /// The wait is over, or the program is.
+    pub has_ended: bool,
+    pub frames: Vec<Frame>,
+    pub holders: Vec<HolderRow>,
+}
+
+impl BlockedThread {
+    /// Whether it waits for a lock, as opposed to work, input, or the end of a thread or process.
+    pub fn waits_for_a_holder(&self) -> bool {
+        match self.object.class.as_str() {
+            "file-lock" => true,
+            "thread" | "process" | "pipe" => false,
+            _ => !self.holders.is_empty(),
+        }
+    }
+}
+
+/// A thread that keeps a [`BlockedThread`] waiting.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HolderRow {
+    pub thread: ThreadRow,
+    /// Where it is now. Empty if it was running.
+    pub frames: Vec<Frame>,
+    /// Where it took the lock. Empty unless the preload library saw that.
+    pub taken_at: Vec<Frame>,
 }
 
 /// The waits for one lock.

@@ -1,0 +1,58 @@
+//! The stacks of threads that are asleep.
+
+use std::sync::Arc;
+
+use cordon_model::invariants::Stack;
+use rustc_hash::FxHashMap;
+
+use super::view::ThreadView;
+use crate::core::resident::ResidentMemory;
+use crate::core::symbols::{AddressSpace, Registers, Unwinder};
+use crate::invariants::name_cache::{NameCache, bounded_entry};
+
+const MOST_STACK_BYTES: usize = 64 << 10;
+
+/// One thread's stack, innermost first.
+#[derive(Default)]
+pub struct ThreadStack {
+    /// The instruction pointer, and then each return address.
+    pub addresses: Vec<u64>,
+    pub frames: Stack,
+}
+
+/// Unwinds and names stacks. It keeps each until its thread runs again.
+#[derive(Default)]
+pub struct StackReader {
+    pub names: NameCache,
+    unwinder: Unwinder,
+    /// By thread and count of context switches.
+    known: FxHashMap<(u32, u64), Arc<ThreadStack>>,
+}
+
+impl StackReader {
+    pub fn read(
+        &mut self,
+        thread: &ThreadView,
+        code: &AddressSpace,
+        memory: &mut ResidentMemory,
+    ) -> Arc<ThreadStack> {
+        let (Some(tid), Some(call)) = (thread.tid(), thread.call) else {
+            return Arc::default();
+        };
+        let unwind = || {
+            let registers = Registers {
+                ip: call.ip,
+                sp: call.sp,
+                bp: 0,
+            };
+            let copy = memory.read(call.sp, MOST_STACK_BYTES);
+            let addresses = self.unwinder.unwind(code, registers, &copy);
+            let frames = self.names.stack(code, &addresses);
+            Arc::new(ThreadStack { addresses, frames })
+        };
+        let key = (tid, thread.status.switches);
+        bounded_entry(&mut self.known, key)
+            .or_insert_with(unwind)
+            .clone()
+    }
+}
