@@ -29,6 +29,8 @@ pub struct Binary {
     pub is_64_bit: bool,
     /// Read when a stack first passes through it.
     pub unwind_tables: OnceLock<UnwindTables>,
+    /// Read when a frame pointer must be found in it.
+    pub function_starts: OnceLock<Vec<u64>>,
     go_table: OnceLock<Option<GoTable>>,
     file: File,
     debug_file: Option<File>,
@@ -73,6 +75,7 @@ impl Binary {
             build_id: headers.build_id,
             is_64_bit: headers.is_64_bit,
             unwind_tables: OnceLock::new(),
+            function_starts: OnceLock::new(),
             file,
             debug_file,
             opened_as,

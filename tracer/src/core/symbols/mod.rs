@@ -18,6 +18,7 @@ mod binaries;
 mod binary;
 mod bounds;
 mod debuginfod;
+mod frame_pointer;
 mod go;
 mod jit;
 mod mapping;

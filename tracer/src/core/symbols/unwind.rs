@@ -8,6 +8,7 @@ use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder as _};
 use object::{Object, ObjectSection};
 
 use super::binary::Binary;
+use super::frame_pointer::{is_return_address, room_for_variables};
 use super::go::GoFrame;
 use super::{AddressSpace, BinaryAddress, contain_panic};
 use crate::core::elf::{self, Elf};
@@ -25,6 +26,11 @@ pub struct Registers {
     pub ip: u64,
     pub sp: u64,
     pub bp: u64,
+}
+
+impl Registers {
+    /// A `bp` that no frame has, for the unwinder to find the real one when it needs it.
+    pub const UNKNOWN_BP: u64 = 1;
 }
 
 /// Finds the return addresses in copied stacks.
@@ -67,6 +73,9 @@ impl Unwinder {
         while addresses.len() < MAX_FRAMES {
             let is_innermost = addresses.len() == 1;
             let caller = match space.locate(address) {
+                Some(located) if state.bp() == Registers::UNKNOWN_BP => {
+                    self.step_without_bp(space, &located, is_innermost, &mut state, stack)
+                }
                 Some(located) => self.step_in_binary(&located, is_innermost, &mut state, stack),
                 // Compiled code leaves system calls to libc, so this is the vDSO.
                 None if is_innermost => None,
@@ -79,6 +88,28 @@ impl Unwinder {
             addresses.push(caller);
             address = caller;
         }
+    }
+
+    /// As [`step_in_binary`](Self::step_in_binary). If that fails, it is for want of the frame pointer.
+    fn step_without_bp(
+        &mut self,
+        space: &AddressSpace,
+        located: &BinaryAddress,
+        is_innermost: bool,
+        state: &mut UnwindRegsX86_64,
+        stack: StackCopy,
+    ) -> Option<u64> {
+        let before = *state;
+        if let Some(caller) = self.step_in_binary(located, is_innermost, state, stack) {
+            return Some(caller);
+        }
+        let mut bp = before.sp().checked_add(room_for_variables(located))?;
+        while !is_return_address(space, stack.word_at(bp.checked_add(WORD_BYTES)?)?) {
+            bp += WORD_BYTES;
+        }
+        *state = before;
+        state.set_bp(bp);
+        self.step_in_binary(located, is_innermost, state, stack)
     }
 
     /// Moves `state` to the caller's frame, and gives the return address.

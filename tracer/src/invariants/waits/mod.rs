@@ -14,6 +14,7 @@ mod calls;
 mod descriptors;
 mod family;
 mod history;
+mod ownerless;
 mod peers;
 mod probe;
 mod sampler;
@@ -32,4 +33,4 @@ trait WaitReader {
 }
 
 /// In the order in which they are asked. A later one may replace what an earlier one said.
-const READERS: &[fn() -> Box<dyn WaitReader>] = &[];
+const READERS: &[fn() -> Box<dyn WaitReader>] = &[|| Box::new(ownerless::OwnerlessReader)];

@@ -11,7 +11,7 @@ use super::calls::{self, FutexWait};
 use super::family::Family;
 use super::history::ThreadHistory;
 use super::peers::{Outsiders, Peers};
-use super::stacks::StackReader;
+use super::stacks::{StackReader, tidy};
 use super::task::ThreadStatus;
 use super::view::{ProcessView, ThreadView};
 use super::{READERS, WaitReader};
@@ -225,7 +225,7 @@ impl Sampler {
                 blocked_ns: blocked.as_nanos() as u64,
                 has_waited_long: has_lasted && blocked >= patience.before_listing,
                 is_housekeeper: thread.is_housekeeper,
-                stack: thread.stack.unwrap_or_default(),
+                stack: tidy(&thread.stack.unwrap_or_default()),
             });
         }
     }

@@ -106,6 +106,15 @@ pub fn kernel_function(tid: u32) -> Option<String> {
     (name != "0").then_some(name)
 }
 
+/// The address of the thread's list of robust futexes, if it has registered one.
+pub fn robust_list_of(tid: u32) -> Option<u64> {
+    let (mut head, mut size) = (0u64, 0usize);
+    // SAFETY: it writes one word through each pointer.
+    let result =
+        unsafe { libc::syscall(libc::SYS_get_robust_list, tid, &raw mut head, &raw mut size) };
+    (result == 0 && head != 0).then_some(head)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -7,9 +7,12 @@ use cordon_model::invariants::{Releasers, Stack, TaskId, Wait};
 
 use super::calls::FutexWait;
 use super::stacks::{StackReader, ThreadStack};
-use super::task::{SleepingCall, ThreadStatus};
+use super::task::{SleepingCall, ThreadStatus, robust_list_of};
 use crate::core::resident::ResidentMemory;
 use crate::core::symbols::AddressSpace;
+
+const THREAD_ALIGNMENT: u64 = 64;
+const MOST_BEFORE_ROBUST_LIST: u64 = 1024;
 
 /// A process, its memory and its threads.
 pub struct ProcessView<'a> {
@@ -102,6 +105,17 @@ impl ProcessView<'_> {
     pub fn stack_of(&mut self, index: usize) -> Arc<ThreadStack> {
         let thread = &self.threads[index];
         self.stacks.read(thread, self.code, &mut self.memory)
+    }
+
+    /// The thread pointer of `threads[index]`, which is also its `pthread_t`. glibc registers a list
+    /// that lies a little way into the thread's own structure, and that begins with its own address.
+    pub fn thread_pointer(&mut self, index: usize) -> Option<u64> {
+        let list = robust_list_of(self.threads[index].tid()?)?;
+        let last = list - list % THREAD_ALIGNMENT;
+        let candidates = (last.saturating_sub(MOST_BEFORE_ROBUST_LIST)..=last).rev();
+        let mut aligned = candidates.step_by(THREAD_ALIGNMENT as usize);
+        // An empty list points to itself too.
+        aligned.find(|&start| start < list && self.read_u64(start) == Some(start))
     }
 
     /// The global or static variable at this address.

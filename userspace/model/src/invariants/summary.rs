@@ -151,7 +151,7 @@ pub struct Trace {
 }
 
 impl Trace {
-    /// The frames from the first that is not a lock wrapper of the C++ library's.
+    /// The frames from the first that is not a lock wrapper of the C++ or Rust library's.
     pub fn own_frames(frames: &[Frame]) -> &[Frame] {
         let first = frames.iter().position(|frame| !is_lock_wrapper(frame));
         &frames[first.unwrap_or(0)..]
@@ -163,7 +163,7 @@ fn is_lock_wrapper(frame: &Frame) -> bool {
         .iter()
         .any(|prefix| frame.function.starts_with(prefix));
     let file = frame.file.as_deref().unwrap_or_default();
-    has_library_name || file.contains("/c++/")
+    has_library_name || file.contains("/c++/") || file.starts_with("/rustc/")
 }
 
 /// A thread in a lasting wait.

@@ -1,0 +1,81 @@
+//! Finds the frame pointer of a thread whose registers cordon does not have.
+//!
+//! `/proc` gives a sleeping thread's stack and instruction pointers, but not its frame pointer.
+//! Unless an inner function has saved that, the first function that is unwound by it needs it found.
+//! The function's prologue says how much room its variables take. Just above them lie the saved frame
+//! pointer and the return address, which is known by the call instruction that it follows. Starting
+//! above the variables matters, since those that are not yet set hold old return addresses.
+
+use object::{Object, ObjectSection};
+
+use super::binary::Binary;
+use super::{AddressSpace, BinaryAddress};
+use crate::core::elf::{self, Elf};
+
+const MOST_PROLOGUE_BYTES: u64 = 1024;
+/// `.eh_frame_hdr` as every linker writes it: version 1, with a table of pairs of signed 32-bit
+/// offsets from the section's start.
+const INDEX_ENCODING: [u8; 4] = [0x01, 0x1b, 0x03, 0x3b];
+const INDEX_HEADER_BYTES: usize = 12;
+const LONGEST_CALL_BYTES: usize = 7;
+
+/// The least distance from the stack pointer to the frame pointer, at this address.
+pub(super) fn room_for_variables(located: &BinaryAddress) -> u64 {
+    let binary = &located.binary;
+    let starts = binary.function_starts.get_or_init(|| read_starts(binary));
+    let earlier = &starts[..starts.partition_point(|&start| start < located.address)];
+    let prologue = earlier.last().and_then(|&start| {
+        let size = (located.address - start).min(MOST_PROLOGUE_BYTES);
+        binary.read_at_address(start, size as usize)
+    });
+    prologue.map_or(0, |code| first_stack_adjustment(&code))
+}
+
+fn first_stack_adjustment(code: &[u8]) -> u64 {
+    let adjustment = |at: usize| match code[at..] {
+        // sub $imm8, %rsp; sub $imm32, %rsp; add $-128, %rsp
+        [0x48, 0x83, 0xec, size, ..] => Some(size.into()),
+        [0x48, 0x81, 0xec, a, b, c, d, ..] => Some(u32::from_le_bytes([a, b, c, d]).into()),
+        [0x48, 0x83, 0xc4, 0x80, ..] => Some(128),
+        _ => None,
+    };
+    (0..code.len()).find_map(adjustment).unwrap_or(0)
+}
+
+/// Whether the address is in a binary, just after a call.
+pub(super) fn is_return_address(space: &AddressSpace, address: u64) -> bool {
+    let before = space.locate(address.wrapping_sub(LONGEST_CALL_BYTES as u64));
+    let code = before.and_then(|at| at.binary.read_at_address(at.address, LONGEST_CALL_BYTES));
+    code.is_some_and(|code| ends_with_call(&code))
+}
+
+fn ends_with_call(code: &[u8]) -> bool {
+    let is_call = |at: usize| match code[at..] {
+        [0xe8, _, _, _, _] => true,
+        // An indirect call, whose operand takes up the rest.
+        [0xff, operand, ..] => operand >> 3 & 0b111 == 2,
+        _ => false,
+    };
+    (0..code.len()).any(is_call)
+}
+
+/// In order, from the index of the unwind tables, which even a stripped binary has.
+fn read_starts(binary: &Binary) -> Vec<u64> {
+    let starts = binary
+        .file()
+        .and_then(|file| elf::parse(file, starts_in).ok()?);
+    starts.unwrap_or_default()
+}
+
+fn starts_in(elf: &Elf) -> Option<Vec<u64>> {
+    let section = elf.section_by_name(".eh_frame_hdr")?;
+    let index = section.data().ok()?;
+    let table = index.get(INDEX_HEADER_BYTES..)?;
+    let (offsets, _) = table.as_chunks();
+    let start = |offset: &[u8; 4]| {
+        let offset = i32::from_le_bytes(*offset);
+        section.address().wrapping_add_signed(offset.into())
+    };
+    let starts = offsets.iter().step_by(2).map(start);
+    index.starts_with(&INDEX_ENCODING).then(|| starts.collect())
+}
