@@ -203,6 +203,11 @@ impl BinaryAddress {
         &self.binary.path
     }
 
+    /// What the file has there.
+    pub fn bytes(&self, size: usize) -> Option<Vec<u8>> {
+        self.binary.read_at_address(self.address, size)
+    }
+
     pub fn key(&self) -> AddressKey {
         AddressKey {
             binary: self.binary.id,

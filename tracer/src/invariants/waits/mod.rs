@@ -13,6 +13,7 @@
 mod calls;
 mod descriptors;
 mod family;
+mod glibc;
 mod history;
 mod ownerless;
 mod peers;
@@ -33,4 +34,7 @@ trait WaitReader {
 }
 
 /// In the order in which they are asked. A later one may replace what an earlier one said.
-const READERS: &[fn() -> Box<dyn WaitReader>] = &[|| Box::new(ownerless::OwnerlessReader)];
+const READERS: &[fn() -> Box<dyn WaitReader>] = &[
+    || Box::<glibc::GlibcReader>::default(),
+    || Box::new(ownerless::OwnerlessReader),
+];

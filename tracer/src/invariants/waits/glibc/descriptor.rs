@@ -1,0 +1,45 @@
+//! A thread's descriptor, which a `pthread_t` points to, and the join that sleeps on it.
+
+use cordon_model::invariants::{Holder, Releasers, Wait};
+
+use super::owners::Owners;
+use super::site::CallSite;
+use crate::invariants::waits::view::ProcessView;
+
+/// A descriptor begins with the ABI's thread control block, which points to itself here and at 0.
+const SELF_OFFSET: u64 = 16;
+const TID_OFFSET: u64 = 0x2d0;
+const ALIGNMENT: usize = 32;
+const MOST_BYTES: u64 = 0x1000;
+
+/// The id of the thread that is described at this address. `None` if that is no descriptor.
+pub fn local_tid_at(process: &mut ProcessView, descriptor: u64) -> Option<u32> {
+    let is_descriptor = process.read_u64(descriptor)? == descriptor
+        && process.read_u64(descriptor.checked_add(SELF_OFFSET)?)? == descriptor;
+    is_descriptor.then(|| process.read_u32(descriptor + TID_OFFSET))?
+}
+
+/// The kernel wakes the joiner through a word of the descriptor, and never as a private futex. The
+/// word was the thread's id until glibc 2.43, and is now a state of its own further on.
+pub fn join(process: &mut ProcessView, site: &CallSite, owners: &Owners) -> Option<Wait> {
+    let futex = site.futex;
+    if futex.is_private || futex.expected == 0 {
+        return None;
+    }
+    let nearest = futex.address.checked_sub(TID_OFFSET)? & !(ALIGNMENT as u64 - 1);
+    let farthest = futex.address.saturating_sub(MOST_BYTES);
+    let mut starts = (farthest..=nearest).rev().step_by(ALIGNMENT);
+    let local_tid = starts.find_map(|start| local_tid_at(process, start))?;
+    let joined = &process.threads[owners.position_of(local_tid)?];
+
+    let holder = Holder {
+        relation: "",
+        ..Holder::owner(joined.task)
+    };
+    let what = format!("the end of {}", joined.title());
+    Some(Wait::described(
+        "thread",
+        what,
+        Releasers::Holders(vec![holder]),
+    ))
+}
