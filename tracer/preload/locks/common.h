@@ -22,6 +22,7 @@
 #include "arch.h"
 #include "compiler.h"
 #include "lock_channel.h"
+#include "own_memory.h"
 #include "system.h"
 
 #define LENGTH(array) (sizeof(array) / sizeof(*(array)))
@@ -37,20 +38,4 @@ INLINE u64 mix(u64 hash, u64 value)
 	unsigned __int128 product = (unsigned __int128)(hash ^ value) * GOLDEN_RATIO;
 
 	return (u64)product ^ (u64)(product >> 64);
-}
-
-/* Zeroed memory that costs nothing until it is touched, or NULL. */
-static inline void *reserve(size_t bytes)
-{
-	long address = SYSTEM_CALL(SYS_mmap, 0, bytes, PROT_READ | PROT_WRITE,
-				   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-
-	return address < 0 ? NULL : (void *)address;
-}
-
-/* Gives whole pages back. They stay mapped, as zeroes, for readers that take no lock. */
-static inline void wipe(void *memory, size_t bytes)
-{
-	if (SYSTEM_CALL(SYS_madvise, memory, bytes, MADV_DONTNEED) < 0)
-		memset(memory, 0, bytes); /* The program has locked its memory. */
 }

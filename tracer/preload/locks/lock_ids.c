@@ -24,7 +24,7 @@ struct entry {
 	u32 next_free;
 };
 
-static u32 buckets[BUCKETS] __attribute__((aligned(PAGE_BYTES)));
+static u32 *buckets; /* NULL until a lock is registered */
 static struct entry *chunks[1 << (INDEX_BITS - CHUNK_BITS)];
 static u32 used; /* the highest index so far */
 static u32 first_free, in_use;
@@ -43,7 +43,7 @@ INLINE u32 *bucket_of(u64 granule)
 
 INLINE struct entry *search(u64 granule, u64 start, size_t size)
 {
-	u32 index = LOAD(*bucket_of(granule));
+	u32 index = LOAD(buckets) ? LOAD(*bucket_of(granule)) : 0;
 
 	for (int steps = 0; index && steps < MAX_CHAIN; steps++) {
 		struct entry *entry = entry_at(index);
@@ -142,11 +142,13 @@ lock_id lock_ids_register(const void *lock, u64 *generation)
 	if (entry)
 		retire(entry);
 
-	u32 index = allocate();
-	u32 *bucket = bucket_of(address >> GRANULE_BITS);
+	u32 index = reserve_once(&buckets, BUCKETS * sizeof(*buckets)) ? allocate() : 0;
 
 	if (!index)
 		return 0;
+
+	u32 *bucket = bucket_of(address >> GRANULE_BITS);
+
 	entry = entry_at(index);
 	entry->id = ++registered << INDEX_BITS | index;
 	if (!*generation)
@@ -200,6 +202,6 @@ void lock_ids_retire_unmapped(void)
 void lock_ids_reset(void)
 {
 	if (used)
-		wipe(buckets, sizeof(buckets));
+		wipe(buckets, BUCKETS * sizeof(*buckets));
 	used = first_free = in_use = 0;
 }

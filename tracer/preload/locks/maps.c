@@ -14,11 +14,11 @@
  * The lines for code in files. They are kept, because a child must report them again and may have
  * no /proc.
  */
-static char text[MAX_TEXT_BYTES];
+static char *text;
 static size_t text_size;
 static struct {
 	u64 start, end;
-} ranges[MAX_RANGES];
+} *ranges;
 static u32 range_count, reported_in;
 static bool is_stale;
 
@@ -39,11 +39,18 @@ static bool keep_line(const char *line, size_t size)
 	u64 end = hexadecimal(&cursor);
 
 	if (cursor[EXECUTE_COLUMN] != 'x' || !memchr(line, '/', size) || size > CHANNEL_PAYLOAD_BYTES ||
-	    range_count == LENGTH(ranges))
+	    range_count == MAX_RANGES)
 		return false;
 	ranges[range_count].start = start;
 	ranges[range_count++].end = end;
 	return true;
+}
+
+bool maps_init(void)
+{
+	text = reserve(MAX_TEXT_BYTES);
+	ranges = reserve(MAX_RANGES * sizeof(*ranges));
+	return text && ranges;
 }
 
 /*
@@ -59,7 +66,7 @@ void maps_read(void)
 	if (file < 0)
 		return;
 	text_size = range_count = reported_in = 0;
-	while ((size = SYSTEM_CALL(SYS_read, file, text + end, sizeof(text) - end)) > 0) {
+	while ((size = SYSTEM_CALL(SYS_read, file, text + end, MAX_TEXT_BYTES - end)) > 0) {
 		char *line = text + text_size, *limit = text + end + size, *newline;
 
 		for (; (newline = memchr(line, '\n', limit - line)); line = newline + 1) {

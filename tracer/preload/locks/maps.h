@@ -6,6 +6,8 @@
 
 #include "common.h"
 
+/* False for want of memory. */
+bool maps_init(void);
 /* Reads the mappings now, while the program has yet to enter a sandbox. */
 void maps_read(void);
 /* Has them read again before they are next reported, if this code lies outside them. */

@@ -62,11 +62,16 @@ INLINE u64 order_key(struct thread *thread, struct hold *wanted)
 NOINLINE void report_with_holds(struct thread *thread, enum lock_event_kind kind, struct hold *wanted)
 {
 	/* Under the lock, and not on the stack, which may be a signal handler's small one. */
-	static struct lock_info held[MAX_REPORTED_HOLDS];
+	static struct lock_info *held;
 	u32 count = 0;
 
 	if (!channel_lock())
 		return;
+	if (!reserve_once(&held, MAX_REPORTED_HOLDS * sizeof(*held))) {
+		channel_count_loss();
+		channel_unlock();
+		return;
+	}
 
 	lock_id newest = lock_ids_register(wanted->lock, &wanted->generation);
 

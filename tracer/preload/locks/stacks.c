@@ -6,6 +6,7 @@
 #include "maps.h"
 
 #define RULES (1 << 14)
+#define STACK_SLOT_COUNT (2 * CHANNEL_STACKS)
 #define RULE_PROBES 8
 #define MAX_STACK_BYTES (8 << 20)
 /*
@@ -14,6 +15,7 @@
  */
 #define DEEP_STACKS (CHANNEL_STACKS * 3 / 4)
 #define SHORT_DEPTH 2
+#define CHUNK_STACKS 256
 /* The key of a rule while it is being written. */
 #define CLAIMED 1
 /* A rule's key is its return address, with the epoch above the bits that addresses use. */
@@ -23,11 +25,24 @@
 static struct known_rule {
 	u64 key;
 	struct frame_rule rule;
-} rules[RULES];
-static struct stack stacks[CHANNEL_STACKS]; /* the first stays empty */
-static u16 stack_slots[2 * CHANNEL_STACKS];
+} *rules;
+static struct stack *stack_chunks[CHANNEL_STACKS / CHUNK_STACKS];
+static struct stack empty_stack; /* number 0 */
+static u16 *stack_slots;
 static u32 stack_count;
 u32 stack_epoch;
+
+bool stacks_init(void)
+{
+	rules = reserve(RULES * sizeof(*rules));
+	stack_slots = reserve(STACK_SLOT_COUNT * sizeof(*stack_slots));
+	return rules && stack_slots;
+}
+
+INLINE struct stack *stack_numbered(u32 number)
+{
+	return &stack_chunks[number / CHUNK_STACKS][number % CHUNK_STACKS];
+}
 
 INLINE u64 epoch_of(u64 key)
 {
@@ -112,18 +127,21 @@ static struct stack *keep(const struct stack *stack, u32 limit)
 	for (u32 i = 0; i < stack->depth; i++)
 		hash = hash * 31 + stack->addresses[i] + stack->offsets[i];
 	for (hash = mix(hash, 0);; hash++) {
-		u16 *slot = &stack_slots[hash % LENGTH(stack_slots)];
+		u16 *slot = &stack_slots[hash % STACK_SLOT_COUNT];
 		u32 number = LOAD(*slot);
 
-		if (number && is_same(&stacks[number], stack))
-			return &stacks[number];
+		if (number && is_same(stack_numbered(number), stack))
+			return stack_numbered(number);
 		if (number)
 			continue;
 		if (LOAD(stack_count) >= limit || (number = ADD(stack_count, 1)) >= limit)
 			return NULL;
-		stacks[number] = *stack;
+		if (!reserve_once(&stack_chunks[number / CHUNK_STACKS], CHUNK_STACKS * sizeof(*stack)))
+			return NULL;
+		*stack_numbered(number) = *stack;
+		stack_numbered(number)->number = number;
 		SWAP_IF(*slot, 0, number);
-		return &stacks[number];
+		return stack_numbered(number);
 	}
 }
 
@@ -140,7 +158,7 @@ NOINLINE struct stack *stack_walk(struct recent_stack set[2], const struct frame
 		stack = keep(&walked, CHANNEL_STACKS);
 	}
 	if (!stack)
-		return &stacks[0];
+		return &empty_stack;
 
 	set[1] = set[0];
 	set[0] = (struct recent_stack){frame, stack};
@@ -149,7 +167,7 @@ NOINLINE struct stack *stack_walk(struct recent_stack set[2], const struct frame
 
 u32 stack_report(struct stack *stack)
 {
-	u32 number = stack - stacks;
+	u32 number = stack->number;
 
 	if (UNLIKELY(stack->reported_in != channel_process())) {
 		struct lock_event event = {.kind = LOCK_EVENT_STACK, .value = number};

@@ -19,6 +19,7 @@ struct stack {
 	u32 depth;
 	u32 reported_in; /* the process that has reported it */
 	u32 epoch;	 /* how many libraries had been unloaded */
+	u32 number;
 	u32 offsets[STACK_DEPTH];
 	u64 addresses[STACK_DEPTH];
 };
@@ -36,6 +37,8 @@ struct recent_stacks {
 
 extern u32 stack_epoch;
 
+/* False for want of memory. */
+bool stacks_init(void);
 struct stack *stack_walk(struct recent_stack set[2], const struct frame *frame);
 
 INLINE bool stack_matches(const struct recent_stack *recent, const struct frame *frame)

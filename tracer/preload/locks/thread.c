@@ -107,7 +107,7 @@ static void in_child(void)
 
 static bool set_up(void)
 {
-	if (!is_glibc || !channel_open())
+	if (!is_glibc || !channel_open() || !stacks_init() || !maps_init())
 		return false;
 	if (pthread_key_create(&exit_key, thread_end) || __register_atfork(before_fork, NULL, in_child, NULL))
 		return false;

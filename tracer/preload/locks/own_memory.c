@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+#include "common.h"
+
+/* It follows the bytes that were asked for, which so begin on a page. */
+struct region {
+	struct region *next;
+	void *start;
+	size_t size;
+};
+
+static struct region *regions;
+static bool is_program_locked;
+
+/* After mlockall(MCL_FUTURE), the kernel would fill and lock any memory that can be accessed. */
+static void *map(size_t size)
+{
+	int access = PROT_READ | PROT_WRITE;
+	bool must_unlock = LOAD(is_program_locked);
+	long address = SYSTEM_CALL(SYS_mmap, 0, size, must_unlock ? PROT_NONE : access,
+				   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	if (address < 0)
+		return NULL;
+	if (must_unlock) {
+		SYSTEM_CALL(SYS_munlock, address, size);
+		if (SYSTEM_CALL(SYS_mprotect, address, size, access) < 0) {
+			SYSTEM_CALL(SYS_munmap, address, size);
+			return NULL;
+		}
+	}
+	return (void *)address;
+}
+
+void *reserve(size_t bytes)
+{
+	size_t size = (bytes + sizeof(struct region) + PAGE_BYTES - 1) / PAGE_BYTES * PAGE_BYTES;
+	char *start = map(size);
+
+	if (!start)
+		return NULL;
+
+	struct region *region = (struct region *)(start + size) - 1;
+
+	region->start = start;
+	region->size = size;
+	do
+		region->next = LOAD(regions);
+	while (!SWAP_IF(regions, region->next, region));
+	return start;
+}
+
+/* The loser of a race leaves its memory unused. */
+void *reserve_once(void *place, size_t bytes)
+{
+	void **pointer = place;
+
+	if (!LOAD(*pointer))
+		SWAP_IF(*pointer, NULL, reserve(bytes));
+	return LOAD(*pointer);
+}
+
+void wipe(void *memory, size_t bytes)
+{
+	if (SYSTEM_CALL(SYS_madvise, memory, bytes, MADV_DONTNEED) < 0)
+		memset(memory, 0, bytes); /* The program has locked it. */
+}
+
+size_t memory_reserved_bytes(void)
+{
+	size_t bytes = 0;
+
+	for (struct region *region = LOAD(regions); region; region = region->next)
+		bytes += region->size;
+	return bytes;
+}
+
+void memory_unlock(void)
+{
+	STORE(is_program_locked, true);
+	for (struct region *region = LOAD(regions); region; region = region->next)
+		SYSTEM_CALL(SYS_munlock, region->start, region->size);
+}
+
+void memory_give_back(void)
+{
+	while (regions) {
+		struct region region = *regions;
+
+		regions = region.next;
+		SYSTEM_CALL(SYS_munmap, region.start, region.size);
+	}
+}
