@@ -37,6 +37,12 @@ impl Drop for ProcessGroup {
     }
 }
 
+/// Where a program of the corpus is built, or a folder of them.
+pub fn corpus_program(name: &str) -> String {
+    let path = Path::new(CORDON).with_file_name(format!("../programs/corpus/{name}"));
+    path.display().to_string()
+}
+
 struct WaitingProgram {
     name: String,
     command: String,
@@ -46,8 +52,7 @@ struct WaitingProgram {
 impl WaitingProgram {
     fn of(half: &str, source: PathBuf) -> Option<Self> {
         let stem = source.file_stem()?.to_str()?;
-        let folder = Path::new(CORDON).with_file_name(format!("../programs/corpus/{half}"));
-        let (folder, path) = (folder.display(), source.display());
+        let (folder, path) = (corpus_program(half), source.display());
         let command = match source.extension()?.to_str()? {
             "c" | "cc" | "rs" | "go" => format!("{folder}/{stem}"),
             "py" => format!("env CORPUS={folder}/.. /usr/bin/python3 {path}"),
@@ -102,7 +107,7 @@ fn for_each_program(half: &str, test: impl Fn(&WaitingProgram, &Sandbox) + Sync)
     });
 }
 
-fn look_once(sandbox: &Sandbox, pid: u32) -> (Report, Option<i32>) {
+pub fn look_once(sandbox: &Sandbox, pid: u32) -> (Report, Option<i32>) {
     let (report, outcome) = sandbox.check(&format!("--record findings.cordon --once -p {pid}"));
     (report, outcome.status)
 }

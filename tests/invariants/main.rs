@@ -13,3 +13,4 @@ mod rules;
 mod running;
 mod tenants;
 mod verdicts;
+mod waits;

@@ -2,7 +2,7 @@ corpus-files = $(wildcard $(addprefix tests/invariants/corpus/*/*.,$(1)))
 CORPUS := $(basename $(call corpus-files,c cc rs go)) \
 	$(patsubst %.java,%.class,$(call corpus-files,java))
 CHECKED := $(addprefix $(PROGRAMS)/,bank gobjects pool hazards hazards-static channel_hazards \
-	lock_loops plugin.so locking_allocator.so)
+	crowd framed lock_loops plugin.so locking_allocator.so)
 
 programs: $(CORPUS:tests/invariants/%=$(PROGRAMS)/%) $(CHECKED)
 
@@ -41,6 +41,7 @@ $(PROGRAMS)/hazards-static: tests/invariants/programs/hazards.c tests/invariants
 	$(call build-checked,$(CC) -D_GNU_SOURCE -DSTATIC -static)
 
 $(PROGRAMS)/channel_hazards: abi/lock_channel.h
+$(PROGRAMS)/framed: CFLAGS += -O0
 
 $(PROGRAMS)/gobjects: examples/invariants/gobjects.c
 	$(call build-checked,$(CC),$$(pkg-config --cflags --libs gobject-2.0))

@@ -1,7 +1,7 @@
 /*
  * A function with a barrier is called in a critical section, which keeps the others from reaching it.
  * Shows: OpenMP barrier
- * Shows: and 1 more wait for OpenMP lock
+ * Shows: for OpenMP lock
  */
 #include "../corpus.h"
 

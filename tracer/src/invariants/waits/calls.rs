@@ -140,6 +140,18 @@ fn other_wait(process: &ProcessView, index: usize, tid: u32, call: &SleepingCall
     }
 }
 
+/// Whether it only sleeps, or waits for a child.
+pub fn is_pause(call: &SleepingCall) -> bool {
+    let pauses = [
+        libc::SYS_wait4,
+        libc::SYS_waitid,
+        libc::SYS_nanosleep,
+        libc::SYS_clock_nanosleep,
+        libc::SYS_rt_sigsuspend,
+    ];
+    pauses.contains(&call.number)
+}
+
 /// Of the calls in which programs commonly sleep.
 pub fn has_timeout(call: &SleepingCall) -> bool {
     let arguments = call.arguments;

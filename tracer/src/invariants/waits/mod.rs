@@ -21,6 +21,7 @@ mod probe;
 mod sampler;
 mod stacks;
 mod task;
+mod trim;
 mod view;
 
 pub use family::{Family, Newcomers};

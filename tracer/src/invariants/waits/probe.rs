@@ -131,6 +131,7 @@ fn sample(mut sampler: Sampler, watch: Watch, stop: &Receiver<()>, looks: &Sende
     let mut patience = Patience {
         before_explaining: LASTING_WAIT,
         before_listing: LONG_WAIT,
+        skips_bystanders: true,
     };
     match watch {
         Watch::Once => patience.before_listing = BETWEEN_LAST_LOOKS,
@@ -138,6 +139,7 @@ fn sample(mut sampler: Sampler, watch: Watch, stop: &Receiver<()>, looks: &Sende
     }
 
     patience.before_explaining = Duration::ZERO;
+    patience.skips_bystanders = false;
     for remaining in (0..LAST_LOOKS).rev() {
         let next = Instant::now() + BETWEEN_LAST_LOOKS;
         let look = sampler.look(patience);

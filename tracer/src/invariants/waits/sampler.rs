@@ -11,8 +11,9 @@ use super::calls::{self, FutexWait};
 use super::family::Family;
 use super::history::ThreadHistory;
 use super::peers::{Outsiders, Peers};
-use super::stacks::{StackReader, tidy};
+use super::stacks::StackReader;
 use super::task::ThreadStatus;
+use super::trim::trim;
 use super::view::{ProcessView, ThreadView};
 use super::{READERS, WaitReader};
 use crate::core::process::stat;
@@ -38,6 +39,9 @@ pub struct Patience {
     /// A thread's wait is explained once it has been in one call for this long.
     pub before_explaining: Duration,
     pub before_listing: Duration,
+    /// A process that only sleeps or waits for its children, as a shell does, is left out unless
+    /// another waits for it. That spares most checks the cost of naming any stack.
+    pub skips_bystanders: bool,
 }
 
 /// What one look found.
@@ -104,14 +108,27 @@ impl Sampler {
         let mut outsiders = std::mem::take(&mut self.outsiders);
         let mut peers = Peers::new(members, &mut outsiders);
         let mut wanted: Vec<u32> = unexplained.keys().copied().collect();
-        wanted.retain(|pid| unexplained[pid].iter().any(is_lasting));
+        let may_be_stuck = |thread: &ThreadView| {
+            let is_bystander = thread.call.is_some_and(|call| calls::is_pause(&call));
+            is_lasting(thread) && !(is_bystander && patience.skips_bystanders)
+        };
+        wanted.retain(|pid| unexplained[pid].iter().any(may_be_stuck));
         let mut explained = Vec::new();
         while let Some(pid) = wanted.pop() {
             if let Some(threads) = unexplained.remove(&pid)
                 && let Some(threads) =
                     self.explain(pid, threads, &is_lasting, &mut peers, &mut look)
             {
-                wanted.extend(threads.iter().flat_map(file_holders));
+                for wait in threads.iter().flat_map(|thread| &thread.wait) {
+                    // The holder of a file lock is shown even if it is busy, but a child is not.
+                    let is_wanted = |pid: &&u32| {
+                        let mut threads = unexplained.get(pid).into_iter().flatten();
+                        threads.any(|thread| wait.class != "process" || is_lasting(thread))
+                    };
+                    if let Releasers::AnyThreadOf(pids) = &wait.releasers {
+                        wanted.extend(pids.iter().filter(is_wanted));
+                    }
+                }
                 explained.push(Explained { pid, threads });
             }
         }
@@ -225,7 +242,7 @@ impl Sampler {
                 blocked_ns: blocked.as_nanos() as u64,
                 has_waited_long: has_lasted && blocked >= patience.before_listing,
                 is_housekeeper: thread.is_housekeeper,
-                stack: tidy(&thread.stack.unwrap_or_default()),
+                stack: trim(&thread.stack.unwrap_or_default()),
             });
         }
     }
@@ -237,19 +254,6 @@ fn forbidden(pid: u32) -> Option<String> {
     Some(format!(
         "what the threads of {name} wait for, since cordon may not trace it; run as root"
     ))
-}
-
-/// The processes that hold a file lock or a pipe against this thread. Their stacks are shown even if
-/// they are busy.
-fn file_holders(thread: &ThreadView) -> Vec<u32> {
-    match thread
-        .wait
-        .as_ref()
-        .map(|wait| (wait.class, &wait.releasers))
-    {
-        Some(("file-lock" | "pipe", Releasers::AnyThreadOf(pids))) => pids.clone(),
-        _ => Vec::new(),
-    }
 }
 
 fn doubt_what_handlers_could_end(process: &mut ProcessView) {

@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use cordon_model::Frame;
-use cordon_model::invariants::{Stack, Trace};
+use cordon_model::invariants::Stack;
 use rustc_hash::FxHashMap;
 
 use super::view::ThreadView;
 use crate::core::resident::ResidentMemory;
 use crate::core::symbols::{AddressSpace, Registers, Unwinder};
 use crate::invariants::name_cache::{NameCache, bounded_entry};
-use crate::invariants::preload::LIBRARY;
 
 const MOST_STACK_BYTES: usize = 64 << 10;
 
@@ -57,31 +55,4 @@ impl StackReader {
             .or_insert_with(unwind)
             .clone()
     }
-}
-
-/// Without cordon's own library, and without the C library's way down to the system call. The function
-/// that the program called stays, unless it has no name or a wrapper called it.
-pub fn tidy(stack: &[Frame]) -> Stack {
-    let mut frames = stack.to_vec();
-    let library = format!("libcordon-{}", LIBRARY.name);
-    frames.retain(|frame| {
-        !frame
-            .module_name()
-            .unwrap_or_default()
-            .starts_with(&library)
-    });
-    let Some(first_own) = frames.iter().position(|frame| !is_in_c_library(frame)) else {
-        return frames.into();
-    };
-    let own = &frames[first_own..];
-    let is_wrapped = Trace::own_frames(own).len() < own.len();
-    let entry = frames[..first_own].last();
-    let keeps_entry = !is_wrapped && entry.is_some_and(|entry| !entry.function.contains("+0x"));
-    frames[first_own - usize::from(keeps_entry)..].into()
-}
-
-fn is_in_c_library(frame: &Frame) -> bool {
-    let name = frame.module_name().unwrap_or_default();
-    let prefixes = ["libc.so", "libc-2.", "libpthread", "ld-"];
-    frame.language.is_none() && prefixes.iter().any(|prefix| name.starts_with(prefix))
 }

@@ -1,7 +1,7 @@
 //! What a recording keeps of a check: its findings rather than its steps, so that a long run makes
 //! a small file. Each checkpoint holds all the findings so far, and replaces the one before.
 
-use cordon_model::invariants::{self, Confidence, Summary};
+use cordon_model::invariants::{self, BlockedThread, Confidence, Summary};
 use cordon_model::{Event, Frame};
 
 /// A new violation is saved at the next tick. Counts and waits are saved each time that the run has
@@ -9,6 +9,7 @@ use cordon_model::{Event, Frame};
 const GROWTH_BETWEEN_SAVES: u64 = 16;
 /// The findings are one event, which must fit in a block of 16 MiB.
 const MOST_STACK_BYTES: usize = 8 << 20;
+const MOST_BLOCKED_BYTES: usize = 2 << 20;
 /// What a frame takes in JSON, other than its names.
 const BYTES_BESIDE_NAMES: usize = 200;
 
@@ -39,6 +40,7 @@ impl Checkpoints {
         }
         self.saved = summary.clone();
         fit_to_a_block(&mut summary);
+        cut_blocked_threads(&mut summary);
         let findings = invariants::Event::Findings(Box::new(summary));
         Some(Event::Invariant(findings))
     }
@@ -58,6 +60,24 @@ fn fit_to_a_block(summary: &mut Summary) {
                 trace.label += " (the recording had no room for this stack)";
             }
         }
+    }
+}
+
+/// Their times grow, so every checkpoint has them anew. The hung ones come first.
+fn cut_blocked_threads(summary: &mut Summary) {
+    let mut bytes = 0;
+    let is_past_room = |row: &BlockedThread| {
+        let holders = row.holders.iter();
+        let stacks = holders.flat_map(|holder| [&holder.frames, &holder.taken_at]);
+        let frames = stacks.flatten().chain(&row.frames);
+        bytes += BYTES_BESIDE_NAMES + frames.map(recorded_bytes).sum::<usize>();
+        bytes > MOST_BLOCKED_BYTES
+    };
+    if let Some(kept) = summary.blocked.iter().position(is_past_room) {
+        summary.blocked.truncate(kept);
+        let what =
+            format!("blocked threads after the first {kept}, for lack of room to record them");
+        summary.unchecked.push(what);
     }
 }
 

@@ -16,7 +16,7 @@ pub use step::{
 };
 pub use summary::{
     BlockedThread, Caller, Confidence, Contention, HolderRow, Kind, ObjectRow, Summary, ThreadRow,
-    Trace, Violation,
+    Trace, Violation, is_lock_wrapper,
 };
 pub use waits::{Holder, Releasers, TaskId, Wait, WaitGraph, Waiter};
 

@@ -158,7 +158,7 @@ impl Trace {
     }
 }
 
-fn is_lock_wrapper(frame: &Frame) -> bool {
+pub fn is_lock_wrapper(frame: &Frame) -> bool {
     let has_library_name = ["__gthread", "std::", "void std::"]
         .iter()
         .any(|prefix| frame.function.starts_with(prefix));

@@ -23,7 +23,11 @@ struct Crowd<'a> {
 
 pub fn hang(graph: &IndexedGraph, cause: &Cause, confidence: Confidence) -> Evidence {
     let members: Vec<_> = cause.members.iter().map(|&at| &graph.waiters[at]).collect();
-    let crowds = crowds(&members);
+    let mut crowds = crowds(&members);
+    if cause.shape == HangShape::AllWaiting {
+        // Those that join the others are the least likely to be at fault.
+        crowds.sort_by_key(|crowd| crowd.wait.class == "thread");
+    }
     let is_confirmed = confidence == Confidence::Confirmed;
     let mut violation = Violation {
         kind: Kind::Hang,
