@@ -41,6 +41,9 @@ pub fn trim(stack: &[Frame]) -> Stack {
 
 fn is_own(frame: &Frame) -> bool {
     let is_system = |name: &&str| module_of(frame).starts_with(name);
+    if frame.function == "_start" {
+        return false;
+    }
     frame.language.is_some() || !(SYSTEM_LIBRARIES.iter().any(is_system) || is_lock_wrapper(frame))
 }
 
