@@ -6,6 +6,7 @@ mod common;
 
 mod corpus;
 mod hangs;
+mod orders;
 mod outputs;
 mod preload;
 mod real_programs;

@@ -130,7 +130,7 @@ impl Findings {
                 && evidence.witnesses.contains(&thread)
                 && evidence.violation.doubt.is_none()
             {
-                evidence.violation.doubt = Some(super::cycles::HELD_EARLIER.into());
+                evidence.violation.doubt = Some(super::orders::HELD_EARLIER.into());
                 self.revision += 1;
             }
         }

@@ -1,7 +1,7 @@
 //! The verdicts on locks.
 //!
 //! When a thread asks for a lock while it holds others, each of those gives an edge in the graph of
-//! lock orders (`graph`). If an edge closes a cycle, `cycles` decides whether that could deadlock.
+//! lock orders, and `orders` decides whether that closes a cycle that could deadlock.
 //! Apart from that, threads that have waited for a second are listed as stuck, and a circle of
 //! stuck threads is a deadlock that has happened.
 
@@ -10,16 +10,9 @@ use std::sync::Arc;
 use cordon_model::invariants::{Action, CheckStep, Hold, Mode, Space};
 use rustc_hash::FxHashMap;
 
-use super::cycles::{self, Cycle, OutOfBudget};
 use super::findings::Findings;
-use super::graph::{LockGraph, LockOrder, Witness};
+use super::orders::{Cycle, LockOrder, LockOrders, Witness};
 use super::wording;
-
-/// About half a gibibyte.
-const MAX_EDGES: usize = 1_000_000;
-
-const TOO_MANY_EDGES: &str = "nested pairs of live locks beyond a million in one program";
-const TOO_TANGLED: &str = "part of a tangle of lock orders that was too large to search";
 
 /// Judges the steps on locks, in each address space apart.
 #[derive(Default)]
@@ -30,7 +23,7 @@ pub struct LockChecker {
 
 #[derive(Default)]
 struct SpaceLocks {
-    graph: LockGraph,
+    orders: LockOrders,
     /// By thread.
     stuck: FxHashMap<u64, Arc<LockOrder>>,
     /// When each thread last released a lock that it had held since before the input attached.
@@ -66,7 +59,7 @@ impl LockChecker {
                 program.stuck.remove(&thread);
             }
             Action::Retire => program
-                .graph
+                .orders
                 .retire(step.object.address, step.object.generation),
             Action::ReleaseEarlier => {
                 program.held_earlier_until.insert(thread, time);
@@ -93,11 +86,6 @@ impl SpaceLocks {
             findings.add(wording::self_deadlock(&own, false));
             return;
         }
-        if self.graph.edges >= MAX_EDGES {
-            findings.note_unchecked(TOO_MANY_EDGES);
-            return;
-        }
-        self.graph.enter(&order.wanted);
         // An order is stale if its thread then held a lock that the input did not know of.
         let is_stale = |Witness { order, .. }: &Witness| {
             self.held_earlier_until
@@ -109,18 +97,16 @@ impl SpaceLocks {
             if hold.is_guard_only || hold.object.address == order.wanted.address {
                 continue;
             }
-            self.graph.enter(&hold.object);
             let witness = Witness {
                 order: order.clone(),
                 index,
             };
-            if !self.graph.add(&witness, is_stale) {
-                continue;
+            let outcome = self.orders.add(&witness, &is_stale);
+            if let Some(cycle) = &outcome.cycle {
+                findings.add(wording::lock_order(cycle, false));
             }
-            match cycles::through(&self.graph, &witness, &is_stale) {
-                Ok(Some(cycle)) => findings.add(wording::lock_order(&cycle, false)),
-                Ok(None) => {}
-                Err(OutOfBudget) => findings.note_unchecked(TOO_TANGLED),
+            if let Some(what) = outcome.unchecked {
+                findings.note_unchecked(what);
             }
         }
     }

@@ -8,15 +8,12 @@ mod balances;
 mod checker;
 mod checkpoint;
 mod contention;
-mod cycles;
 mod findings;
-mod graph;
 mod hangs;
 mod locks;
+mod orders;
 mod reference_count;
 mod suppress;
-#[cfg(test)]
-mod tests;
 mod wording;
 
 use crate::core::account::NewAccount;

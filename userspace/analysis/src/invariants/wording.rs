@@ -5,9 +5,8 @@ use cordon_model::invariants::{
     ThreadRow, Trace, Violation,
 };
 
-use super::cycles::Cycle;
 use super::findings::Evidence;
-use super::graph::Witness;
+use super::orders::{Cycle, Witness};
 
 /// Of a long cycle's, in its one sentence.
 const LOCKS_NAMED: usize = 4;
