@@ -49,6 +49,7 @@ enum lock_event_kind {
 	LOCK_EVENT_EXEC,	/* process `value` is about to run the program whose path follows */
 	LOCK_EVENT_EXEC_FAILED, /* or not */
 	LOCK_EVENT_SPAWNED,	/* process `value` has been started on the program whose path follows */
+	LOCK_EVENT_STOOD_ASIDE, /* the library stops, for an `aside_reason`; the program's path follows */
 };
 
 /* How a thread went away from a lock that it held. */
@@ -56,11 +57,24 @@ enum departure {
 	LEFT_BY_EXIT,
 	LEFT_BY_FORK,
 	LEFT_FOR_USER_SPACE,
+	LEFT_SHARED_BY_EXIT, /* another thread has taken it before */
+	LEFT_GLOBAL_BY_EXIT, /* it is a global variable, or is shared between processes */
 };
 
 enum process_start {
 	STARTED_BY_FORK,
 	STARTED_BY_EXEC,
+	STARTED_UNCHECKED, /* by exec, and the library stands aside at once */
+};
+
+enum aside_reason {
+	ASIDE_FOR_TSAN,
+	ASIDE_FOR_MSAN,
+	ASIDE_FOR_ASAN,
+	ASIDE_FOR_VALGRIND,
+	ASIDE_FOR_SECCOMP,
+	ASIDE_FOR_MLOCKALL,
+	ASIDE_FOR_MEMORY_LIMIT,
 };
 
 /* A lock, as one thread holds it or asks for it. */

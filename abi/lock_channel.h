@@ -16,6 +16,8 @@
 #include "common.h"
 
 #define CHANNEL_VARIABLE "CORDON_LOCKS"
+/* How many seccomp filters cordon itself runs under, if any. */
+#define FILTERS_VARIABLE "CORDON_LOCKS_FILTERS"
 #define CHANNEL_TOKEN_BYTES 32
 
 /* The value of the variable. */

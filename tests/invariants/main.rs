@@ -4,6 +4,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod abandoned;
 mod corpus;
 mod hangs;
 mod orders;
@@ -12,6 +13,7 @@ mod preload;
 mod real_programs;
 mod rules;
 mod running;
+mod standing_aside;
 mod tenants;
 mod verdicts;
 mod waits;

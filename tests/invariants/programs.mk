@@ -2,7 +2,7 @@ corpus-files = $(wildcard $(addprefix tests/invariants/corpus/*/*.,$(1)))
 CORPUS := $(basename $(call corpus-files,c cc rs go)) \
 	$(patsubst %.java,%.class,$(call corpus-files,java))
 CHECKED := $(addprefix $(PROGRAMS)/,bank gobjects pool hazards hazards-static channel_hazards \
-	crowd framed lock_loops lock_orders plugin.so locking_allocator.so)
+	abandoning confined crowd framed lock_loops lock_orders plugin.so locking_allocator.so)
 
 programs: $(CORPUS:tests/invariants/%=$(PROGRAMS)/%) $(CHECKED)
 
@@ -39,6 +39,9 @@ $(PROGRAMS)/%.so: tests/invariants/programs/%.c tests/invariants/corpus/corpus.h
 
 $(PROGRAMS)/hazards-static: tests/invariants/programs/hazards.c tests/invariants/corpus/corpus.h
 	$(call build-checked,$(CC) -D_GNU_SOURCE -DSTATIC -static)
+
+$(PROGRAMS)/confined: tests/invariants/programs/confined.c tests/invariants/corpus/corpus.h
+	$(call build-checked,$(CC) -D_GNU_SOURCE,-lseccomp)
 
 $(PROGRAMS)/channel_hazards: abi/lock_channel.h
 $(PROGRAMS)/framed: CFLAGS += -O0

@@ -71,6 +71,15 @@ static inline bool is_locked(const void *lock, enum lock_type type)
 	return state & RWLOCK_WRITE_LOCKED || state >> RWLOCK_READER_SHIFT;
 }
 
+/* A spinlock does not say. */
+static inline bool is_process_shared(const void *lock, enum lock_type type)
+{
+	/* glibc gives every robust mutex this flag too. */
+	if (type == LOCK_MUTEX)
+		return mutex_kind(lock) & MUTEX_PROCESS_SHARED;
+	return type == LOCK_RWLOCK && ((const pthread_rwlock_t *)lock)->__data.__shared;
+}
+
 /*
  * A word of the lock that glibc never reads and every initialiser zeroes, if it has one to itself.
  */

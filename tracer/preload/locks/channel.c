@@ -5,8 +5,10 @@
 #include <sys/param.h>
 #include <sys/prctl.h>
 
+#include "aside.h"
 #include "futex_lock.h"
 #include "handoff.h"
+#include "proc_self.h"
 #include "thread.h"
 
 /* How long a program waits for a cordon that has stopped reading, before it carries on without. */
@@ -30,19 +32,35 @@ static bool shares_cordons_pids;
 /* The last wait for a lock was in vain, so there is no other until a try succeeds. */
 static bool is_stalled;
 
-/* Not by getenv, which a program such as bash replaces with one that cannot run yet. */
-static const struct channel_tokens *find_tokens(void)
+static struct channel_tokens *find_tokens(char **variables)
+{
+	char *value = find_variable(variables, CHANNEL_VARIABLE "=");
+
+	return value && strlen(value) == sizeof(struct channel_tokens) ? (void *)value : NULL;
+}
+
+void channel_hide_from_new_programs(void)
 {
 	extern char **environ;
-	const char prefix[] = CHANNEL_VARIABLE "=";
-	const char *value = NULL;
+	char *value = (char *)find_tokens(environ);
 
-	for (char **entry = environ; *entry; entry++)
-		if (!strncmp(*entry, prefix, strlen(prefix)))
-			value = *entry + strlen(prefix);
-	if (!value || strlen(value) != sizeof(struct channel_tokens))
-		return NULL;
-	return (const void *)value;
+	if (value)
+		*value = 0;
+}
+
+/*
+ * A seccomp filter cannot be read back. Those that cordon itself runs under, as in a container, allow
+ * what it needs. Finding out takes only calls that the loader has just made.
+ */
+static bool is_in_unknown_sandbox(char **variables)
+{
+	const char *digit = find_variable(variables, FILTERS_VARIABLE "=") ?: "";
+	u64 cordons_filters = 0;
+
+	for (; *digit; digit++)
+		cordons_filters = cordons_filters * 10 + *digit - '0';
+	/* Before Linux 5.9, there is only the mode. */
+	return status_number(cordons_filters ? "Seccomp_filters:" : "Seccomp:") > cordons_filters;
 }
 
 /* A burst of new programs can fill the listener's queue for a moment. */
@@ -91,11 +109,11 @@ static bool make_table_lock(void)
 }
 
 /* Keeps no descriptor, so the program can neither close it nor notice it. */
-bool channel_open(void)
+bool channel_open(char **variables)
 {
-	const struct channel_tokens *tokens = find_tokens();
+	const struct channel_tokens *tokens = find_tokens(variables);
 	struct channel_reply reply;
-	int memory = tokens ? ask_for_memory(tokens, &reply) : -1;
+	int memory = tokens && !is_in_unknown_sandbox(variables) ? ask_for_memory(tokens, &reply) : -1;
 
 	if (memory < 0)
 		return false;
@@ -126,6 +144,27 @@ void channel_register_process(enum process_start start)
 	SYSTEM_CALL(SYS_prctl, PR_GET_NAME, self.comm);
 	process = ADD(channel->processes, 1);
 	channel_send(event, &self, sizeof(self));
+}
+
+void channel_send_aside(enum aside_reason reason)
+{
+	const char *name = program_name();
+
+	channel_send((struct lock_event){.kind = LOCK_EVENT_STOOD_ASIDE, .value = reason}, name,
+		     strlen(name));
+}
+
+void channel_register_aside(enum aside_reason reason)
+{
+	channel_register_process(STARTED_UNCHECKED);
+	channel_send_aside(reason);
+	STORE(is_aside, true);
+	channel_unmap_ring();
+}
+
+void channel_unmap_ring(void)
+{
+	SYSTEM_CALL(SYS_munmap, (char *)channel + CHANNEL_RING_OFFSET, CHANNEL_RING_BYTES);
 }
 
 u32 channel_process(void)
@@ -165,11 +204,8 @@ INLINE bool lock_ring(u32 tid)
 	return true;
 }
 
-bool channel_lock(void)
+INLINE bool take_both_locks(void)
 {
-	if (LOAD(channel->closed))
-		return false;
-
 	u32 tid = own_tid();
 
 	if (!futex_lock_take(table_lock, tid, lock_timeout_ns())) {
@@ -183,12 +219,23 @@ bool channel_lock(void)
 	return true;
 }
 
+bool channel_lock(void)
+{
+	if (LOAD(channel->closed) || !pin())
+		return false;
+	if (take_both_locks())
+		return true;
+	unpin();
+	return false;
+}
+
 void channel_unlock(void)
 {
 	u32 tid = own_tid();
 
 	futex_lock_release_robust(&channel->writer_lock, tid);
 	futex_lock_release(table_lock, tid);
+	unpin();
 }
 
 void channel_reset_lock(void)
@@ -203,8 +250,11 @@ void channel_abandon_lock(void)
 
 void channel_wake_reader(void)
 {
+	if (!pin())
+		return;
 	if (!__atomic_exchange_n(&channel->read_requested, true, __ATOMIC_SEQ_CST))
 		SYSTEM_CALL(SYS_futex, &channel->read_requested, FUTEX_WAKE, 1);
+	unpin();
 }
 
 /* Once one writer has waited in vain, none waits again until cordon has read more. */
@@ -266,10 +316,14 @@ bool channel_write(struct lock_event event, const void *payload, size_t size)
 
 void channel_send(struct lock_event event, const void *payload, size_t size)
 {
+	if (LOAD(channel->closed) || !pin())
+		return;
+
 	u32 tid = own_tid();
 
-	if (!LOAD(channel->closed) && lock_ring(tid)) {
+	if (lock_ring(tid)) {
 		channel_write(event, payload, size);
 		futex_lock_release_robust(&channel->writer_lock, tid);
 	}
+	unpin();
 }

@@ -13,13 +13,24 @@
 /* NULL until it is open. */
 extern struct lock_channel *channel;
 
-bool channel_open(void);
+/* False if the environment names no channel, or if asking for it might get the program killed. */
+bool channel_open(char **variables);
+/* Keeps the programs that inherit this environment from asking for the channel. */
+void channel_hide_from_new_programs(void);
+/* Once the library has stood aside. The first page stays. */
+void channel_unmap_ring(void);
 /* Registers this process with cordon, after an exec or in the child of a fork. */
 void channel_register_process(enum process_start start);
+/* For a program that the library stands aside for from its start. */
+void channel_register_aside(enum aside_reason reason);
+void channel_send_aside(enum aside_reason reason);
 /* This process's number. It changes at each fork, after which all must be reported again. */
 u32 channel_process(void);
 
-/* False if cordon has gone or the lock cannot be had. The latter is counted as a loss. */
+/*
+ * False if cordon has gone, the library has stood aside, or the lock cannot be had. The last is
+ * counted as a loss.
+ */
 bool channel_lock(void);
 void channel_unlock(void);
 /* For when the holder of the private lock may be gone: after a fork, and as a thread exits. */

@@ -10,7 +10,7 @@
  *
  * The library may be entered from an allocator, a signal handler or the loader. So it never calls
  * malloc, and a thread that is already inside it passes straight through. It refers to no versioned
- * symbol, so any glibc loads it.
+ * symbol, so any glibc loads it. Where it would harm the program, it stands aside (aside.h).
  */
 #pragma once
 

@@ -7,31 +7,38 @@
 #include <stdarg.h>
 #include <unistd.h>
 
+#include "aside.h"
 #include "channel.h"
 #include "real.h"
 #include "thread.h"
 
+#define THIS_PROCESS 0
+
 static void announce(enum lock_event_kind kind, pid_t pid, const char *path)
 {
+	if (!channel || !pin())
+		return;
+
 	/*
 	 * The child of vfork runs on its parent's thread, and must not set that up under its own
 	 * id.
 	 */
 	struct thread *thread = current ? enter() : NULL;
 
-	if (channel && (thread || !current))
-		channel_send((struct lock_event){.kind = kind, .value = pid}, path,
+	if (thread || !current)
+		channel_send((struct lock_event){.kind = kind, .value = pid ?: SYSTEM_CALL(SYS_getpid)}, path,
 			     path ? strnlen(path, PATH_MAX) : 0);
 	if (thread)
 		leave(thread);
+	unpin();
 }
 
 #define ANNOUNCED(path, call)                                                                                \
 	({                                                                                                   \
 		have_real();                                                                                 \
-		announce(LOCK_EVENT_EXEC, getpid(), path);                                                   \
+		announce(LOCK_EVENT_EXEC, THIS_PROCESS, path);                                               \
 		int result = call;                                                                           \
-		announce(LOCK_EVENT_EXEC_FAILED, getpid(), NULL);                                            \
+		announce(LOCK_EVENT_EXEC_FAILED, THIS_PROCESS, NULL);                                        \
 		result;                                                                                      \
 	})
 

@@ -7,6 +7,7 @@
 #include "channel.h"
 #include "lock_ids.h"
 #include "misuse.h"
+#include "other_checkers.h"
 #include "real.h"
 
 INLINE bool may_free_locks(void)
@@ -14,9 +15,14 @@ INLINE bool may_free_locks(void)
 	return lock_ids_exist() || (current && current->depth);
 }
 
+INLINE bool may_hold_locks(void *block)
+{
+	return block && may_free_locks() && real.usable_size && may_ask_size(block);
+}
+
 INLINE void check_block(void *block, const struct frame *frame)
 {
-	if (!block || !may_free_locks() || !real.usable_size)
+	if (!may_hold_locks(block))
 		return;
 	/*
 	 * A thread is not set up from here: it may be past its last destructor, freeing its own
@@ -41,7 +47,7 @@ EXPORT void *realloc(void *block, size_t size)
 	if (!have_real())
 		return real.realloc ? real.realloc(block, size) : NULL;
 	/* A block that is big enough stays where it is. */
-	if (block && may_free_locks() && real.usable_size && (!size || size > real.usable_size(block)))
+	if (may_hold_locks(block) && (!size || size > real.usable_size(block)))
 		check_block(block, THIS_FRAME);
 	return real.realloc(block, size);
 }

@@ -192,7 +192,7 @@ void lock_ids_retire_unmapped(void)
 
 		if (!entry->id || page == mapped_page)
 			continue;
-		if (SYSTEM_CALL(SYS_msync, page, 1, MS_ASYNC) == -ENOMEM)
+		if (!is_mapped((void *)page))
 			retire(entry);
 		else
 			mapped_page = page;

@@ -65,6 +65,11 @@ void wipe(void *memory, size_t bytes)
 		memset(memory, 0, bytes); /* The program has locked it. */
 }
 
+bool is_mapped(const void *address)
+{
+	return SYSTEM_CALL(SYS_msync, (u64)address & ~(PAGE_BYTES - 1ULL), 1, MS_ASYNC) != -ENOMEM;
+}
+
 size_t memory_reserved_bytes(void)
 {
 	size_t bytes = 0;

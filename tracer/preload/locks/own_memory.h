@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 /* Zeroed pages that cost nothing until they are touched, or NULL. */
@@ -14,6 +15,8 @@ void *reserve(size_t bytes);
 void *reserve_once(void *place, size_t bytes);
 /* Gives whole pages back. They stay mapped, as zeroes, for readers that take no lock. */
 void wipe(void *memory, size_t bytes);
+/* Whether the page of any address, such as a lock's, is still there. */
+bool is_mapped(const void *address);
 
 size_t memory_reserved_bytes(void);
 /* Undoes mlockall for all that is reserved, now and later. */

@@ -4,6 +4,8 @@
 #include <dlfcn.h>
 #include <gnu/libc-version.h>
 
+#include "other_checkers.h"
+
 /* Another C library must still be able to load this one, which then only passes calls on. */
 #pragma weak dlvsym
 #pragma weak gnu_get_libc_version
@@ -15,6 +17,8 @@
 #define FIND_OBJECT_SINCE 35
 
 struct real real;
+/* By itself, for assembly code to name. */
+__attribute__((used)) void *real_syscall;
 bool is_resolved, is_glibc, has_old_rwlocks;
 
 #define FIND(field, name) (real.field = dlsym(RTLD_NEXT, name))
@@ -69,14 +73,23 @@ static void find_newer(int minor_version)
 
 static void find_the_rest(void)
 {
+	/* Not that of a sanitizer in the program, which would then start, and call the hooks. */
+	typeof(dladdr) *find_file = dlsym(RTLD_NEXT, "dladdr");
 	Dl_info of_free, of_size;
 
 	FIND(usable_size, "malloc_usable_size");
-	if (!dladdr(real.free, &of_free) || !dladdr(real.usable_size, &of_size) ||
+	if (!find_file || !find_file(real.free, &of_free) || !find_file(real.usable_size, &of_size) ||
 	    of_free.dli_fbase != of_size.dli_fbase)
 		real.usable_size = NULL;
 	FIND(munmap, "munmap");
 	FIND(dlclose, "dlclose");
+	FIND(mlockall, "mlockall");
+	FIND(setrlimit, "setrlimit");
+	FIND(prlimit, "prlimit");
+	FIND(prctl, "prctl");
+	FIND(clock_gettime, "clock_gettime");
+	FIND(exit, "exit");
+	real_syscall = dlsym(RTLD_NEXT, "syscall");
 	FIND(execve, "execve");
 	FIND(execvpe, "execvpe");
 	FIND(fexecve, "fexecve");
@@ -93,6 +106,7 @@ NOINLINE bool resolve(void)
 	if (is_resolving)
 		return false;
 	is_resolving = true;
+	leave_if_in_the_way();
 	is_glibc = gnu_get_libc_version;
 	for (const char *digit = is_glibc ? gnu_get_libc_version() + strlen("2.") : ""; *digit >= '0';
 	     digit++)

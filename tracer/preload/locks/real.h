@@ -30,6 +30,12 @@ struct real {
 	size_t (*usable_size)(void *); /* NULL unless it belongs to the same allocator as `free` */
 	int (*munmap)(void *, size_t);
 	int (*dlclose)(void *);
+	int (*mlockall)(int);
+	int (*setrlimit)(int, const void *);
+	int (*prlimit)(pid_t, int, const void *, void *);
+	int (*prctl)(int, ...);
+	int (*clock_gettime)(clockid_t, struct timespec *);
+	void (*exit)(int);
 	int (*find_object)(void *, void *);
 	int (*execve)(const char *, char *const *, char *const *);
 	int (*execvpe)(const char *, char *const *, char *const *);

@@ -4,17 +4,18 @@
 
 #include <limits.h>
 
+#include "aside.h"
 #include "channel.h"
+#include "hook_limits.h"
 #include "maps.h"
 #include "misuse.h"
 #include "real.h"
 #include "order_cache.h"
+#include "other_checkers.h"
+#include "thread_exit.h"
 
 /* pthread_atfork is a static stub over this. */
 int __register_atfork(void (*)(void), void (*)(void), void (*)(void), void *) __attribute__((weak));
-
-/* Each thread gives out generations from a range of its own, of this many bits. */
-#define GENERATION_BITS 36
 
 enum phase {
 	NOT_STARTED,
@@ -27,40 +28,20 @@ __thread struct thread *current;
 bool is_forked;
 
 static __thread volatile bool is_outside; /* while it is being set up, and once it has ended */
+static __thread bool is_fork_counted;
 static struct thread *threads;
 static pthread_key_t exit_key;
 static u32 phase, last_serial;
 
-static void retire_locks_on_stack(void)
+static void retire_thread(struct thread *thread)
 {
-	pthread_attr_t attributes;
-	void *start;
-	size_t size;
-
-	if (!lock_ids_exist() || pthread_getattr_np(pthread_self(), &attributes))
-		return;
-	if (!pthread_attr_getstack(&attributes, &start, &size))
-		retire_locks(start, size);
-	pthread_attr_destroy(&attributes);
-}
-
-static void thread_end(void *value)
-{
-	struct thread *thread = value;
-
-	/* The program's own destructors may yet release locks, so this waits for the last round. */
-	if (++thread->exit_rounds < PTHREAD_DESTRUCTOR_ITERATIONS && !pthread_setspecific(exit_key, thread))
-		return;
 	/* It was cancelled inside the library, or a signal handler has ended it there. */
 	if (!enter()) {
 		channel_abandon_lock();
 		return;
 	}
 
-	for (struct hold *hold = thread->held; hold < thread->held + thread->depth; hold++)
-		if (!(hold->flags & (HOLD_ROBUST | HOLD_INHERITED)) && find_hold(thread, hold->lock) == hold)
-			report_abandoned(thread, hold, LEFT_BY_EXIT);
-	retire_locks_on_stack();
+	check_thread_exit(thread);
 	if (thread->reported_in == channel_process())
 		channel_send(
 			(struct lock_event){.kind = LOCK_EVENT_THREAD_END, .lock.thread = thread->serial},
@@ -71,10 +52,24 @@ static void thread_end(void *value)
 	STORE(thread->state, THREAD_FREE);
 }
 
+static void thread_end(void *value)
+{
+	struct thread *thread = value;
+
+	if (!pin())
+		return;
+	/* The program's own destructors may yet release locks, so this waits for the last round. */
+	if (++thread->exit_rounds >= PTHREAD_DESTRUCTOR_ITERATIONS || pthread_setspecific(exit_key, thread))
+		retire_thread(thread);
+	unpin();
+}
+
 /* Keeps cordon waiting for a child whose parent exits at once. */
 static void before_fork(void)
 {
-	ADD(channel->forks_under_way, 1);
+	is_fork_counted = !LOAD(is_aside);
+	if (is_fork_counted)
+		ADD(channel->forks_under_way, 1);
 }
 
 /* The child's locks are copies, so their orders start afresh. */
@@ -82,6 +77,12 @@ static void in_child(void)
 {
 	bool was_outside = is_outside, was_busy = current && current->is_busy;
 
+	if (is_aside) {
+		if (is_fork_counted)
+			ADD(channel->forks_under_way, -1);
+		current = NULL;
+		return;
+	}
 	is_forked = is_outside = true;
 	channel_reset_lock();
 	for (struct thread *thread = threads; thread; thread = thread->next)
@@ -95,6 +96,7 @@ static void in_child(void)
 	}
 	/* A fork from a signal handler may have interrupted a use of the tables. */
 	if (!was_busy) {
+		pins_reset();
 		lock_ids_reset();
 		order_cache_reset();
 		channel_register_process(STARTED_BY_FORK);
@@ -105,10 +107,16 @@ static void in_child(void)
 	is_outside = was_outside;
 }
 
-static bool set_up(void)
+static bool set_up(char **variables)
 {
-	if (!is_glibc || !channel_open() || !stacks_init() || !maps_init())
+	enum aside_reason reason = ASIDE_FOR_MEMORY_LIMIT;
+
+	if (!is_glibc || !channel_open(variables))
 		return false;
+	if (find_other_checker(&reason) || is_address_space_tight() || !stacks_init() || !maps_init()) {
+		channel_register_aside(reason);
+		return false;
+	}
 	if (pthread_key_create(&exit_key, thread_end) || __register_atfork(before_fork, NULL, in_child, NULL))
 		return false;
 
@@ -128,7 +136,7 @@ static bool start(void)
 
 	/* The loader may call an allocator before there is an environment. */
 	if (environ && SWAP_IF(phase, NOT_STARTED, STARTING))
-		STORE(phase, set_up() ? WATCHING : OFF);
+		STORE(phase, set_up(environ) ? WATCHING : OFF);
 	return LOAD(phase) == WATCHING;
 }
 
@@ -155,7 +163,7 @@ static struct thread *claim(void)
 
 NOINLINE struct thread *thread_begin(void)
 {
-	if (is_outside || LOAD(phase) == OFF || !have_real())
+	if (is_outside || LOAD(phase) == OFF || LOAD(is_aside) || !have_real() || !pin())
 		return NULL;
 
 	int saved_errno = errno;
@@ -175,6 +183,7 @@ NOINLINE struct thread *thread_begin(void)
 		current = thread;
 	}
 	is_outside = false;
+	unpin();
 	errno = saved_errno;
 	return thread;
 }
@@ -184,6 +193,28 @@ __attribute__((constructor)) static void at_load(void)
 {
 	if (!current)
 		thread_begin();
+	if (current)
+		watch_for_process_exit();
+}
+
+void threads_dismiss(void)
+{
+	current = NULL;
+	for (struct thread *thread = LOAD(threads); thread; thread = thread->next)
+		STORE(thread->has_revoked, true);
+}
+
+bool is_another_thread_busy(void)
+{
+	for (struct thread *thread = LOAD(threads); thread; thread = thread->next)
+		if (thread->state == THREAD_RUNNING && thread->is_busy)
+			return true;
+	return false;
+}
+
+void threads_forget(void)
+{
+	STORE(threads, NULL);
 }
 
 struct thread *find_holder(const void *lock, enum lock_type type, struct hold *copy)
@@ -213,9 +244,14 @@ void revoke_hold(struct thread *holder, void *lock)
 		channel_count_loss();
 }
 
-NOINLINE void thread_drop_revoked(struct thread *thread)
+NOINLINE bool thread_drop_revoked(struct thread *thread)
 {
 	__atomic_store_n(&thread->has_revoked, false, __ATOMIC_SEQ_CST);
+	if (LOAD(is_aside)) {
+		current = NULL;
+		leave(thread);
+		return false;
+	}
 	for (size_t i = 0; i < LENGTH(thread->revoked); i++) {
 		void *lock = __atomic_exchange_n(&thread->revoked[i], NULL, __ATOMIC_SEQ_CST);
 		struct hold *hold = lock ? find_hold(thread, lock) : NULL;
@@ -223,4 +259,5 @@ NOINLINE void thread_drop_revoked(struct thread *thread)
 		if (hold)
 			drop_hold(thread, hold);
 	}
+	return true;
 }

@@ -6,6 +6,8 @@
 
 #define MAX_HELD 2048
 #define MAX_REVOKED 16
+/* Each thread gives out generations from a range of its own, of this many bits. */
+#define GENERATION_BITS 36
 
 enum hold_flag {
 	HOLD_ROBUST = 1 << 8,	 /* made to be left held */
@@ -47,7 +49,13 @@ extern __thread struct thread *current;
 extern bool is_forked;
 
 struct thread *thread_begin(void);
-void thread_drop_revoked(struct thread *thread);
+/* False if the library has stood aside, which revokes everything. The thread has then left. */
+bool thread_drop_revoked(struct thread *thread);
+
+/* For stand_aside(). After the first, each thread lets go of its state when it next enters. */
+void threads_dismiss(void);
+bool is_another_thread_busy(void);
+void threads_forget(void);
 
 /* NULL if the call must pass straight through. */
 INLINE struct thread *enter(void)
@@ -58,8 +66,8 @@ INLINE struct thread *enter(void)
 		return NULL;
 	thread->is_busy = true;
 	__atomic_signal_fence(__ATOMIC_SEQ_CST);
-	if (UNLIKELY(LOAD(thread->has_revoked)))
-		thread_drop_revoked(thread);
+	if (UNLIKELY(LOAD(thread->has_revoked)) && !thread_drop_revoked(thread))
+		return NULL;
 	return thread;
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use cordon_model::invariants::{
-    self, Action, Actor, CheckStep, Class, Departure, Hold, Mode, Object, Space,
+    self, Action, Actor, CheckStep, Class, Departure, Hold, Mode, Object, Reach, Space,
 };
 use cordon_model::{Event, ProbeState, ProbeStatus};
 
@@ -72,7 +72,9 @@ fn departure(value: u64) -> Departure {
     match value as u32 {
         abi::LEFT_BY_FORK => Departure::Fork,
         abi::LEFT_FOR_USER_SPACE => Departure::ReturnToUser,
-        _ => Departure::Exit,
+        abi::LEFT_GLOBAL_BY_EXIT => Departure::Exit(Reach::Global),
+        abi::LEFT_SHARED_BY_EXIT => Departure::Exit(Reach::Shared),
+        _ => Departure::Exit(Reach::Unknown),
     }
 }
 

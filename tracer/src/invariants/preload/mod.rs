@@ -5,6 +5,7 @@
 //! by writing an event there. So does the child of each fork. A program also announces each exec,
 //! so that [`pending_execs`] can name those that ran without the library.
 
+mod aside;
 mod channel;
 mod pending_execs;
 mod process;
@@ -36,6 +37,7 @@ pub const LIBRARY: Library = library!("locks");
 const FORK_TIMEOUT: Duration = Duration::from_millis(500);
 const WHY_UNCHECKED: &str = "did not load the library: it may be static, setuid or 32-bit, \
                              have its own network namespace, have been given a new environment, \
+                             have inherited a seccomp filter, \
                              or run as another user than a cordon that is not root";
 
 /// Reads what the preload library reports from all the processes of a command.
@@ -118,6 +120,10 @@ impl PreloadProbe {
                 }
             }
             abi::LOCK_EVENT_SPAWNED => self.pending_execs.announce_late(pid, abi::text(payload)),
+            abi::LOCK_EVENT_STOOD_ASIDE => {
+                let what = aside::describe(&abi::text(payload), event.value);
+                sink(events::unchecked(what));
+            }
             abi::LOCK_EVENT_EXEC_FAILED => self.pending_execs.cancel(pid),
             _ => {
                 if let Some(process) = self.processes.get_mut(&event.process)
@@ -137,10 +143,10 @@ impl PreloadProbe {
             self.newcomers.add(handle.pid());
         }
 
-        if event.value == u64::from(abi::STARTED_BY_EXEC) {
+        if event.value != u64::from(abi::STARTED_BY_FORK) {
             self.pending_execs.register(info.pid);
             self.pending_command = None;
-            self.programs += 1;
+            self.programs += u64::from(event.value == u64::from(abi::STARTED_BY_EXEC));
             if process.handle.is_some() {
                 // The exec has replaced the program that the process ran before.
                 self.end_processes(|_, old| old.handle == process.handle, sink);
@@ -194,6 +200,7 @@ impl Probe for PreloadProbe {
             self.pending_command = Some(command.get_program().to_string_lossy().into_owned());
         }
         self.server.advertise_to(command);
+        aside::advertise_filters(command);
         LIBRARY.inject(command)
     }
 

@@ -6,6 +6,7 @@ use std::mem;
 use cordon_model::invariants::{self, Action, CheckStep, Summary};
 use cordon_model::{Event, Snapshot};
 
+use super::abandoned::AbandonedLocks;
 use super::balances::Balances;
 use super::checkpoint::Checkpoints;
 use super::contention::Waits;
@@ -21,6 +22,7 @@ use crate::core::run::RunState;
 #[derive(Default)]
 pub struct Checker {
     locks: LockChecker,
+    abandoned: AbandonedLocks,
     hangs: Hangs,
     balances: Balances,
     waits: Waits,
@@ -36,6 +38,7 @@ impl Account for Checker {
     fn observe(&mut self, event: &Event, _run: &mut RunState) {
         match event {
             Event::Invariant(event) => self.check(event),
+            Event::Tick { time_ns } => self.abandoned.tick(*time_ns, &mut self.findings),
             Event::Start(_) => append(&mut self.replayed_earlier, mem::take(&mut self.replayed)),
             _ => {}
         }
@@ -74,6 +77,7 @@ impl Checker {
             Event::Step(step) => self.step(step),
             Event::End(space, ending) => {
                 self.locks.end(*space);
+                self.abandoned.end(*space);
                 self.balances.end(*space, *ending, &mut self.findings);
             }
             Event::Waits(graph) => self.hangs.judge(graph, &mut self.findings),
@@ -88,6 +92,7 @@ impl Checker {
     }
 
     fn step(&mut self, step: &CheckStep) {
+        self.abandoned.step(step, &mut self.findings);
         match &step.action {
             Action::Waited {
                 times,

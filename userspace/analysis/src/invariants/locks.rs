@@ -70,7 +70,7 @@ impl LockChecker {
                 findings.add(wording::release_others(step, hold.as_ref()))
             }
             Action::DestroyHeld(hold) => findings.add(wording::destroy_held(step, hold.as_ref())),
-            Action::Abandon(how, mode) => findings.add(wording::abandon(step, *how, *mode)),
+            Action::Abandon(..) => {}
             Action::Waited { .. } | Action::Count(_) | Action::Fault(_) => {}
         }
     }

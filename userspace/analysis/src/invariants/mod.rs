@@ -4,6 +4,7 @@
 //! `checker` sends each to `locks`, `balances` or `contention`. What they find is put into words by
 //! `wording`, and collected in `findings`. `hangs` judges the wait-for graph of the live program.
 
+mod abandoned;
 mod balances;
 mod checker;
 mod checkpoint;

@@ -180,7 +180,7 @@ pub fn destroy_held(step: &CheckStep, hold: Option<&Hold>) -> Evidence {
 pub fn abandon(step: &CheckStep, how: Departure, mode: Mode) -> Evidence {
     let lock = name(&step.object);
     let message = match how {
-        Departure::Exit => {
+        Departure::Exit(_) => {
             format!("A thread exits while it holds {lock}, which then stays locked.")
         }
         Departure::Fork => {

@@ -12,7 +12,7 @@ use crate::core::probe::{ProbeState, ProbeStatus};
 pub use rule::{Balance, BalanceKind, Hook, Location, Operand, Rules, Site, Suppression};
 pub use step::{
     Action, Actor, CheckStep, Class, CountChange, CountedCall, Departure, Ending, Fault, Hold,
-    Mode, Object, Space, Stack,
+    Mode, Object, Reach, Space, Stack,
 };
 pub use summary::{
     BlockedThread, Caller, Confidence, Contention, HolderRow, Kind, ObjectRow, Summary, ThreadRow,

@@ -139,10 +139,20 @@ pub enum Action {
 /// How a thread went away from a lock that it still held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Departure {
-    Exit,
+    Exit(Reach),
     /// Another thread forked, and the child now waits for the lock.
     Fork,
     ReturnToUser,
+}
+
+/// What shows that other threads can get at a lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    Unknown,
+    /// Another thread has taken it.
+    Shared,
+    /// It is a global variable, or is shared between processes.
+    Global,
 }
 
 /// A call of one of a rule's functions.

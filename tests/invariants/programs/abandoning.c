@@ -1,0 +1,55 @@
+/* abandoning LOCK STEP...: makes one mutex, and takes the steps with it in turn. */
+#include <string.h>
+
+#include "../corpus/corpus.h"
+
+/* Longer than a shutdown is taken to last, and than a wait must be to count as stuck. */
+#define LONG_SECONDS 4
+
+static MUTEX(global);
+static __thread MUTEX(thread_local);
+static pthread_mutex_t *lock; /* NULL for each thread's own */
+
+static void take(void)
+{
+	OK(pthread_mutex_lock(lock ?: &thread_local));
+}
+
+static void abandon(void)
+{
+	in_thread(take);
+}
+
+static void exit_program(void)
+{
+	exit(0);
+}
+
+int main(int count, char **arguments)
+{
+	if (!strcmp(arguments[1], "global"))
+		lock = &global;
+	if (!strcmp(arguments[1], "heap"))
+		lock = calloc(1, sizeof(*lock));
+
+	for (char **step = arguments + 2; *step; step++) {
+		if (!strcmp(*step, "use"))
+			take(), OK(pthread_mutex_unlock(lock));
+		else if (!strcmp(*step, "take"))
+			take();
+		else if (!strcmp(*step, "abandon"))
+			abandon();
+		else if (!strcmp(*step, "abandon-at-exit"))
+			atexit(abandon);
+		else if (!strcmp(*step, "free"))
+			free(lock);
+		else if (!strcmp(*step, "wait-in-thread"))
+			start(take);
+		else if (!strcmp(*step, "run-on"))
+			sleep(LONG_SECONDS);
+		else if (!strcmp(*step, "exit-in-thread"))
+			in_thread(exit_program);
+		else
+			pthread_exit(NULL);
+	}
+}
