@@ -55,7 +55,8 @@ plan_whole() {
         recorded_waits::sockets recorded_waits::the_sleeping recorded_waits::waits_that \
         extras::a_recording_names extras::a_listing_of_every_call extras::attaching \
         lifecycle::an_attached several_processes::children_are
-    tests_of invariants | only running:: rules:: preload::a_static
+    tests_of invariants | only running:: rules:: preload::a_static \
+        waits::a_hang_in_a_container waits::a_pipe waits::a_stack waits::a_user
 }
 
 # Most tests cannot pass on this kernel, so its plan names those that can.

@@ -2,8 +2,8 @@
 //!
 //! A program prints `ready` just before it settles into its state. A healthy one keeps that state for
 //! as many seconds as its argument says, and then exits with 0. A line of its opening comment that
-//! has `Shows:` gives words that both text reports must have, and `Started shows:` words for the
-//! first alone.
+//! has `Shows:` gives words that both text reports must have, and `Started shows:` or `Attached shows:`
+//! words for one of them.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -146,7 +146,7 @@ fn a_hung_program_is_caught_after_it_has_hung() {
         // By now the threads that only wait for the hung ones have settled too.
         let (report, _) = look_once(sandbox, hung.0.pid());
         assert_eq!(report.verdicts(), ["hang confirmed"], "{}", program.name);
-        program.assert_shown(sandbox, &["Shows: "]);
+        program.assert_shown(sandbox, &["Shows: ", "Attached shows: "]);
     });
 }
 
@@ -183,6 +183,6 @@ fn a_healthy_program_passes_as_it_stands() {
                 report.0
             );
         }
-        program.assert_shown(sandbox, &["Shows: "]);
+        program.assert_shown(sandbox, &["Shows: ", "Attached shows: "]);
     });
 }

@@ -5,7 +5,7 @@ use std::fs;
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use crate::common::{CORDON, Report, Sandbox, eventually};
+use crate::common::{AS_NOBODY, CORDON, Cgroup, Report, Sandbox, eventually};
 use crate::hangs::{ProcessGroup, corpus_program, look_once};
 use crate::verdicts::text;
 
@@ -147,10 +147,9 @@ fn a_user_needs_no_privilege_for_their_own_process() {
     sandbox.open_to_all();
     let program = corpus_program("hung/full-pipe");
     sandbox.run(&format!("cp {CORDON} {program} ."));
-    let as_nobody = "setpriv --reuid 65534 --regid 65534 --clear-groups";
     // It is cordon's child, which Yama asks for where that is on.
     let script = "./full-pipe & sleep 1; exec ./cordon check --once -p $!";
-    let mut check = ProcessGroup::start(&sandbox, &format!("{as_nobody} sh -c '{script}'"));
+    let mut check = ProcessGroup::start(&sandbox, &format!("{AS_NOBODY} sh -c '{script}'"));
     check.0.await_stdout("hang (confirmed)");
     assert_eq!(check.0.wait(), Some(1));
 }
@@ -167,4 +166,31 @@ fn a_name_with_escapes_stays_text() {
         report.contains("<b>") && !report.contains('\x1b'),
         "{report}"
     );
+}
+
+#[test]
+fn a_hang_is_found_in_a_cgroup() {
+    let sandbox = Sandbox::new();
+    let cgroup = Cgroup::new(&sandbox);
+    let mut hung = sandbox.spawn(&corpus_program("hung/own-write-end"));
+    hung.await_stdout("ready");
+    cgroup.adopt("job", hung.pid());
+    let arguments = format!("--once --cgroup {}", cgroup.path);
+    eventually("it hangs", || sandbox.check(&arguments).1.status == Some(1));
+    sandbox.checked().assert_verdicts(&["hang confirmed"]);
+}
+
+#[test]
+fn a_hang_can_be_suppressed() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "known.toml",
+        "[[invariant]]\nsuppress = 'hang'\nfile = '*/own-write-end.c'\n",
+    );
+    let mut hung = sandbox.spawn(&corpus_program("hung/own-write-end"));
+    hung.await_stdout("ready");
+    eventually("it hangs", || look_once(&sandbox, hung.pid()).1 == Some(1));
+    let (report, outcome) = sandbox.check(&format!("--policy known.toml --once -p {}", hung.pid()));
+    assert_eq!((outcome.status, report.verdicts()), (Some(0), vec![]));
+    assert_eq!(report.0["suppressed_violations"], 1);
 }

@@ -6,7 +6,7 @@ mod verdicts;
 use std::fs;
 use std::path::Path;
 
-use crate::common::{PROJECT, Sandbox};
+use crate::common::{CORDON, PROJECT, Sandbox, eventually};
 use verdicts::{CHECK, functions, object_names, text};
 
 const KFENCE: &str = "/sys/module/kfence/parameters/sample_interval";
@@ -185,4 +185,22 @@ fn a_wrong_kernel_function_is_refused() {
     );
     let outcome = sandbox.attempt("cordon check --policy wrong.toml -- true");
     outcome.assert_refused(2, &["wrong.toml:1", "did you mean `widget_put`?"]);
+}
+
+#[test]
+fn one_look_at_the_whole_system_finds_the_hung_process() {
+    let sandbox = Sandbox::new();
+    let program = Path::new(CORDON).with_file_name("../programs/corpus/hung/own-write-end");
+    let mut hung = sandbox.spawn(&program.display().to_string());
+    hung.await_stdout("ready");
+    eventually("it hangs", || {
+        sandbox.check("--once --all").1.status == Some(1)
+    });
+
+    let report = sandbox.checked();
+    report.assert_verdicts(&["hang confirmed"]);
+    assert_eq!(
+        report.list("violations")[0]["threads"][0]["pid"],
+        hung.pid()
+    );
 }

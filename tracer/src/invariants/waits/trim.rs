@@ -13,8 +13,8 @@ const SYSTEM_LIBRARIES: [&str; 6] = [
     "libstdc++",
     "libgomp",
 ];
-/// Rust marks with this where a thread's own frames begin.
-const RUST_START: &str = "__rust_begin_short_backtrace";
+/// Parts of the names of the functions that call a program's, or a Rust thread's, first function.
+const STARTERS: [&str; 2] = ["__libc_start_", "__rust_begin_short_backtrace"];
 
 /// Drops cordon's own frames, the libraries' way down to the system call, and their way of starting
 /// the thread. The function that the program called stays, if it has a name and is no wrapper's.
@@ -22,10 +22,8 @@ pub fn trim(stack: &[Frame]) -> Stack {
     let library = format!("libcordon-{}", LIBRARY.name);
     let mut frames = stack.to_vec();
     frames.retain(|frame| !module_of(frame).starts_with(&library));
-    if let Some(start) = frames
-        .iter()
-        .position(|frame| frame.function.contains(RUST_START))
-    {
+    let is_starter = |frame: &Frame| STARTERS.iter().any(|part| frame.function.contains(part));
+    if let Some(start) = frames.iter().position(is_starter) {
         frames.truncate(start);
     }
 
@@ -41,9 +39,6 @@ pub fn trim(stack: &[Frame]) -> Stack {
 
 fn is_own(frame: &Frame) -> bool {
     let is_system = |name: &&str| module_of(frame).starts_with(name);
-    if frame.function == "_start" {
-        return false;
-    }
     frame.language.is_some() || !(SYSTEM_LIBRARIES.iter().any(is_system) || is_lock_wrapper(frame))
 }
 
