@@ -6,6 +6,7 @@ mod common;
 
 mod abandoned;
 mod corpus;
+mod goroutines;
 mod hangs;
 mod orders;
 mod outputs;

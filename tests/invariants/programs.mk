@@ -51,3 +51,11 @@ $(PROGRAMS)/gobjects: examples/invariants/gobjects.c
 
 $(PROGRAMS)/%: examples/invariants/%.c include/cordon_event.h
 	$(call build-checked,$(CC))
+
+GO_CHECKED := $(addprefix $(PROGRAMS)/,goroutines goroutines-stripped goroutines.so)
+programs: $(GO_CHECKED) $(PROGRAMS)/go_host
+$(PROGRAMS)/goroutines-stripped: GO_FLAGS := -buildmode=pie -ldflags='-s -w'
+$(PROGRAMS)/goroutines.so: GO_FLAGS := -buildmode=c-shared
+$(GO_CHECKED): tests/invariants/programs/goroutines.go
+	@mkdir -p $(@D)
+	go build -buildvcs=false $(GO_FLAGS) -o $@ $< >&2

@@ -13,7 +13,7 @@ use cordon_model::linux::PAGE_BYTES;
 use object::{Object, ObjectSegment};
 
 use super::contain_panic;
-use super::go::GoTable;
+use super::go::{GoTable, has_go_sections};
 use super::unwind::UnwindTables;
 use crate::core::elf::{self, Elf, open_regular};
 
@@ -27,6 +27,7 @@ pub struct Binary {
     pub path: String,
     pub build_id: Option<String>,
     pub is_64_bit: bool,
+    pub has_go: bool,
     /// Read when a stack first passes through it.
     pub unwind_tables: OnceLock<UnwindTables>,
     /// Read when a frame pointer must be found in it.
@@ -74,6 +75,7 @@ impl Binary {
             path: path.to_string_lossy().into_owned(),
             build_id: headers.build_id,
             is_64_bit: headers.is_64_bit,
+            has_go: headers.has_go,
             unwind_tables: OnceLock::new(),
             function_starts: OnceLock::new(),
             file,
@@ -102,6 +104,9 @@ impl Binary {
 
     /// Read when it is first needed. `None` unless the binary has Go's code.
     pub fn go_table(&self) -> Option<&GoTable> {
+        if !self.has_go {
+            return None;
+        }
         let read = || elf::parse(self.file()?, GoTable::find).ok()?;
         self.go_table.get_or_init(|| contain_panic(read)?).as_ref()
     }
@@ -184,6 +189,7 @@ struct Headers {
     /// The name of a debug file beside it.
     debug_link: Option<PathBuf>,
     is_64_bit: bool,
+    has_go: bool,
     has_lines: bool,
     segments: Vec<LoadSegment>,
 }
@@ -203,6 +209,7 @@ impl Headers {
             build_id: build_id_of(elf),
             debug_link: debug_link.map(|(name, _checksum)| OsStr::from_bytes(name).into()),
             is_64_bit: elf.is_64(),
+            has_go: has_go_sections(elf),
             has_lines: has_lines(elf),
             segments: segments.collect(),
         }

@@ -30,6 +30,7 @@ mod stack_namer;
 mod unwind;
 
 pub use binaries::Binaries;
+pub use go::GoCode;
 pub use jit::JitProcess;
 pub use mapping::Mapping;
 pub use names::Namer;

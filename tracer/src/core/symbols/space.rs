@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::binaries::UnreadFile;
 use super::binary::Binary;
+use super::go::GoCode;
 use super::jit::{JitProcess, JitRuntime};
 use super::{Mapping, StackPlace};
 
@@ -68,6 +69,14 @@ impl AddressSpace {
 
     pub(super) fn binaries(&self) -> impl Iterator<Item = &Binary> {
         self.loaded.iter().map(|loaded| &*loaded.binary)
+    }
+
+    /// The binaries that Go's compiler had a part in.
+    pub fn go_code(&self) -> Vec<GoCode> {
+        let of_go = self.loaded.iter().filter(|loaded| loaded.binary.has_go);
+        of_go
+            .map(|loaded| GoCode::new(loaded.binary.clone(), loaded.bias))
+            .collect()
     }
 
     /// A key for any address, whether or not it is in a binary.

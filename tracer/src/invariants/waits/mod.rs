@@ -14,6 +14,7 @@ mod calls;
 mod descriptors;
 mod family;
 mod glibc;
+mod go;
 mod history;
 mod ownerless;
 mod peers;
@@ -38,4 +39,5 @@ trait WaitReader {
 const READERS: &[fn() -> Box<dyn WaitReader>] = &[
     || Box::<glibc::GlibcReader>::default(),
     || Box::new(ownerless::OwnerlessReader),
+    go::reader,
 ];

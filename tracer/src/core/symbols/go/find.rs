@@ -26,10 +26,13 @@ const TEXT_WORD: usize = 22;
 const FUNCTION_DATA_WORD_118: usize = 38;
 const FUNCTION_DATA_WORD_120: usize = 40;
 
+pub fn has_go_sections(elf: &Elf) -> bool {
+    let mut marks = GO_SECTIONS.iter();
+    marks.any(|name| elf.section_by_name(name).is_some())
+}
+
 impl GoTable {
     pub fn find(elf: &Elf) -> Option<Self> {
-        let mut marks = GO_SECTIONS.iter();
-        marks.find_map(|name| elf.section_by_name(name))?;
         TABLE_SECTIONS.iter().find_map(|name| {
             let section = elf.section_by_name(name)?;
             let bytes = section.data().ok()?;

@@ -7,12 +7,15 @@
 //!
 //! The file is untrusted, so every read is checked, and a bad one gives `None`.
 
+mod code;
 mod find;
 
 use cordon_model::{Frame, Language};
 
 use super::binary::Binary;
 use super::bounds::bounded_frame;
+pub use code::GoCode;
+pub use find::has_go_sections;
 
 /// Deeper than the compiler inlines. It ends a walk of calls that a bad table joins in a ring.
 const MAX_INLINED: usize = 64;
@@ -38,6 +41,7 @@ const LAST_FIELD: usize = 32;
 const INLINED_CALL_TABLE: usize = 2;
 /// Among a function's data, the array of its inlined calls.
 const INLINED_CALLS_DATUM: usize = 3;
+const NO_DATUM: u32 = u32::MAX;
 
 /// Nothing calls the function, as with `runtime.goexit`.
 const FLAG_OUTERMOST: u8 = 1;
@@ -138,36 +142,48 @@ impl GoTable {
         Some(frames)
     }
 
-    /// The list has a pair of an address and a record's offset for each function, and then the end.
     fn function_at(&self, address: u64) -> Option<GoFunction> {
-        let width = if self.version == TableVersion::Go116 {
-            8
-        } else {
-            4
-        };
-        let word = |index: usize| match width {
-            8 => u64_at(&self.bytes, self.functions + index * width),
-            _ => self.u32(self.functions + index * width).map(u64::from),
-        };
-        let entry = |index: usize| self.text_address.checked_add(word(2 * index)?);
-
         let (mut low, mut high) = (0, self.function_count);
-        if address < entry(low)? || address >= entry(high)? {
+        if address < self.entry(low)? || address >= self.entry(high)? {
             return None;
         }
         while high - low > 1 {
             let middle = low.midpoint(high);
-            if entry(middle)? <= address {
+            if self.entry(middle)? <= address {
                 low = middle;
             } else {
                 high = middle;
             }
         }
-        let record = u32::try_from(word(2 * low + 1)?).ok()?;
+        self.function(low)
+    }
+
+    fn function(&self, index: usize) -> Option<GoFunction> {
+        let record = u32::try_from(self.list_word(2 * index + 1)?).ok()?;
         Some(GoFunction {
-            entry: entry(low)?,
-            fields: self.functions + record as usize + width,
+            entry: self.entry(index)?,
+            fields: self.functions + record as usize + self.list_word_bytes(),
         })
+    }
+
+    fn entry(&self, index: usize) -> Option<u64> {
+        self.text_address.checked_add(self.list_word(2 * index)?)
+    }
+
+    /// The list has a pair of an address and a record's offset for each function, and then the end.
+    fn list_word(&self, index: usize) -> Option<u64> {
+        let offset = self.functions + index * self.list_word_bytes();
+        match self.version {
+            TableVersion::Go116 => u64_at(&self.bytes, offset),
+            _ => self.u32(offset).map(u64::from),
+        }
+    }
+
+    fn list_word_bytes(&self) -> usize {
+        match self.version {
+            TableVersion::Go116 => 8,
+            _ => 4,
+        }
     }
 
     /// What the value table that the function's field points to gives for an address.
@@ -228,7 +244,7 @@ impl GoTable {
             _ => (20, 12),
         };
         let address = self
-            .inlined_calls(function)?
+            .datum(function, INLINED_CALLS_DATUM)?
             .checked_add(index * size as u64)?;
         let record = binary.read_at_address(address, size)?;
         let call = InlinedCall {
@@ -248,21 +264,18 @@ impl GoTable {
         is_plausible.then_some(call)
     }
 
-    /// The address of the array. A function's data follow its extra value tables.
-    fn inlined_calls(&self, function: &GoFunction) -> Option<u64> {
+    /// The address of one of a function's data, which follow its extra value tables.
+    fn datum(&self, function: &GoFunction, index: usize) -> Option<u64> {
         let data_count = *self.bytes.get(self.last_field(function) + 3)?;
-        if usize::from(data_count) <= INLINED_CALLS_DATUM {
+        if usize::from(data_count) <= index {
             return None;
         }
         let table_count = self.u32(function.fields + EXTRA_TABLE_COUNT_FIELD)? as usize;
         let data = self.extra_tables(function) + 4 * table_count;
         if self.version == TableVersion::Go116 {
-            return u64_at(
-                &self.bytes,
-                data.next_multiple_of(8) + 8 * INLINED_CALLS_DATUM,
-            );
+            return u64_at(&self.bytes, data.next_multiple_of(8) + 8 * index);
         }
-        let offset = self.u32(data + 4 * INLINED_CALLS_DATUM)?;
+        let offset = self.u32(data + 4 * index).filter(|&at| at != NO_DATUM)?;
         self.data_address?.checked_add(offset.into())
     }
 

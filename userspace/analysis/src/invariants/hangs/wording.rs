@@ -96,13 +96,19 @@ impl Crowd<'_> {
 }
 
 fn message(graph: &IndexedGraph, shape: HangShape, all: &[&Waiter], crowds: &[Crowd]) -> String {
+    let is_goroutine = |waiter: &&Waiter| matches!(waiter.task, TaskId::Goroutine { .. });
+    let task = if all.iter().all(is_goroutine) {
+        "goroutine"
+    } else {
+        "thread"
+    };
     let opening = match (shape, all.len()) {
-        (HangShape::Cycle, 1) => "A thread waits for itself".into(),
-        (HangShape::Cycle, count) => format!("{count} threads wait for one another"),
+        (HangShape::Cycle, 1) => format!("A {task} waits for itself"),
+        (HangShape::Cycle, count) => format!("{count} {task}s wait for one another"),
         (HangShape::Abandoned, _) => "A wait can never end".into(),
-        (HangShape::AllWaiting, 1) => "No other thread is left to end a wait".into(),
+        (HangShape::AllWaiting, 1) => format!("No other {task} is left to end a wait"),
         (HangShape::AllWaiting, _) => format!(
-            "Every thread of {} waits, with no timeout, for something that only another of them \
+            "Every {task} of {} waits, with no timeout, for something that only another of them \
              could release",
             processes(all)
         ),
