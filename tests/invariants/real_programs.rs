@@ -1,9 +1,12 @@
 //! Real programs do their work under `check`, and are not accused.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpListener;
+use std::thread::sleep;
+use std::time::Duration;
 
-use crate::common::{Report, Sandbox, eventually};
-use crate::verdicts::CHECK;
+use crate::common::{AS_NOBODY, PROJECT, Report, Sandbox, eventually};
+use crate::hangs::ProcessGroup;
+use crate::verdicts::text;
 
 const PYTHON: &str = r#"
 import concurrent.futures, hashlib, sqlite3, threading, zlib
@@ -25,7 +28,7 @@ import concurrent.futures, socket, sys
 def client(n):
     address = ("127.0.0.1", int(sys.argv[1]))
     with socket.create_connection(address) as server, server.makefile("rb") as replies:
-        for i in range(2000):
+        for i in range(500):
             key, value = b"k%d-%d" % (n, i), b"%d" % i * (i % 200 + 1)
             server.sendall(b"set %s 0 0 %d\r\n%s\r\nget %s\r\n" % (key, len(value), value, key))
             assert [replies.readline() for _ in range(4)][2] == value + b"\r\n"
@@ -33,65 +36,174 @@ with concurrent.futures.ThreadPoolExecutor(4) as pool:
     list(pool.map(client, range(4)))
 "#;
 
+/// Longer than a wait must last to be judged.
+const IDLE: Duration = Duration::from_millis(2500);
+/// The sum of the numbers below 1000, which each of our own services works out in its own way.
+const SUM: &str = "499500";
+/// A report may name a runtime's own locks as not checked, but must not say these.
+const LIBRARY_GAPS: [&str; 2] = ["did not load", "stood aside"];
+
 #[track_caller]
-fn assert_clean(report: &Report) {
-    assert!(
-        report.confirmed().is_empty() && report.list("unchecked").is_empty() && report.lost() == 0,
-        "{:#}",
-        report.0
-    );
-    assert!(
-        report
-            .list("probes")
-            .iter()
-            .any(|probe| probe["name"] == "check-preload"),
-        "{:#}",
-        report.0
-    );
+fn assert_not_accused(report: &Report) {
+    let has_hang = report
+        .verdicts()
+        .iter()
+        .any(|found| found.starts_with("hang"));
+    assert!(report.confirmed().is_empty() && !has_hang, "{:#}", report.0);
 }
 
-/// Starts a server under `check`, on a free port of the loopback interface, which `PORT` stands
-/// for.
-fn serve(sandbox: &Sandbox, server: &str, load: &str) -> String {
-    let port = TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
-        .unwrap()
-        .port();
-    let cordon = sandbox.spawn(&format!(
-        "{CHECK} -- {}",
-        server.replace("PORT", &port.to_string())
-    ));
-    eventually("the server listens", || {
-        TcpStream::connect(("127.0.0.1", port)).is_ok()
-    });
-    let outcome = sandbox.attempt(&load.replace("PORT", &port.to_string()));
-    cordon.interrupt();
-    assert_eq!(outcome.status, Some(0), "{outcome:?}");
-    assert_clean(&sandbox.checked());
-    outcome.stdout
+#[track_caller]
+fn assert_clean(report: &Report) {
+    assert_not_accused(report);
+    let is_gap = |what| LIBRARY_GAPS.iter().any(|gap| text(what).contains(gap));
+    let has_gap = report.list("unchecked").iter().any(is_gap) || report.lost() > 0;
+    let mut probes = report.list("probes").iter();
+    let was_watched = probes.any(|probe| probe["name"] == "check-preload");
+    assert!(was_watched && !has_gap, "{:#}", report.0);
+}
+
+/// Shell commands, in which `$port` is a free port of the loopback interface, and `$services` the
+/// folder of our own programs.
+struct Service<'a> {
+    start: &'a str,
+    /// Succeeds once it serves.
+    ping: &'a str,
+    /// A short round of work, which fails on a wrong answer.
+    load: &'a str,
+    stop: &'a str,
+}
+
+impl Service<'_> {
+    /// Leaves it idle, loads it and stops it, all under `check`. In each state, a second `check`
+    /// looks at it once.
+    fn assert_unharmed(&self, sandbox: &Sandbox) {
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr();
+        let variables = format!(
+            "port={}; services={PROJECT}/tests/invariants/services",
+            port.unwrap().port()
+        );
+        let script = |commands: &str| format!("set -e; {variables}; {commands}");
+        let look_once = || {
+            let (report, outcome) = sandbox.check("--once -p $(cat pid)");
+            assert_not_accused(&report);
+            assert_eq!(outcome.status, Some(0), "{outcome:?}");
+        };
+
+        let start = format!("echo $$ >pid; exec {} >log 2>&1", self.start);
+        sandbox.write("start", &script(&start));
+        let whole_run = "cordon check --format json -o whole.json -- sh start";
+        let mut cordon = ProcessGroup::start(sandbox, whole_run);
+        eventually("it serves", || {
+            assert!(cordon.0.is_running(), "{}", sandbox.read("log"));
+            sandbox.attempt(&script(self.ping)).status == Some(0)
+        });
+
+        // Once first, since pools start their threads on demand.
+        sandbox.run(&script(self.load));
+        sleep(IDLE);
+        look_once();
+
+        let rounds = format!("echo loading; until [ -e enough ]; do {}; done", self.load);
+        sandbox.write("load", &script(&rounds));
+        let mut load = sandbox.spawn("timeout 100 bash load");
+        load.await_stdout("loading");
+        look_once();
+        sandbox.write("enough", "");
+        load.finish();
+
+        sandbox.run(&script(self.stop));
+        let status = cordon.0.wait();
+        assert_clean(&Report(sandbox.read("whole.json").parse().unwrap()));
+        assert_eq!(status, Some(0), "{}", sandbox.read("log"));
+    }
+}
+
+fn assert_web_service_unharmed(start: &str) {
+    let get = "curl -sf --noproxy '*' http://127.0.0.1:$port";
+    Service {
+        start,
+        ping: get,
+        load: &format!(
+            "test \"$({get}/[1-40] -Z --parallel-immediate --parallel-max 4 | uniq)\" = {SUM}"
+        ),
+        stop: &format!("{get}/stop"),
+    }
+    .assert_unharmed(&Sandbox::new());
+}
+
+#[test]
+fn the_jvm() {
+    assert_web_service_unharmed("java -Xmx64m $services/Service.java $port");
+}
+
+#[test]
+fn node() {
+    assert_web_service_unharmed("node $services/service.js $port");
+}
+
+#[test]
+fn python_with_numpy() {
+    assert_web_service_unharmed("/usr/bin/python3 $services/service.py $port");
+}
+
+#[test]
+fn postgresql() {
+    let sandbox = Sandbox::new();
+    let tools = sandbox.run("chmod 777 . && ls -d /usr/lib/postgresql/*/bin | tail -1");
+    let tool = format!("{AS_NOBODY} {}", tools.trim());
+    sandbox.run(&format!("{tool}/initdb --no-sync -A trust -D data"));
+    let database = "-h 127.0.0.1 -p $port postgres";
+    Service {
+        start: &format!("{tool}/postgres -D data -F -h 127.0.0.1 -p $port -k ''"),
+        ping: &format!("{tool}/pgbench -i {database}"),
+        load: &format!("{tool}/pgbench -n -c 4 -t 50 {database} >/dev/null"),
+        stop: &format!("{tool}/pg_ctl -D data stop"),
+    }
+    .assert_unharmed(&sandbox);
 }
 
 #[test]
 fn redis() {
-    let server = "redis-server --bind 127.0.0.1 --port PORT --io-threads 2 \
-                  --appendonly yes --loglevel warning";
-    let load = "redis-benchmark -p PORT -t incr,lpush -n 4000 -P 16 -c 8 -q >/dev/null
-        redis-cli -p PORT bgsave >/dev/null; redis-cli -p PORT unlink mylist >/dev/null
-        redis-cli -p PORT get counter:__rand_int__";
-    let counter = serve(&Sandbox::new(), server, load);
-    assert!(counter.trim().parse::<u32>().unwrap() >= 4000);
+    Service {
+        start: "redis-server --bind 127.0.0.1 --port $port --io-threads 2 --appendonly yes",
+        ping: "redis-cli -p $port ping",
+        load: "redis-benchmark -p $port -t incr,lpush -n 4000 -P 16 -c 8 -q >/dev/null
+            redis-cli -p $port bgsave >/dev/null; redis-cli -p $port unlink mylist >/dev/null
+            test $(redis-cli -p $port getdel counter:__rand_int__) -ge 4000",
+        stop: "redis-cli -p $port shutdown",
+    }
+    .assert_unharmed(&Sandbox::new());
 }
 
 #[test]
 fn memcached() {
     let sandbox = Sandbox::new();
     sandbox.write("clients.py", MEMCACHED_CLIENTS);
-    serve(
-        &sandbox,
-        "memcached -u nobody -l 127.0.0.1 -p PORT -t 4",
-        "/usr/bin/python3 clients.py PORT",
-    );
+    Service {
+        start: "memcached -u nobody -l 127.0.0.1 -p $port -t 4",
+        ping: ": </dev/tcp/127.0.0.1/$port",
+        load: "/usr/bin/python3 clients.py $port",
+        // The signal for a graceful stop, which joins its threads.
+        stop: "kill -USR1 $(cat pid)",
+    }
+    .assert_unharmed(&sandbox);
+}
+
+#[test]
+fn an_open_mpi_job() {
+    let sandbox = Sandbox::new();
+    let source = format!("{PROJECT}/tests/invariants/services/ranks.c");
+    sandbox.run(&format!("mkfifo orders answer && mpicc -o ranks {source}"));
+    let work = format!("printf w >orders; test $(cat answer) = {SUM}");
+    Service {
+        start: "mpirun --allow-run-as-root --oversubscribe --bind-to none --timeout 110 \
+                --mca plm isolated --mca mpi_yield_when_idle 1 --mca pml ob1 --mca btl self,vader \
+                --mca oob_tcp_if_include lo -n 2 ./ranks",
+        ping: "timeout 1 sh -c ': >orders'",
+        load: &work,
+        stop: "printf s >orders",
+    }
+    .assert_unharmed(&sandbox);
 }
 
 #[test]
