@@ -44,12 +44,14 @@ enum lock_event_kind {
 	LOCK_EVENT_PROCESS_END, /* `value` is 0 if it exited of its own accord */
 	LOCK_EVENT_THREAD,	/* `value` is its tid; its name follows */
 	LOCK_EVENT_THREAD_END,
-	LOCK_EVENT_MAPS,	/* lines of /proc/self/maps follow */
-	LOCK_EVENT_STACK,	/* the return addresses of stack number `value` follow */
-	LOCK_EVENT_EXEC,	/* process `value` is about to run the program whose path follows */
-	LOCK_EVENT_EXEC_FAILED, /* or not */
-	LOCK_EVENT_SPAWNED,	/* process `value` has been started on the program whose path follows */
-	LOCK_EVENT_STOOD_ASIDE, /* the library stops, for an `aside_reason`; the program's path follows */
+	LOCK_EVENT_MAPS,	   /* lines of /proc/self/maps follow */
+	LOCK_EVENT_STACK,	   /* the return addresses of stack number `value` follow */
+	LOCK_EVENT_EXEC,	   /* process `value` is about to run the program whose path follows */
+	LOCK_EVENT_EXEC_FAILED,	   /* or not */
+	LOCK_EVENT_SPAWNED,	   /* process `value` has been started on the program whose path follows */
+	LOCK_EVENT_STOOD_ASIDE,	   /* the library stops, for an `aside_reason`; the program's path follows */
+	LOCK_EVENT_KEPT_WAITING,   /* held `lock` for `value` nanoseconds while others waited for it */
+	LOCK_EVENT_WAITED_FOR_GIL, /* waited `value` nanoseconds for the lock of a Python interpreter */
 };
 
 /* How a thread went away from a lock that it held. */
@@ -95,6 +97,12 @@ struct lock_event {
 	u32 process;
 	u64 value;
 	struct lock_info lock; /* with the thread that acts, and its stack */
+};
+
+/* Follows an event whose `value` is the sum of several waits or holds. */
+struct lock_tally {
+	u64 times;
+	u64 longest_ns;
 };
 
 /* Follows LOCK_EVENT_PROCESS. */

@@ -42,6 +42,13 @@ struct channel_reply {
 /* How many stacks one process can number. */
 #define CHANNEL_STACKS (1 << 15)
 
+/*
+ * The lowest bits of a lock's generation are its origin: the number of the stack on which it was
+ * first taken, or with ORIGIN_IS_INIT, on which it was initialised. They are 0 if that is not known.
+ */
+#define ORIGIN_BITS 16
+#define ORIGIN_IS_INIT CHANNEL_STACKS
+
 /* tracer/preload/locks/futex_lock.h says how it works. */
 struct futex_lock {
 	u32 owner;

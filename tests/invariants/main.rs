@@ -5,6 +5,7 @@
 mod common;
 
 mod abandoned;
+mod contention;
 mod corpus;
 mod goroutines;
 mod hangs;

@@ -159,6 +159,16 @@ fn a_wait_is_charged_to_its_lock_and_caller() {
 }
 
 #[test]
+fn no_order_is_missed_among_locks_that_are_used_alike() {
+    for seed in 1..=3 {
+        let (report, outcome) = Sandbox::new().check(&format!("-- alike_locks {seed}"));
+        let cycles = report.confirmed().into_iter();
+        let found: u64 = cycles.map(|cycle| cycle["count"].as_u64().unwrap()).sum();
+        assert_eq!(found.to_string(), outcome.stdout.trim(), "seed {seed}");
+    }
+}
+
+#[test]
 fn memory_follows_the_live_locks() {
     let sandbox = Sandbox::new();
     let kibibytes = |rounds: u32| {

@@ -2,7 +2,8 @@ corpus-files = $(wildcard $(addprefix tests/invariants/corpus/*/*.,$(1)))
 CORPUS := $(basename $(call corpus-files,c cc rs go)) \
 	$(patsubst %.java,%.class,$(call corpus-files,java))
 CHECKED := $(addprefix $(PROGRAMS)/,bank gobjects pool hazards hazards-static channel_hazards \
-	abandoning confined crowd framed lock_loops lock_orders plugin.so locking_allocator.so)
+	abandoning alike_locks confined contenders crowd framed lock_loops lock_orders \
+	plugin.so locking_allocator.so)
 
 programs: $(CORPUS:tests/invariants/%=$(PROGRAMS)/%) $(CHECKED)
 
@@ -33,6 +34,9 @@ $(PROGRAMS)/corpus/%.class: tests/invariants/corpus/%.java
 
 $(PROGRAMS)/%: tests/invariants/programs/%.c tests/invariants/corpus/corpus.h
 	$(call build-checked,$(CC) -D_GNU_SOURCE)
+
+$(PROGRAMS)/%: tests/invariants/programs/%.cc tests/invariants/corpus/corpus.h
+	$(call build-checked,$(CXX) -std=c++17)
 
 $(PROGRAMS)/%.so: tests/invariants/programs/%.c tests/invariants/corpus/corpus.h
 	$(call build-checked,$(CC) -D_GNU_SOURCE -shared -fPIC)

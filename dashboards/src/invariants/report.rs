@@ -4,11 +4,14 @@ use cordon_model::invariants::{Confidence, Summary, Trace, Violation, active_inp
 use cordon_model::{Frame, Snapshot, printable};
 
 use super::blocked;
-use super::tables::contention;
+use super::tables::{contention, holder_label, row_name};
 use crate::core::html_section::{FaultCard, HtmlBlock, HtmlSection, StackText, TABLE_ROWS};
 use crate::core::report::{ReportPart, Topic, section};
 
 const CONTENTION_ROWS: usize = 10;
+/// The holders' stacks are shown for this many locks, if they kept others waiting for long enough.
+const BLAMED_LOCKS: usize = 3;
+const MIN_BLAMED_NS: u64 = 10_000_000;
 const FRAMES: usize = 12;
 
 pub(super) const PART: ReportPart = ReportPart {
@@ -45,6 +48,7 @@ fn html(snapshot: &Snapshot) -> Option<HtmlSection> {
     let mut blocks: Vec<_> = violations.map(card).map(HtmlBlock::Fault).collect();
     blocks.extend(blocked_card(snapshot).map(HtmlBlock::Fault));
     blocks.extend(HtmlBlock::table(contention(snapshot, TABLE_ROWS)));
+    blocks.extend(holders_card(snapshot).map(HtmlBlock::Fault));
     blocks.extend(coverage(snapshot).into_iter().map(HtmlBlock::Prose));
 
     let mut answer = verdict(snapshot);
@@ -72,6 +76,7 @@ fn sections(snapshot: &Snapshot) -> Vec<String> {
     if let Some(waits) = section(contention(snapshot, CONTENTION_ROWS)) {
         blocks.push(waits);
     }
+    blocks.extend(holders_card(snapshot).map(card_text));
     blocks.push(coverage(snapshot).concat() + &verdict(snapshot));
     blocks
 }
@@ -152,6 +157,29 @@ fn blocked_card(snapshot: &Snapshot) -> Option<FaultCard> {
     (!stacks.is_empty()).then(|| FaultCard {
         class: Confidence::Possible.name(),
         headline: "Blocked threads".into(),
+        remark: None,
+        stacks,
+    })
+}
+
+/// The stack of the main holder of each of the most waited-for locks.
+fn holders_card(snapshot: &Snapshot) -> Option<FaultCard> {
+    let mut stacks = Vec::new();
+    for row in &snapshot.invariants.contention {
+        if let Some(holder) = row.holders.first()
+            && holder.held_ns >= MIN_BLAMED_NS
+            && stacks.len() < BLAMED_LOCKS
+        {
+            let trace = Trace {
+                label: format!("{} was {}, taken at", row_name(row), holder_label(holder)),
+                frames: holder.stack.clone(),
+            };
+            stacks.push(stack(&trace, row.in_kernel));
+        }
+    }
+    (!stacks.is_empty()).then(|| FaultCard {
+        class: Confidence::Possible.name(),
+        headline: "Longest holders".into(),
         remark: None,
         stacks,
     })

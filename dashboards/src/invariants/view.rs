@@ -5,7 +5,7 @@ use cordon_model::{Frame, Snapshot, printable};
 use ratatui::style::Style;
 use ratatui::text::Line;
 
-use super::tables::{lock_name, site};
+use super::tables::{holder_label, row_name, site};
 use crate::core::monitor::alert::Alert;
 use crate::core::monitor::data_table::{ColumnKind::*, *};
 use crate::core::monitor::entity::{Entity, RowId, row_id};
@@ -47,11 +47,14 @@ impl Entity for &Contention {
 
     fn details<'a>(&self, _: &'a ViewData) -> Vec<Panel<'a>> {
         let mut lines = Vec::new();
+        for holder in &self.holders {
+            lines.extend(stack(&holder_label(holder), &holder.stack));
+        }
         for caller in &self.callers {
             let label = format!("{} waits, {} in all", caller.waits, time(caller.wait_ns));
             lines.extend(stack(&label, &caller.frames));
         }
-        vec![Panel::lines(lock_name(&self.lock), lines)]
+        vec![Panel::lines(row_name(self), lines)]
     }
 }
 
@@ -150,15 +153,17 @@ fn contention(data: &ViewData) -> DataTable<'_> {
         column("waits", Count),
         column("waited", Time),
         column("longest", Time).drop_rank(3),
-        column("mostly by", Text).drop_rank(1),
+        column("held by", Text).drop_rank(1),
+        column("waiter", Text).drop_rank(4),
     ]);
     for row in &data.snapshot.invariants.contention {
         let cells = [
-            text(lock_name(&row.lock)),
+            text(row_name(row)),
             id(row.pid),
             whole(row.waits),
             whole(row.wait_ns),
             whole(row.longest_wait_ns),
+            maybe_text(row.holders.first().map(|holder| site(&holder.stack))),
             maybe_text(row.callers.first().map(|caller| site(&caller.frames))),
         ];
         table.push(row, cells);

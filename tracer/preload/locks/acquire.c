@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 #include "acquire.h"
 
+#include "tallies.h"
+
 #define STUCK_SECONDS 1
 /* A timeout shorter than this is a way to back off, as trylock is. */
 #define BRIEF_NS (SECOND_NS / 2)
@@ -67,6 +69,8 @@ NOINLINE int wait_for(struct thread *thread, const struct request *request, stru
 	bool is_contended = request->wait_kind == FOREVER || is_locked(request->lock, request->type);
 	s64 start = is_contended ? clock_ns(CLOCK_MONOTONIC) : 0;
 
+	if (is_contended)
+		contention_begin_wait(thread, request->lock, request->type, start);
 	leave(thread);
 	int result = request->wait_kind == FOREVER ? wait_until_stuck(request) : call_real(request);
 
@@ -78,7 +82,57 @@ NOINLINE int wait_for(struct thread *thread, const struct request *request, stru
 		enter();
 		report(thread, LOCK_EVENT_RESUMED, 0, wanted, NULL, NULL);
 	}
-	if (is_contended && (result == 0 || result == ETIMEDOUT))
-		report(thread, LOCK_EVENT_WAITED, clock_ns(CLOCK_MONOTONIC) - start, wanted, NULL, NULL);
+	contention_end_wait(thread);
+	if (is_contended && (result == 0 || result == ETIMEDOUT)) {
+		u64 now_ns = clock_ns(CLOCK_MONOTONIC);
+
+		tally(thread, LOCK_EVENT_WAITED, wanted, now_ns - start, now_ns);
+	}
+	return result;
+}
+
+NOINLINE void time_hold(struct thread *thread, const void *lock)
+{
+	/* A recursive mutex is held from the first time that it is taken. */
+	if (!find_hold(thread, lock))
+		contention_begin_hold(thread, lock, clock_ns(CLOCK_MONOTONIC));
+}
+
+static void save_digest(struct thread *thread, const struct hold *hold)
+{
+	u64 *word = digest_word(hold->lock, hold->type);
+
+	/* The lock may have been made anew while it was held. */
+	if (word && (LOAD(*spare_word(hold->lock, hold->type)) & ~WAITED_FOR) == hold->generation)
+		ADD(*word, thread->digests.unsaved);
+	thread->digests.unsaved = 0;
+}
+
+u64 end_hold(struct thread *thread, struct hold *hold, u64 *now_ns)
+{
+	struct hold ended = *hold;
+
+	drop_hold(thread, hold);
+	if (ended.flags & HOLD_OUTERMOST && thread->digests.unsaved)
+		save_digest(thread, &ended);
+	if (!may_have_waiters(ended.lock, ended.type) || find_hold(thread, ended.lock))
+		return 0;
+	*now_ns = clock_ns(CLOCK_MONOTONIC);
+	return contention_end_hold(thread, &ended, *now_ns);
+}
+
+/* The event is written after the unlock, so that the waiters do not wait for that too. */
+NOINLINE int release_slowly(struct thread *thread, struct hold *hold)
+{
+	struct hold ended = *hold;
+	u64 now_ns = 0, held_ns = end_hold(thread, hold, &now_ns);
+
+	leave(thread);
+	int result = real.unlock[ended.type](ended.lock);
+
+	if (held_ns && enter()) {
+		tally(thread, LOCK_EVENT_KEPT_WAITING, &ended, held_ns, now_ns);
+		leave(thread);
+	}
 	return result;
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "channel.h"
+#include "contention.h"
 #include "misuse.h"
 #include "real.h"
 #include "report.h"
@@ -33,6 +34,12 @@ struct request {
 int wait_for(struct thread *thread, const struct request *request, struct hold *wanted);
 /* Checks a request that is made while the thread holds other locks. */
 void check_nested(struct thread *thread, struct hold *wanted);
+/* Notes when a lock that may have waiters was taken. */
+void time_hold(struct thread *thread, const void *lock);
+/* Ends a hold that `has_more_to_do`. Gives the nanoseconds for which it has kept others waiting. */
+u64 end_hold(struct thread *thread, struct hold *hold, u64 *now_ns);
+/* Ends such a hold, leaves the library and unlocks. */
+int release_slowly(struct thread *thread, struct hold *hold);
 bool is_brief(clockid_t clock, const struct timespec *deadline);
 
 INLINE int call_real(const struct request *request)
@@ -57,16 +64,15 @@ INLINE int call_real(const struct request *request)
 INLINE struct hold hold_of(struct thread *thread, void *lock, enum lock_type type, u32 flags,
 			   const struct frame *frame)
 {
+	struct stack *stack = stack_at(&thread->recent, frame);
 	u64 *word = spare_word(lock, type);
 	u64 generation = word ? LOAD(*word) : 0;
 
-	if (UNLIKELY(word && !generation)) {
-		SWAP_IF(*word, 0, ++thread->last_generation);
-		generation = LOAD(*word);
-	}
+	if (UNLIKELY(word && (s64)generation < FIRST_GENERATION))
+		generation = generation_of(thread, lock, type, stack);
 	if (UNLIKELY(!word) && type == LOCK_MUTEX && mutex_kind(lock) & MUTEX_ROBUST)
 		flags |= HOLD_ROBUST;
-	return (struct hold){lock, generation, stack_at(&thread->recent, frame), type, flags};
+	return (struct hold){lock, generation, stack, type, flags};
 }
 
 INLINE void add_hold(struct thread *thread, struct hold hold)
@@ -80,8 +86,31 @@ INLINE void add_hold(struct thread *thread, struct hold hold)
 	STORE(thread->depth, thread->depth + 1);
 }
 
+/* The thread has just taken the lock. */
+INLINE void begin_hold(struct thread *thread, struct hold hold)
+{
+	u64 *digest = digest_word(hold.lock, hold.type);
+
+	if (digest && !thread->depth) {
+		begin_outermost_hold(&thread->digests, hold.lock, digest);
+		hold.flags |= HOLD_OUTERMOST;
+	}
+	if (UNLIKELY(may_have_waiters(hold.lock, hold.type)))
+		time_hold(thread, hold.lock);
+	add_hold(thread, hold);
+}
+
+/* Whether a release must do more than drop its hold. */
+INLINE bool has_more_to_do(struct thread *thread, void *lock, enum lock_type type)
+{
+	return may_have_waiters(lock, type) || thread->digests.unsaved;
+}
+
 INLINE int acquire(struct request request, const struct frame *frame)
 {
+	/* The lock's cache line is then on its way while the stack is compared. */
+	__builtin_prefetch(request.lock);
+
 	struct thread *thread = enter();
 
 	if (UNLIKELY(!thread))
@@ -109,7 +138,7 @@ INLINE int acquire(struct request request, const struct frame *frame)
 		result = wait_for(thread, &again, &wanted);
 	}
 	if (LIKELY(result == 0) || result == EOWNERDEAD)
-		add_hold(thread, hold);
+		begin_hold(thread, hold);
 	leave(thread);
 	return result;
 }
@@ -121,6 +150,8 @@ INLINE int release(void *lock, enum lock_type type, const struct frame *frame)
 	if (LIKELY(thread)) {
 		struct hold *hold = find_hold(thread, lock);
 
+		if (UNLIKELY(hold && has_more_to_do(thread, lock, type)))
+			return release_slowly(thread, hold);
 		if (LIKELY(hold))
 			drop_hold(thread, hold);
 		else

@@ -20,6 +20,7 @@ struct frame {
 #define THIS_FRAME ((const struct frame *)__builtin_frame_address(0))
 
 #define PAGE_BYTES 4096
+#define CACHE_LINE_BYTES 64
 
 /* Where glibc keeps this thread's own state. */
 static inline void *thread_pointer(void)
@@ -96,7 +97,7 @@ static inline u64 *spare_word(void *lock, enum lock_type type)
 }
 
 /* A second such word, which only a mutex has. */
-static inline u64 *memo_word(void *lock, enum lock_type type)
+static inline u64 *digest_word(void *lock, enum lock_type type)
 {
 	return type == LOCK_MUTEX && spare_word(lock, type)
 		       ? (u64 *)&((pthread_mutex_t *)lock)->__data.__list.__prev

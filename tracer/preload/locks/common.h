@@ -27,6 +27,9 @@
 
 #define LENGTH(array) (sizeof(array) / sizeof(*(array)))
 
+/* Keeps what the fast path reads on one page, apart from the large tables. */
+#define HOT_DATA __attribute__((section(".data")))
+
 #define LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
 #define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
 #define ADD(place, amount) __atomic_add_fetch(&(place), amount, __ATOMIC_SEQ_CST)

@@ -3,6 +3,8 @@
 #include <threads.h>
 
 #include "acquire.h"
+#include "python_gil.h"
+#include "tallies.h"
 
 #define MUTEX(...) acquire((struct request){lock, &real.mutex, LOCK_MUTEX, 0, __VA_ARGS__}, THIS_FRAME)
 #define READER(...)                                                                                          \
@@ -58,11 +60,19 @@ EXPORT int pthread_spin_unlock(pthread_spinlock_t *lock)
 	return release((void *)lock, LOCK_SPIN, THIS_FRAME);
 }
 
+/* Passes on the result of an initialiser. */
+static int initialised(int result, void *lock, enum lock_type type, const struct frame *frame)
+{
+	if (result == 0)
+		note_origin(lock, type, frame);
+	return result;
+}
+
 EXPORT int pthread_mutex_init(pthread_mutex_t *lock, const pthread_mutexattr_t *attributes)
 {
 	check_reuse(lock, 1, THIS_FRAME);
 	if (have_real())
-		return real.mutex_init(lock, attributes);
+		return initialised(real.mutex_init(lock, attributes), lock, LOCK_MUTEX, THIS_FRAME);
 	memset(lock, 0, sizeof(*lock));
 	return 0;
 }
@@ -71,7 +81,7 @@ EXPORT int pthread_rwlock_init(pthread_rwlock_t *lock, const pthread_rwlockattr_
 {
 	check_reuse(lock, 1, THIS_FRAME);
 	if (have_real())
-		return real.rwlock_init(lock, attributes);
+		return initialised(real.rwlock_init(lock, attributes), lock, LOCK_RWLOCK, THIS_FRAME);
 	memset(lock, 0, sizeof(*lock));
 	return 0;
 }
@@ -123,18 +133,28 @@ INLINE int call_real_wait(void *condition, void *mutex, enum wait_kind wait_kind
 	return real.cond_clockwait ? real.cond_clockwait(condition, mutex, clock, deadline) : ENOSYS;
 }
 
+static void give_up_for_wait(struct thread *thread, struct hold *hold)
+{
+	struct hold ended = *hold;
+	u64 now_ns = 0, held_ns = end_hold(thread, hold, &now_ns);
+
+	if (held_ns)
+		tally(thread, LOCK_EVENT_KEPT_WAITING, &ended, held_ns, now_ns);
+}
+
 /* A wait gives the mutex up and takes it again, under whatever else the thread holds. */
 static int await(void *condition, void *mutex, enum wait_kind wait_kind, clockid_t clock,
 		 const struct timespec *deadline, const struct frame *frame)
 {
 	struct thread *thread = enter();
 	struct hold again, *hold = NULL;
+	bool is_for_gil = false;
 
 	if (thread) {
 		again = hold_of(thread, mutex, LOCK_MUTEX, 0, frame);
 		hold = find_hold(thread, mutex);
 		if (hold)
-			drop_hold(thread, hold);
+			give_up_for_wait(thread, hold);
 		else
 			check_stray_release(thread, mutex, LOCK_MUTEX, frame);
 		if (thread->depth)
@@ -145,6 +165,7 @@ static int await(void *condition, void *mutex, enum wait_kind wait_kind, clockid
 		if (hold)
 			add_hold(thread, again);
 		thread->parked_on = mutex;
+		is_for_gil = hold && wait_kind == TIMED && gil_begin_wait(thread, condition, mutex, deadline);
 		leave(thread);
 	}
 
@@ -154,6 +175,10 @@ static int await(void *condition, void *mutex, enum wait_kind wait_kind, clockid
 		thread->parked_on = NULL;
 		if (!hold && mutex_owner(mutex) == thread->tid)
 			add_hold(thread, again);
+		if (may_have_waiters(mutex, LOCK_MUTEX))
+			contention_begin_hold(thread, mutex, clock_ns(CLOCK_MONOTONIC));
+		if (is_for_gil)
+			gil_end_wait(thread, condition, again.stack);
 		leave(thread);
 	}
 	return result;
@@ -195,7 +220,9 @@ static int c11(int error)
 EXPORT int mtx_init(mtx_t *lock, int type)
 {
 	check_reuse(lock, 1, THIS_FRAME);
-	return have_real() && real.mtx_init ? real.mtx_init(lock, type) : thrd_error;
+	if (!have_real() || !real.mtx_init)
+		return thrd_error;
+	return initialised(real.mtx_init(lock, type), lock, LOCK_MUTEX, THIS_FRAME);
 }
 
 EXPORT int mtx_lock(mtx_t *lock)

@@ -2,6 +2,7 @@
 #include "lock_ids.h"
 
 #include "channel.h"
+#include "generation.h"
 
 /* Neighbouring granules have neighbouring buckets, so a freed block is searched in one sweep. */
 #define GRANULE_BITS 8
@@ -152,7 +153,7 @@ lock_id lock_ids_register(const void *lock, u64 *generation)
 	entry = entry_at(index);
 	entry->id = ++registered << INDEX_BITS | index;
 	if (!*generation)
-		*generation = registered;
+		*generation = counted_generation(registered);
 	entry->generation = *generation;
 	entry->next = *bucket;
 	STORE(entry->address, address);

@@ -16,7 +16,7 @@
 #define CLOCKED_WAITS_SINCE 30
 #define FIND_OBJECT_SINCE 35
 
-struct real real;
+struct real real HOT_DATA;
 /* By itself, for assembly code to name. */
 __attribute__((used)) void *real_syscall;
 bool is_resolved, is_glibc, has_old_rwlocks;

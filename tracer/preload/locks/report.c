@@ -7,6 +7,10 @@
 #include "order_cache.h"
 
 #define REPORTED_FLAGS (LOCK_SHARED | LOCK_BRIEF)
+/* An order that went into no digest must not pass for one that did. */
+#define KEY_FLAGS (REPORTED_FLAGS | HOLD_OUTERMOST)
+/* A key has a hold's flags above the bits that addresses use. */
+#define KEY_FLAGS_SHIFT 48
 
 static NOINLINE void report_thread(struct thread *thread)
 {
@@ -20,11 +24,15 @@ static NOINLINE void report_thread(struct thread *thread)
 		thread->reported_in = channel_process();
 }
 
-/* Reports the thread and the stack first, if need be. Needs the channel's lock. */
+/* Reports the thread and the stacks first, if need be. Needs the channel's lock. */
 static struct lock_info describe(struct thread *thread, const struct hold *hold)
 {
+	struct stack *origin = stack_find(hold->generation % CHANNEL_STACKS);
+
 	if (thread->reported_in != channel_process())
 		report_thread(thread);
+	if (origin)
+		stack_report(origin);
 	return (struct lock_info){
 		.address = (u64)hold->lock,
 		.generation = hold->generation,
@@ -43,20 +51,52 @@ INLINE u32 next_reported(const struct thread *thread, u32 index)
 	return skips ? thread->depth - MAX_REPORTED_HOLDS / 2 : index + 1;
 }
 
-INLINE u64 add_to_key(u64 key, struct hold *hold)
+INLINE u64 key_of(struct hold *hold)
 {
 	if (UNLIKELY(!hold->generation))
 		hold->generation = lock_ids_generation_at(hold->lock);
-	return mix(mix(key, (u64)hold->lock + (hold->flags & REPORTED_FLAGS)), hold->generation);
+	return mix(mix(0, (u64)hold->lock ^ (u64)(hold->flags & KEY_FLAGS) << KEY_FLAGS_SHIFT),
+		   hold->generation);
 }
 
-INLINE u64 order_key(struct thread *thread, struct hold *wanted)
-{
-	u64 key = add_to_key(0, wanted);
+/* An order's hash, and its hashes without the identity of one lock, which order_digest.h uses. */
+struct order_keys {
+	u64 whole;
+	u64 without_outermost;
+	u64 without_wanted;
+};
 
-	for (u32 i = 0; i < thread->depth; i = next_reported(thread, i))
-		key = add_to_key(key, &thread->held[i]);
-	return key ?: 1;
+/* The thread must hold a lock. */
+INLINE struct order_keys order_keys(struct thread *thread, struct hold *wanted)
+{
+	u64 outermost = key_of(&thread->held[0]), last = key_of(wanted), middle = GOLDEN_RATIO;
+
+	for (u32 i = 1; i < thread->depth; i = next_reported(thread, i))
+		middle = mix(middle, key_of(&thread->held[i]));
+
+	u64 without_outermost = mix(middle, last);
+
+	return (struct order_keys){
+		.whole = mix(without_outermost, outermost) ?: 1,
+		.without_outermost = without_outermost,
+		.without_wanted = mix(mix(middle, outermost), wanted->flags & KEY_FLAGS),
+	};
+}
+
+/* Needs the channel's lock. The digests come first, so that they have whatever the cache has. */
+static void remember_order(struct thread *thread, struct hold *wanted, lock_id newest)
+{
+	struct order_keys keys = order_keys(thread, wanted);
+	u64 reporter = (u64)channel_process() << 32 | thread->serial;
+	u64 *word = digest_word(wanted->lock, wanted->type);
+
+	if (word)
+		ADD(*word, mix(keys.without_wanted, reporter));
+	if (thread->held[0].flags & HOLD_OUTERMOST) {
+		thread->digests.outermost += mix(keys.without_outermost, reporter);
+		thread->digests.unsaved += mix(keys.without_outermost, reporter);
+	}
+	order_cache_add(keys.whole, thread->serial, newest);
 }
 
 NOINLINE void report_with_holds(struct thread *thread, enum lock_event_kind kind, struct hold *wanted)
@@ -85,27 +125,48 @@ NOINLINE void report_with_holds(struct thread *thread, enum lock_event_kind kind
 	struct lock_event event = {.kind = kind, .lock = describe(thread, wanted)};
 
 	if (channel_write(event, held, count * sizeof(*held)) && kind == LOCK_EVENT_ORDER)
-		order_cache_add(order_key(thread, wanted), thread->serial, newest);
+		remember_order(thread, wanted, newest);
 	channel_unlock();
 }
 
-/*
- * A mutex remembers its last order, in its memo word. With many locks, a look in the order cache is
- * a miss in the processor's cache, while the mutex is about to be touched anyway.
- */
+static NOINLINE void look_up_order(struct thread *thread, struct hold *wanted, struct order_keys keys)
+{
+	struct order_digests *digests = &thread->digests;
+	u64 *word = digest_word(wanted->lock, wanted->type);
+
+	if (!order_cache_has(keys.whole, thread->serial)) {
+		report_with_holds(thread, LOCK_EVENT_ORDER, wanted);
+		return;
+	}
+	if (thread->held[0].flags & HOLD_OUTERMOST && !digests->are_unsound)
+		add_known_pair(digests, digests->outermost, keys.without_outermost);
+	if (word)
+		add_known_pair(digests, read_digest(wanted->lock, word), keys.without_wanted);
+}
+
 void report_order_if_new(struct thread *thread, struct hold *wanted)
 {
-	u64 key = order_key(thread, wanted);
-	u64 *memo = memo_word(wanted->lock, wanted->type);
-	u64 mark = mix(key, (u64)channel_process() << 32 | thread->serial);
+	const struct order_digests *digests = &thread->digests;
+	struct order_keys keys = order_keys(thread, wanted);
+	u64 *word = digest_word(wanted->lock, wanted->type);
 
-	if (memo && LOAD(*memo) == mark)
+	if (thread->held[0].flags & HOLD_OUTERMOST &&
+	    LIKELY(is_known_pair(digests, digests->outermost, keys.without_outermost)))
 		return;
-	if (!order_cache_has(key, thread->serial))
-		report_with_holds(thread, LOCK_EVENT_ORDER, wanted);
-	/* Under contention, a write here would only take the lock's cache line from its holder. */
-	if (memo && !is_locked(wanted->lock, LOCK_MUTEX))
-		STORE(*memo, mark);
+	if (!word || !is_known_pair(digests, read_digest(wanted->lock, word), keys.without_wanted))
+		look_up_order(thread, wanted, keys);
+}
+
+void report_tally(struct thread *thread, const struct tally *tally)
+{
+	if (!channel_lock())
+		return;
+
+	struct lock_event event = {
+		.kind = tally->kind, .value = tally->total_ns, .lock = describe(thread, &tally->hold)};
+
+	channel_write(event, &tally->unsent, sizeof(tally->unsent));
+	channel_unlock();
 }
 
 NOINLINE void report(struct thread *thread, enum lock_event_kind kind, u64 value, const struct hold *hold,

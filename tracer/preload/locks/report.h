@@ -10,6 +10,7 @@
 /* Reports `wanted` with all that the thread holds, unless the thread has reported this order. */
 void report_order_if_new(struct thread *thread, struct hold *wanted);
 void report_with_holds(struct thread *thread, enum lock_event_kind kind, struct hold *wanted);
+void report_tally(struct thread *thread, const struct tally *tally);
 /*
  * An event about `hold`. If another hold bears on it, that is `held`; otherwise `holder` is NULL.
  */

@@ -30,7 +30,7 @@ static struct stack *stack_chunks[CHANNEL_STACKS / CHUNK_STACKS];
 static struct stack empty_stack; /* number 0 */
 static u16 *stack_slots;
 static u32 stack_count;
-u32 stack_epoch;
+u32 stack_epoch HOT_DATA;
 
 bool stacks_init(void)
 {
@@ -145,7 +145,7 @@ static struct stack *keep(const struct stack *stack, u32 limit)
 	}
 }
 
-NOINLINE struct stack *stack_walk(struct recent_stack set[2], const struct frame *frame)
+struct stack *stack_walk(const struct frame *frame)
 {
 	struct stack walked, *stack;
 
@@ -157,12 +157,14 @@ NOINLINE struct stack *stack_walk(struct recent_stack set[2], const struct frame
 		walked.depth = walked.depth < SHORT_DEPTH ? walked.depth : SHORT_DEPTH;
 		stack = keep(&walked, CHANNEL_STACKS);
 	}
-	if (!stack)
-		return &empty_stack;
+	return stack ?: &empty_stack;
+}
 
-	set[1] = set[0];
-	set[0] = (struct recent_stack){frame, stack};
-	return stack;
+struct stack *stack_find(u32 number)
+{
+	if (!number || number >= CHANNEL_STACKS || !LOAD(stack_chunks[number / CHUNK_STACKS]))
+		return NULL;
+	return stack_numbered(number)->number == number ? stack_numbered(number) : NULL;
 }
 
 u32 stack_report(struct stack *stack)

@@ -6,6 +6,7 @@
 
 #include "aside.h"
 #include "channel.h"
+#include "contention.h"
 #include "hook_limits.h"
 #include "maps.h"
 #include "misuse.h"
@@ -13,6 +14,7 @@
 #include "order_cache.h"
 #include "other_checkers.h"
 #include "thread_exit.h"
+#include "tallies.h"
 
 /* pthread_atfork is a static stub over this. */
 int __register_atfork(void (*)(void), void (*)(void), void (*)(void), void *) __attribute__((weak));
@@ -33,6 +35,13 @@ static struct thread *threads;
 static pthread_key_t exit_key;
 static u32 phase, last_serial;
 
+/* What it has reported and measured belongs to another thread, or to another process. */
+static void forget_history(struct thread *thread)
+{
+	memset(&thread->timing, 0, sizeof(thread->timing));
+	memset(thread->digests.known_pairs, 0, sizeof(thread->digests.known_pairs));
+}
+
 static void retire_thread(struct thread *thread)
 {
 	/* It was cancelled inside the library, or a signal handler has ended it there. */
@@ -41,6 +50,8 @@ static void retire_thread(struct thread *thread)
 		return;
 	}
 
+	contention_end_wait(thread);
+	tallies_send(thread);
 	check_thread_exit(thread);
 	if (thread->reported_in == channel_process())
 		channel_send(
@@ -99,6 +110,9 @@ static void in_child(void)
 		pins_reset();
 		lock_ids_reset();
 		order_cache_reset();
+		contention_reset();
+		if (current)
+			forget_history(current);
 		channel_register_process(STARTED_BY_FORK);
 	}
 	ADD(channel->forks_under_way, -1);
@@ -177,7 +191,7 @@ NOINLINE struct thread *thread_begin(void)
 		thread->parked_on = NULL;
 		memset(thread->revoked, 0, sizeof(thread->revoked));
 		thread->serial = ADD(last_serial, 1);
-		thread->last_generation = (u64)thread->serial << GENERATION_BITS;
+		forget_history(thread);
 		thread->tid = SYSTEM_CALL(SYS_gettid);
 		pthread_setspecific(exit_key, thread);
 		current = thread;

@@ -2,16 +2,18 @@
 /* What each thread holds, and the way into and out of the library. */
 #pragma once
 
-#include "stacks.h"
+#include "order_digest.h"
+#include "recent_stacks.h"
 
 #define MAX_HELD 2048
 #define MAX_REVOKED 16
-/* Each thread gives out generations from a range of its own, of this many bits. */
-#define GENERATION_BITS 36
+#define HOLD_START_BITS 4
+#define TALLY_BITS 5
 
 enum hold_flag {
-	HOLD_ROBUST = 1 << 8,	 /* made to be left held */
-	HOLD_INHERITED = 1 << 9, /* taken before a fork */
+	HOLD_ROBUST = 1 << 8,	  /* made to be left held */
+	HOLD_INHERITED = 1 << 9,  /* taken before a fork */
+	HOLD_OUTERMOST = 1 << 10, /* a mutex taken under no other lock: see order_digest.h */
 };
 
 struct hold {
@@ -22,13 +24,35 @@ struct hold {
 	u32 flags; /* `lock_flag` and `hold_flag` */
 };
 
+/* For contention.h, tallies.h and python_gil.h. The fast path touches none of it. */
+struct thread_timing {
+	struct waited_lock *waits_in; /* the entry that counts it as a waiter */
+	bool is_wait_unmarked;	      /* it is among the `unmarked_waiters` too */
+	u64 gil_wait_start_ns;	      /* 0 unless it is waiting for Python's lock */
+	/* When it took the locks that had waiters at the time. */
+	struct hold_start {
+		const void *lock;
+		u64 time_ns;
+	} starts[1 << HOLD_START_BITS];
+	struct tally {
+		enum lock_event_kind kind;
+		struct hold hold;
+		u64 sent_at_ns;
+		u64 total_ns;
+		struct lock_tally unsent;
+	} tallies[1 << TALLY_BITS];
+};
+
 enum thread_state {
 	THREAD_FREE,
 	THREAD_RUNNING,
 	THREAD_LEFT_BEHIND, /* it belongs to the parent of a fork */
 };
 
+/* What the fast path touches lies together: from the end of `recent` to the start of `held`. */
 struct thread {
+	struct recent_stacks recent;
+	struct order_digests digests;
 	volatile bool is_busy; /* it is inside the library */
 	bool has_revoked;
 	u8 exit_rounds;
@@ -37,12 +61,12 @@ struct thread {
 	u32 tid;
 	u32 reported_in; /* the process that has reported it */
 	u32 state;
-	u64 last_generation;
+	u64 new_locks;		    /* how many it has been the first to take */
 	void *parked_on;	    /* the mutex that a condition wait has given up for now */
 	void *revoked[MAX_REVOKED]; /* its locks that other threads have released */
 	struct thread *next;
-	struct recent_stacks recent;
 	struct hold held[MAX_HELD];
+	struct thread_timing timing;
 };
 
 extern __thread struct thread *current;

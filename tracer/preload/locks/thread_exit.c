@@ -5,6 +5,7 @@
 
 #include "cfi.h"
 #include "channel.h"
+#include "generation.h"
 #include "lock_ids.h"
 #include "misuse.h"
 #include "proc_self.h"
@@ -67,12 +68,12 @@ static bool will_another_thread_run(void)
 
 static enum departure departure_from(const struct thread *thread, const struct hold *hold)
 {
-	u32 first_taker = hold->generation >> GENERATION_BITS;
+	u32 first_taker = first_taker_of(hold->generation);
 
 	/* The second is true of any address in the image of a program or library. */
 	if (is_process_shared(hold->lock, hold->type) || cfi_rule((u64)hold->lock + 1).is_in_file)
 		return LEFT_GLOBAL_BY_EXIT;
-	return first_taker && first_taker != thread->serial ? LEFT_SHARED_BY_EXIT : LEFT_BY_EXIT;
+	return first_taker && first_taker != taker_number(thread) ? LEFT_SHARED_BY_EXIT : LEFT_BY_EXIT;
 }
 
 static void report_holds(struct thread *thread, struct span stack)

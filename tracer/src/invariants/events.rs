@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use cordon_model::invariants::{
-    self, Action, Actor, CheckStep, Class, Departure, Hold, Mode, Object, Reach, Space,
+    self, Action, Actor, CheckStep, Class, Departure, Durations, Hold, Mode, Object, Reach, Space,
 };
 use cordon_model::{Event, ProbeState, ProbeStatus};
 
@@ -43,11 +43,10 @@ pub fn lock_step(
         abi::LOCK_EVENT_DESTROY_HELD => Action::DestroyHeld(held.next()),
         abi::LOCK_EVENT_ABANDONED => Action::Abandon(departure(event.value), mode),
         abi::LOCK_EVENT_RETIRED => Action::Retire,
-        abi::LOCK_EVENT_WAITED => Action::Waited {
-            times: 1,
-            total_ns: event.value,
-            longest_ns: event.value,
-        },
+        abi::LOCK_EVENT_WAITED | abi::LOCK_EVENT_WAITED_FOR_GIL => {
+            Action::Waited(durations(event, payload))
+        }
+        abi::LOCK_EVENT_KEPT_WAITING => Action::KeptWaiting(durations(event, payload)),
         _ => return None,
     };
     Some(CheckStep {
@@ -66,6 +65,16 @@ pub fn actor(head: &abi::probe_event) -> Arc<Actor> {
         tid: abi::visible(head.event.lock.thread),
         name: abi::text(&head.comm),
     })
+}
+
+/// An event with no tally is of one wait.
+fn durations(event: &abi::lock_event, payload: &[u8]) -> Durations {
+    let tally = split::<abi::lock_tally>(payload).map(|(tally, _)| tally);
+    Durations {
+        times: tally.map_or(1, |tally| tally.times),
+        total_ns: event.value,
+        longest_ns: tally.map_or(event.value, |tally| tally.longest_ns),
+    }
 }
 
 fn departure(value: u64) -> Departure {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cordon_model::invariants::{Actor, CheckStep, Hold, Object, Space, Stack};
+use cordon_model::invariants::{Actor, CheckStep, Hold, LockOrigin, Object, Space, Stack};
 use rustc_hash::FxHashMap;
 
 use crate::core::abi;
@@ -10,6 +10,8 @@ use crate::core::process::ProcessHandle;
 use crate::core::symbols::{AddressSpace, Mapping};
 use crate::invariants::events::{array, lock_step};
 use crate::invariants::name_cache::NameCache;
+
+const GIL_NAME: &str = "Python's interpreter lock (GIL)";
 
 /// The library sends each thread and stack once, and from then on refers to it by a number.
 pub struct PreloadedProcess {
@@ -72,9 +74,23 @@ impl PreloadedProcess {
                 let stack = names.stack(&self.code, &return_addresses);
                 self.stacks.insert(number, stack);
             }
+            abi::LOCK_EVENT_WAITED_FOR_GIL => {
+                let mut step = lock_step(event, payload, |lock| self.hold(lock, names))?;
+                step.object.name = Some(GIL_NAME.into());
+                return Some(step);
+            }
             _ => return lock_step(event, payload, |lock| self.hold(lock, names)),
         }
         None
+    }
+
+    fn origin(&self, lock: &abi::lock_info) -> Option<LockOrigin> {
+        let bits = lock.generation as u32;
+        let place = self.stacks.get(&(bits % abi::CHANNEL_STACKS))?;
+        (!place.is_empty()).then(|| LockOrigin {
+            is_initialisation: bits & abi::ORIGIN_IS_INIT != 0,
+            place: place.clone(),
+        })
     }
 
     fn hold(&self, lock: &abi::lock_info, names: &mut NameCache) -> Hold {
@@ -85,9 +101,11 @@ impl PreloadedProcess {
                 ..Actor::default()
             }),
         };
+        let name = names.variable(&self.code, lock.address);
         Hold {
             object: Object {
-                name: names.variable(&self.code, lock.address),
+                origin: self.origin(lock).filter(|_| name.is_none()),
+                name,
                 ..lock.object(self.space)
             },
             mode: lock.mode(),

@@ -94,11 +94,8 @@ impl Checker {
     fn step(&mut self, step: &CheckStep) {
         self.abandoned.step(step, &mut self.findings);
         match &step.action {
-            Action::Waited {
-                times,
-                total_ns,
-                longest_ns,
-            } => self.waits.add(step, *times, *total_ns, *longest_ns),
+            Action::Waited(waits) => self.waits.add_waits(step, *waits),
+            Action::KeptWaiting(holds) => self.waits.add_holds(step, *holds),
             Action::Count(call) => self.balances.count(step, *call, &mut self.findings),
             Action::Fault(fault) => self.findings.add(wording::fault(step, fault)),
             _ => self.locks.step(step, &mut self.findings),

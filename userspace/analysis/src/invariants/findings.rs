@@ -196,7 +196,10 @@ fn variable_names(violation: &Violation) -> Option<BTreeSet<&str>> {
     violation
         .objects
         .iter()
-        .map(|object| object.name.as_deref().filter(|name| !name.contains('+')))
+        .map(|object| {
+            let variable = object.name.as_deref().filter(|_| object.origin.is_empty());
+            variable.filter(|name| !name.contains('+'))
+        })
         .collect()
 }
 

@@ -71,7 +71,7 @@ impl LockChecker {
             }
             Action::DestroyHeld(hold) => findings.add(wording::destroy_held(step, hold.as_ref())),
             Action::Abandon(..) => {}
-            Action::Waited { .. } | Action::Count(_) | Action::Fault(_) => {}
+            Action::Waited(_) | Action::KeptWaiting(_) | Action::Count(_) | Action::Fault(_) => {}
         }
     }
 

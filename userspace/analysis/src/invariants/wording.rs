@@ -1,8 +1,8 @@
 //! Puts each violation into words, with its evidence.
 
 use cordon_model::invariants::{
-    Actor, CheckStep, Class, Departure, Fault, Hold, Kind, Mode, Object, ObjectRow, Space, Stack,
-    ThreadRow, Trace, Violation,
+    Actor, CheckStep, Class, Departure, Fault, Hold, Kind, LockOrigin, Mode, Object, ObjectRow,
+    Space, Stack, ThreadRow, Trace, Violation,
 };
 
 use super::findings::Evidence;
@@ -67,18 +67,35 @@ impl Evidence {
 }
 
 pub fn object_row(object: &Object) -> ObjectRow {
-    let name = object.name.as_deref().map(Into::into);
+    let variable = object.name.as_deref().map(Into::into);
+    let origin = object.origin.as_ref();
     ObjectRow {
         class: object.class.name().into(),
-        name,
+        name: variable.or_else(|| origin.map(origin_in_words)),
         address: format!("{:#x}", object.address),
+        origin: origin.map_or_else(Vec::new, |origin| Trace::own_frames(&origin.place).to_vec()),
     }
 }
 
 pub fn name(object: &Object) -> String {
-    match &object.name {
-        Some(name) => format!("{} `{name}`", object.class.name()),
-        None => format!("{} {:#x}", object.class.name(), object.address),
+    let (class, address) = (object.class.name(), object.address);
+    match (&object.name, &object.origin) {
+        (Some(name), _) => format!("{class} `{name}`"),
+        // The address tells apart two locks from one place.
+        (None, Some(origin)) => format!("{class} {address:#x} ({})", origin_in_words(origin)),
+        (None, None) => format!("{class} {address:#x}"),
+    }
+}
+
+fn origin_in_words(origin: &LockOrigin) -> String {
+    let verb = if origin.is_initialisation {
+        "made"
+    } else {
+        "first taken"
+    };
+    match Trace::own_frames(&origin.place).first() {
+        Some(frame) => format!("{verb} in {}", frame.shortened()),
+        None => format!("{verb} in an unknown place"),
     }
 }
 

@@ -44,6 +44,18 @@ impl Frame {
         self.function == Self::UNNAMED_CODE
     }
 
+    /// With its file's name in place of the whole path.
+    pub fn shortened(&self) -> Self {
+        let name = self
+            .file
+            .as_deref()
+            .and_then(|file| file.rsplit('/').next());
+        Self {
+            file: name.map(Into::into),
+            ..self.clone()
+        }
+    }
+
     pub fn module_name(&self) -> Option<&str> {
         self.module.as_deref()?.rsplit('/').next()
     }

@@ -5,20 +5,22 @@ mod rule;
 mod step;
 mod summary;
 mod waits;
+mod wrappers;
 
 use serde::{Deserialize, Serialize};
 
 use crate::core::probe::{ProbeState, ProbeStatus};
 pub use rule::{Balance, BalanceKind, Hook, Location, Operand, Rules, Site, Suppression};
 pub use step::{
-    Action, Actor, CheckStep, Class, CountChange, CountedCall, Departure, Ending, Fault, Hold,
-    Mode, Object, Reach, Space, Stack,
+    Action, Actor, CheckStep, Class, CountChange, CountedCall, Departure, Durations, Ending, Fault,
+    Hold, LockOrigin, Mode, Object, Reach, Space, Stack,
 };
 pub use summary::{
-    BlockedThread, Caller, Confidence, Contention, HolderRow, Kind, ObjectRow, Summary, ThreadRow,
-    Trace, Violation, is_lock_wrapper,
+    BlockedThread, Caller, Confidence, Contention, HolderRow, HoldingPlace, Kind, ObjectRow,
+    Summary, ThreadRow, Trace, Violation,
 };
 pub use waits::{Holder, Releasers, TaskId, Wait, WaitGraph, Waiter};
+pub use wrappers::is_lock_wrapper;
 
 /// Begins the name of each probe that feeds the checker.
 pub const PROBE_PREFIX: &str = "check-";

@@ -40,6 +40,16 @@ pub struct Object {
     pub doubt: Option<&'static str>,
     pub class: Class,
     pub name: Option<Arc<str>>,
+    /// Given for a lock that is in no named variable, if the input knows it.
+    pub origin: Option<LockOrigin>,
+}
+
+/// Where a lock came from, which stands in for the name that it lacks.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LockOrigin {
+    /// Whether the place is that of its initialisation. Otherwise it was first taken there.
+    pub is_initialisation: bool,
+    pub place: Stack,
 }
 
 /// What sort of thing an object is.
@@ -127,13 +137,27 @@ pub enum Action {
     Abandon(Departure, Mode),
     /// It has been destroyed or freed, which ends its generation.
     Retire,
-    Waited {
-        times: u64,
-        total_ns: u64,
-        longest_ns: u64,
-    },
+    Waited(Durations),
+    /// Held it while others waited. The place is where it was taken.
+    KeptWaiting(Durations),
     Count(CountedCall),
     Fault(Fault),
+}
+
+/// The sum of some waits or holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Durations {
+    pub times: u64,
+    pub total_ns: u64,
+    pub longest_ns: u64,
+}
+
+impl Durations {
+    pub fn add(&mut self, more: Self) {
+        self.times = self.times.saturating_add(more.times);
+        self.total_ns = self.total_ns.saturating_add(more.total_ns);
+        self.longest_ns = self.longest_ns.max(more.longest_ns);
+    }
 }
 
 /// How a thread went away from a lock that it still held.

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::TaskId;
+use super::wrappers::is_lock_wrapper;
 use crate::core::frame::Frame;
 
 /// What the checker has found, and what it could not check.
@@ -117,9 +118,13 @@ pub struct Violation {
 #[serde(default)]
 pub struct ObjectRow {
     pub class: String,
+    /// Its variable's; or else its origin in words, as in "made in open_table at table.c:40".
     pub name: Option<String>,
     /// In hex, since a kernel address does not survive as a JSON number.
     pub address: String,
+    /// For a lock that is in no named variable: where it was initialised, or else first taken.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub origin: Vec<Frame>,
 }
 
 /// A thread, as a report names it.
@@ -151,19 +156,11 @@ pub struct Trace {
 }
 
 impl Trace {
-    /// The frames from the first that is not a lock wrapper of the C++ or Rust library's.
+    /// The frames from the first that is not a wrapper around a lock.
     pub fn own_frames(frames: &[Frame]) -> &[Frame] {
         let first = frames.iter().position(|frame| !is_lock_wrapper(frame));
         &frames[first.unwrap_or(0)..]
     }
-}
-
-pub fn is_lock_wrapper(frame: &Frame) -> bool {
-    let has_library_name = ["__gthread", "std::", "void std::"]
-        .iter()
-        .any(|prefix| frame.function.starts_with(prefix));
-    let file = frame.file.as_deref().unwrap_or_default();
-    has_library_name || file.contains("/c++/") || file.starts_with("/rustc/")
 }
 
 /// A thread in a lasting wait.
@@ -208,11 +205,13 @@ pub struct HolderRow {
     pub taken_at: Vec<Frame>,
 }
 
-/// The waits for one lock.
+/// The waits for one lock, or for all the locks of one origin.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Contention {
     pub lock: ObjectRow,
+    /// How many locks were waited for, if they share the row. `lock` has the first one's address.
+    pub locks: u64,
     pub in_kernel: bool,
     pub pid: Option<u32>,
     pub waits: u64,
@@ -220,6 +219,20 @@ pub struct Contention {
     pub longest_wait_ns: u64,
     /// The longest total wait first.
     pub callers: Vec<Caller>,
+    /// The longest total hold first. Empty unless the preload library saw the holds.
+    pub holders: Vec<HoldingPlace>,
+}
+
+/// The holds of a lock, from one stack, during which other threads waited for it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HoldingPlace {
+    pub holds: u64,
+    /// Only the time during which at least one thread was waiting.
+    pub held_ns: u64,
+    pub longest_held_ns: u64,
+    /// Where the lock was taken, from above any wrapper.
+    pub stack: Vec<Frame>,
 }
 
 /// The waits for one lock from one stack.

@@ -203,5 +203,6 @@ pub fn object_row(wait: &Wait) -> ObjectRow {
         class: wait.class.into(),
         name: wait.name.clone(),
         address: address.unwrap_or_default(),
+        origin: Vec::new(),
     }
 }
