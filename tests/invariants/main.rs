@@ -9,6 +9,7 @@ mod contention;
 mod corpus;
 mod goroutines;
 mod hangs;
+mod java;
 mod orders;
 mod outputs;
 mod preload;

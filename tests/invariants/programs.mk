@@ -5,7 +5,7 @@ CHECKED := $(addprefix $(PROGRAMS)/,bank gobjects pool hazards hazards-static ch
 	abandoning alike_locks confined contenders crowd framed lock_loops lock_orders \
 	plugin.so locking_allocator.so)
 
-programs: $(CORPUS:tests/invariants/%=$(PROGRAMS)/%) $(CHECKED)
+programs: $(CORPUS:tests/invariants/%=$(PROGRAMS)/%) $(CHECKED) $(PROGRAMS)/JavaWaits.class
 
 # A tail call would take its caller off the stacks that the tests read.
 define build-checked
@@ -30,6 +30,9 @@ $(PROGRAMS)/corpus/%: tests/invariants/corpus/%.go
 	go build -buildvcs=false -o $@ $< >&2
 
 $(PROGRAMS)/corpus/%.class: tests/invariants/corpus/%.java
+	javac -Xlint -Werror -d $(@D) $< >&2
+
+$(PROGRAMS)/%.class: tests/invariants/programs/%.java
 	javac -Xlint -Werror -d $(@D) $< >&2
 
 $(PROGRAMS)/%: tests/invariants/programs/%.c tests/invariants/corpus/corpus.h

@@ -4,11 +4,14 @@
 //! userfaultfd.
 
 use std::io::IoSliceMut;
+use std::os::unix::fs::FileExt;
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 use procfs::process::{MemoryPageFlags, PageInfo, PageMap, Process};
 use rustc_hash::FxHashMap;
+
+use super::symbols::Mapping;
 
 /// A brief view of a process's memory. It reads each page once, and keeps it.
 pub struct ResidentMemory {
@@ -16,6 +19,8 @@ pub struct ResidentMemory {
     page_map: PageMap,
     /// By number. `None` for one that could not be read.
     pages: FxHashMap<usize, Option<Vec<u8>>>,
+    /// Those whose untouched pages are read from their files.
+    files: Vec<Mapping>,
 }
 
 impl ResidentMemory {
@@ -25,7 +30,14 @@ impl ResidentMemory {
             tid: Pid::from_raw(tid as i32),
             page_map: Process::new(tid as i32).ok()?.pagemap().ok()?,
             pages: FxHashMap::default(),
+            files: Vec::new(),
         })
+    }
+
+    /// From now on, a mapped file's page that the process has not touched is read from the file.
+    pub fn include_untouched_files(&mut self) {
+        self.files = Mapping::private_of_process(self.tid.as_raw() as u32).unwrap_or_default();
+        self.pages.retain(|_, page| page.is_some());
     }
 
     /// Gives `size` bytes, or those before the first page that is not in memory.
@@ -54,7 +66,8 @@ impl ResidentMemory {
     fn read_page(&mut self, number: usize) -> Option<Vec<u8>> {
         match self.page_map.get_info(number).ok()? {
             PageInfo::MemoryPage(flags) if flags.contains(MemoryPageFlags::PRESENT) => {}
-            _ => return None,
+            PageInfo::MemoryPage(_) => return self.read_untouched_page(number),
+            PageInfo::SwapPage(_) => return None,
         }
         let len = procfs::page_size() as usize;
         let base = number * len;
@@ -62,6 +75,18 @@ impl ResidentMemory {
         let local = &mut [IoSliceMut::new(&mut page)];
         process_vm_readv(self.tid, local, &[RemoteIoVec { base, len }]).ok()?;
         Some(page)
+    }
+
+    fn read_untouched_page(&self, number: usize) -> Option<Vec<u8>> {
+        let address = number as u64 * procfs::page_size();
+        let mut files = self.files.iter();
+        let mapping = files.find(|mapping| mapping.addresses.contains(&address))?;
+        let offset = mapping
+            .offset
+            .checked_add(address - mapping.addresses.start)?;
+        let mut page = vec![0; procfs::page_size() as usize];
+        let file = mapping.open_in(self.tid.as_raw() as u32)?;
+        (file.read_at(&mut page, offset).ok()? > 0).then_some(page)
     }
 }
 
@@ -86,5 +111,21 @@ mod tests {
         block[offset] = 1;
         std::hint::black_box(&mut block);
         assert_eq!(read(), [1, 0]);
+    }
+
+    #[test]
+    fn an_untouched_page_of_a_file_is_read_without_a_fault() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "text").unwrap();
+        // SAFETY: nothing else knows of the file.
+        let mapped = unsafe { memmap2::MmapOptions::new().map_copy(file.as_file()) }.unwrap();
+        let address = mapped.as_ptr() as u64;
+        let fresh = || ResidentMemory::of(std::process::id()).unwrap();
+
+        let mut memory = fresh();
+        assert!(memory.read(address, 4).is_empty());
+        memory.include_untouched_files();
+        assert_eq!(memory.read(address, 4), b"text");
+        assert!(fresh().read(address, 4).is_empty());
     }
 }

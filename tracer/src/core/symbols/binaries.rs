@@ -140,7 +140,7 @@ fn is_near_limit(newest: &File) -> bool {
     })
 }
 
-fn open_mapped(mapping: &Mapping, pid: Option<u32>, roots: &[PathBuf]) -> Option<File> {
+pub(super) fn open_mapped(mapping: &Mapping, pid: Option<u32>, roots: &[PathBuf]) -> Option<File> {
     let relative = mapping.path.strip_prefix("/").ok()?;
     let mut paths: Vec<PathBuf> = roots.iter().map(|root| root.join(relative)).collect();
     if let Some(pid) = pid {

@@ -1,16 +1,17 @@
 //! Where a process has mapped a file as code, from `/proc` or from a BPF program.
 
 use std::ffi::OsStr;
-use std::fs::{self, Metadata};
+use std::fs::{self, File, Metadata};
 use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
+use super::binaries::open_mapped;
 use crate::core::abi;
 
-/// An executable mapping of a file.
+/// A mapping of a file, as code unless said otherwise.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Mapping {
     pub addresses: Range<u64>,
@@ -31,16 +32,24 @@ impl Mapping {
     /// Those in the text of a `/proc/PID/maps`. The `procfs` crate would refuse the whole text over
     /// one path that is not UTF-8.
     pub fn parse_all(maps: &[u8]) -> impl Iterator<Item = Self> {
-        maps.split(|&byte| byte == b'\n').filter_map(Self::parse)
+        let lines = maps.split(|&byte| byte == b'\n');
+        lines.filter_map(|line| Self::parse(line, 'x'))
     }
 
-    fn parse(line: &[u8]) -> Option<Self> {
+    /// A living process's private mappings of files, whether of code or of data.
+    pub fn private_of_process(pid: u32) -> io::Result<Vec<Self>> {
+        let maps = fs::read(format!("/proc/{pid}/maps"))?;
+        let lines = maps.split(|&byte| byte == b'\n');
+        Ok(lines.filter_map(|line| Self::parse(line, 'p')).collect())
+    }
+
+    fn parse(line: &[u8], wanted_access: char) -> Option<Self> {
         let (fields, path) = line.split_at(line.iter().position(|&byte| byte == b'/')?);
         let fields: Vec<&str> = str::from_utf8(fields).ok()?.split_whitespace().collect();
         let [addresses, access, offset, _device, inode] = fields[..] else {
             return None;
         };
-        if !access.contains('x') {
+        if !access.contains(wanted_access) {
             return None;
         }
 
@@ -59,6 +68,11 @@ impl Mapping {
     pub fn link_in(&self, pid: u32) -> PathBuf {
         let Range { start, end } = self.addresses;
         format!("/proc/{pid}/map_files/{start:x}-{end:x}").into()
+    }
+
+    /// The file that a living process has mapped.
+    pub fn open_in(&self, pid: u32) -> Option<File> {
+        open_mapped(self, Some(pid), &[format!("/proc/{pid}/root").into()])
     }
 
     /// An overlay file system puts its layer's number in the high bits of an inode.

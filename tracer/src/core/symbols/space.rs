@@ -3,11 +3,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use object::{Object, ObjectSymbol};
+use rustc_hash::FxHashMap;
+
 use super::binaries::UnreadFile;
 use super::binary::Binary;
 use super::go::GoCode;
 use super::jit::{JitProcess, JitRuntime};
 use super::{Mapping, StackPlace};
+use crate::core::elf::{self, Elf};
 
 /// The binaries of one process. Cheap to clone, as at a fork.
 #[derive(Clone, Default)]
@@ -102,6 +106,26 @@ impl AddressSpace {
         }
         let process = self.compiler.clone()?;
         Some(StackPlace::Compiled { process, address })
+    }
+
+    pub fn has_jvm(&self) -> bool {
+        self.runtime == Some(JitRuntime::Jvm)
+    }
+
+    /// Where the library with this file name has those of its dynamic symbols that begin so.
+    pub fn exports(&self, library: &str, prefix: &str) -> Option<FxHashMap<String, u64>> {
+        let mut all = self.loaded.iter();
+        let loaded = all.find(|it| it.binary.path.rsplit('/').next() == Some(library))?;
+        let read = |elf: &Elf| {
+            let mut exports = FxHashMap::default();
+            for symbol in elf.dynamic_symbols().filter(|it| it.is_definition()) {
+                if let Some(name) = symbol.name().ok().filter(|it| it.starts_with(prefix)) {
+                    exports.insert(name.into(), symbol.address().wrapping_add(loaded.bias));
+                }
+            }
+            exports
+        };
+        elf::parse(loaded.binary.file()?, read).ok()
     }
 
     /// Given if the process compiles code as it runs.

@@ -16,6 +16,7 @@ mod family;
 mod glibc;
 mod go;
 mod history;
+mod java;
 mod ownerless;
 mod peers;
 mod probe;
@@ -39,5 +40,6 @@ trait WaitReader {
 const READERS: &[fn() -> Box<dyn WaitReader>] = &[
     || Box::<glibc::GlibcReader>::default(),
     || Box::new(ownerless::OwnerlessReader),
+    || Box::<java::JavaReader>::default(),
     go::reader,
 ];
