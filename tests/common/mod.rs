@@ -1,6 +1,7 @@
 //! What the host and guest suites share.
 #![allow(dead_code)]
 
+pub mod pythons;
 pub mod terminal;
 pub mod verbs;
 

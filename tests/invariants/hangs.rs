@@ -43,9 +43,9 @@ pub fn corpus_program(name: &str) -> String {
     path.display().to_string()
 }
 
-struct WaitingProgram {
-    name: String,
-    command: String,
+pub struct WaitingProgram {
+    pub name: String,
+    pub command: String,
     code: String,
 }
 
@@ -67,7 +67,7 @@ impl WaitingProgram {
     }
 
     #[track_caller]
-    fn assert_shown(&self, sandbox: &Sandbox, keys: &[&str]) {
+    pub fn assert_shown(&self, sandbox: &Sandbox, keys: &[&str]) {
         let text = sandbox.run("cordon report findings.cordon");
         for key in keys {
             for (_, words) in self.code.lines().filter_map(|line| line.split_once(key)) {
@@ -90,7 +90,7 @@ impl WaitingProgram {
 }
 
 /// `CORPUS_FILTER` narrows them by name.
-fn for_each_program(half: &str, test: impl Fn(&WaitingProgram, &Sandbox) + Sync) {
+pub fn for_each_program(half: &str, test: impl Fn(&WaitingProgram, &Sandbox) + Sync) {
     let entries = fs::read_dir(format!("{PROJECT}/tests/invariants/corpus/{half}")).unwrap();
     let programs = entries.filter_map(|entry| WaitingProgram::of(half, entry.unwrap().path()));
     let filter = std::env::var("CORPUS_FILTER").unwrap_or_default();

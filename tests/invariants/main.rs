@@ -13,6 +13,7 @@ mod java;
 mod orders;
 mod outputs;
 mod preload;
+mod python_waits;
 mod real_programs;
 mod rules;
 mod running;

@@ -44,6 +44,8 @@ $(PROGRAMS)/%: tests/invariants/programs/%.cc tests/invariants/corpus/corpus.h
 $(PROGRAMS)/%.so: tests/invariants/programs/%.c tests/invariants/corpus/corpus.h
 	$(call build-checked,$(CC) -D_GNU_SOURCE -shared -fPIC)
 
+programs: $(PROGRAMS)/python_extension.so
+
 $(PROGRAMS)/hazards-static: tests/invariants/programs/hazards.c tests/invariants/corpus/corpus.h
 	$(call build-checked,$(CC) -D_GNU_SOURCE -DSTATIC -static)
 

@@ -1,40 +1,20 @@
 //! Python's frames, on real interpreters.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::{env, fs};
+use std::fs;
 
 use cordon_model::{Event, Frame, Language};
 use cordon_store::read_recording;
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
+use crate::common::pythons::*;
 use crate::common::*;
 
-/// Stripped, with the interpreter in an executable that is not position-independent.
-const DEBIANS: &str = "/usr/bin/python3";
 const CUT_MARK: &str = "[outer frames cut]";
 
 /// A function, its file and its line.
 type PythonPlace = (String, String, u32);
-
-/// `make test-all` sets this.
-fn tries_every_python() -> bool {
-    env::var_os("CORDON_EVERY_PYTHON").is_some()
-}
-
-fn fetch_python(package: &str) -> String {
-    let prefix = Sandbox::new().run(&format!("{PROJECT}/tests/vm/fetch-conda {package}"));
-    format!("{}/bin/python", prefix.trim())
-}
-
-fn pythons() -> Vec<String> {
-    let mut packages = vec!["python=3.13"];
-    if tries_every_python() {
-        packages.extend(["python=3.9", "python=3.10", "python=3.12"]);
-    }
-    let fetched = packages.into_iter().map(fetch_python);
-    fetched.chain([DEBIANS.into()]).collect()
-}
 
 fn script(name: &str) -> String {
     format!("{PROJECT}/tests/patterns/python/{name}.py")

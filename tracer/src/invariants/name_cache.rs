@@ -4,10 +4,11 @@ use std::collections::hash_map::Entry;
 use std::hash::Hash;
 use std::sync::Arc;
 
+use cordon_model::Frame;
 use cordon_model::invariants::Stack;
 use rustc_hash::FxHashMap;
 
-use crate::core::symbols::{AddressKey, AddressSpace, Binaries, Namer};
+use crate::core::symbols::{AddressKey, AddressSpace, Binaries, Namer, StackPlace};
 
 /// Past this many entries, a cache starts afresh.
 const MAX_CACHED: usize = 1 << 16;
@@ -18,6 +19,7 @@ pub struct NameCache {
     pub binaries: Binaries,
     namer: Namer,
     stacks: FxHashMap<Vec<AddressKey>, Stack>,
+    functions: FxHashMap<AddressKey, Vec<Frame>>,
     variables: FxHashMap<AddressKey, Option<Arc<str>>>,
 }
 
@@ -27,6 +29,23 @@ impl NameCache {
         bounded_entry(&mut self.stacks, key.collect())
             .or_insert_with(|| self.namer.stack(code, return_addresses).into())
             .clone()
+    }
+
+    /// Names a stack of which a runtime has named a part. Compiled and unread code is left out.
+    pub fn places(&mut self, places: Vec<StackPlace>) -> Stack {
+        let mut frames = Vec::new();
+        for place in places {
+            match place {
+                StackPlace::Named(frame) => frames.push(frame),
+                StackPlace::Native(located) => {
+                    let named = bounded_entry(&mut self.functions, located.key())
+                        .or_insert_with(|| self.namer.frames(&located));
+                    frames.extend_from_slice(named);
+                }
+                StackPlace::Compiled { .. } | StackPlace::Unread { .. } => {}
+            }
+        }
+        frames.into()
     }
 
     /// The global or static variable at this address.

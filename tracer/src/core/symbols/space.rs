@@ -83,6 +83,11 @@ impl AddressSpace {
             .collect()
     }
 
+    /// Each with what the loader added to its own addresses.
+    pub(super) fn binaries_with_biases(&self) -> impl Iterator<Item = (&Binary, u64)> {
+        self.loaded.iter().map(|it| (&*it.binary, it.bias))
+    }
+
     /// A key for any address, whether or not it is in a binary.
     pub fn key_of(&self, address: u64) -> AddressKey {
         match self.locate(address) {

@@ -20,6 +20,7 @@ mod java;
 mod ownerless;
 mod peers;
 mod probe;
+mod python;
 mod sampler;
 mod stacks;
 mod task;
@@ -40,6 +41,7 @@ trait WaitReader {
 const READERS: &[fn() -> Box<dyn WaitReader>] = &[
     || Box::<glibc::GlibcReader>::default(),
     || Box::new(ownerless::OwnerlessReader),
+    || Box::<python::PythonReader>::default(),
     || Box::<java::JavaReader>::default(),
     go::reader,
 ];

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::view::ThreadView;
 use crate::core::resident::ResidentMemory;
+use crate::core::symbols::python::Interpreters;
 use crate::core::symbols::{AddressSpace, Registers, Unwinder};
 use crate::invariants::name_cache::{NameCache, bounded_entry};
 
@@ -24,6 +25,7 @@ pub struct ThreadStack {
 #[derive(Default)]
 pub struct StackReader {
     pub names: NameCache,
+    pub pythons: Interpreters,
     unwinder: Unwinder,
     /// By thread and count of context switches.
     known: FxHashMap<(u32, u64), Arc<ThreadStack>>,

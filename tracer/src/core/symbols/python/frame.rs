@@ -62,7 +62,7 @@ impl CopiedFrame {
 
     /// `None` for the frames that Python's own tracebacks leave out: the markers, and those that
     /// have yet to start.
-    fn named(&self, layout: &python_layout) -> Option<Frame> {
+    pub(super) fn named(&self, layout: &python_layout) -> Option<Frame> {
         if layout.is_marker(&self.frame) {
             return None;
         }
@@ -77,7 +77,7 @@ impl CopiedFrame {
     }
 
     /// In bytes, from the code's first instruction.
-    fn instruction_offset(&self, layout: &python_layout) -> Option<u64> {
+    pub(super) fn instruction_offset(&self, layout: &python_layout) -> Option<u64> {
         let index = u64::try_from(int_at(&self.frame, layout.instruction));
         match layout.minor {
             ..=9 => index.ok(),
@@ -92,7 +92,7 @@ impl CopiedFrame {
         }
     }
 
-    fn line_at(&self, layout: &python_layout, offset: u64) -> Option<u32> {
+    pub(super) fn line_at(&self, layout: &python_layout, offset: u64) -> Option<u32> {
         let bytes = self.line_table.get(abi::PYTHON_BYTES_DATA as usize..)?;
         let table = LineTable {
             bytes,
@@ -104,7 +104,7 @@ impl CopiedFrame {
 }
 
 /// A `str` holds code points, all of one width.
-fn text(string: &[u8], layout: &python_layout) -> Option<String> {
+pub(super) fn text(string: &[u8], layout: &python_layout) -> Option<String> {
     let characters = layout.characters(string)?;
     let units = string.get(characters.start..)?;
     let mut text = String::with_capacity(units.len());

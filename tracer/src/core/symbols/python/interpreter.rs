@@ -31,6 +31,9 @@ pub struct Interpreter {
     pub minor: Result<u16, String>,
     /// As the file numbers its addresses.
     pub evaluation_loop: Vec<Range<u64>>,
+    /// `_PyRuntime`, which leads to all of its state.
+    pub runtime: Range<u64>,
+    pub bss: Range<u64>,
 }
 
 /// The addresses of what a binary exports, by name.
@@ -58,9 +61,13 @@ impl Interpreter {
         let hot_part = exports.get(EVALUATION_LOOP).cloned().unwrap_or_default();
         let mut evaluation_loop = cold_parts(elf, &hot_part).unwrap_or_default();
         evaluation_loop.push(hot_part);
+        let bss = elf.section_by_name(".bss");
+        let bss = bss.map(|bss| bss.address()..bss.address().saturating_add(bss.size()));
         Some(Self {
             minor: known_version(elf, &exports),
             evaluation_loop,
+            runtime: exports.get("_PyRuntime").cloned().unwrap_or_default(),
+            bss: bss.unwrap_or_default(),
         })
     }
 

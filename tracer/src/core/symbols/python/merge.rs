@@ -5,6 +5,8 @@
 //! they say little. Those of every other binary stay, so a C extension shows between the Python
 //! function that called it and any that it called back.
 
+use std::ops::Range;
+
 use cordon_model::{Frame, Language};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -33,7 +35,36 @@ struct SeenInterpreter {
     has_given_frames: bool,
 }
 
+/// The interpreter of one process, with the addresses that it has there.
+pub struct LoadedInterpreter {
+    /// Its minor version; or what it is, if cordon does not know its layout.
+    pub minor: Result<u16, String>,
+    /// `_PyRuntime`.
+    pub runtime: Range<u64>,
+    pub bss: Range<u64>,
+}
+
 impl Interpreters {
+    /// `None` if the process has none.
+    pub fn loaded_in(&mut self, space: &AddressSpace) -> Option<LoadedInterpreter> {
+        for (binary, bias) in space.binaries_with_biases() {
+            // Reading the symbols of every library would slow down all other programs.
+            let name = binary.path.rsplit('/').next().unwrap_or_default();
+            let is_other_library = name.contains(".so") && !name.starts_with("libpython");
+            if is_other_library || !self.is_interpreter(binary) {
+                continue;
+            }
+            let interpreter = &self.binaries.get(&binary.id)?.as_ref()?.interpreter;
+            let moved = |own: &Range<u64>| own.start.wrapping_add(bias)..own.end.wrapping_add(bias);
+            return Some(LoadedInterpreter {
+                minor: interpreter.minor.clone(),
+                runtime: moved(&interpreter.runtime),
+                bss: moved(&interpreter.bss),
+            });
+        }
+        None
+    }
+
     /// Both stacks are innermost first. `None` if the native one should stand as it is.
     pub fn merge(
         &mut self,

@@ -8,14 +8,18 @@
 //!   shapes that they find.
 //! - [`Interpreters`] learns the true version from the binary, and drops the frames of any build
 //!   whose layout is not known. Otherwise it puts them in the place of the interpreter's C frames.
+//! - [`LiveStack`] serves a caller that knows the version, and wants the frames' variables too.
 
 mod frame;
 mod interpreter;
 mod layout;
 mod lines;
+mod live;
 mod merge;
 mod walk;
 
 pub use frame::{CopiedFrame, PythonStack};
 pub use layout::LAYOUTS;
-pub use merge::Interpreters;
+pub use lines::CODE_UNIT_BYTES;
+pub use live::{LiveFrame, LiveStack, read_string};
+pub use merge::{Interpreters, LoadedInterpreter};

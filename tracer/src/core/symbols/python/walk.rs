@@ -8,9 +8,9 @@ use crate::core::abi::{self, python_layout};
 use crate::core::resident::ResidentMemory;
 
 /// Reads a process's memory as one version of Python lays it out.
-struct FrameReader<'a> {
-    memory: &'a mut ResidentMemory,
-    layout: &'a python_layout,
+pub(super) struct FrameReader<'a> {
+    pub memory: &'a mut ResidentMemory,
+    pub layout: &'a python_layout,
 }
 
 impl PythonStack {
@@ -50,7 +50,7 @@ fn field(memory: &mut ResidentMemory, structure: u64, offset: impl Into<u32>) ->
 }
 
 impl FrameReader<'_> {
-    fn innermost_frame(&mut self, state: u64) -> u64 {
+    pub fn innermost_frame(&mut self, state: u64) -> u64 {
         let holder = match self.layout.cframe {
             0 => state,
             cframe => field(self.memory, state, cframe),
@@ -81,8 +81,14 @@ impl FrameReader<'_> {
     }
 
     fn stack(&mut self, state: u64, version: u16) -> Option<PythonStack> {
+        let innermost = self.innermost_frame(state);
+        let (walk, frames) = self.walk(innermost, version);
+        PythonStack::new(walk, &frames)
+    }
+
+    pub fn walk(&mut self, innermost: u64, version: u16) -> (abi::python_walk, Vec<CopiedFrame>) {
         let mut frames = Vec::new();
-        let mut next = self.innermost_frame(state);
+        let mut next = innermost;
         while next != 0
             && frames.len() < abi::PYTHON_MOST_FRAMES as usize
             && let Some(copy) = self.frame(next)
@@ -95,7 +101,7 @@ impl FrameReader<'_> {
             frames: frames.len() as u16,
             is_cut: (next != 0).into(),
         };
-        PythonStack::new(walk, &frames)
+        (walk, frames)
     }
 
     fn frame(&mut self, address: u64) -> Option<CopiedFrame> {
@@ -121,7 +127,7 @@ impl FrameReader<'_> {
         })
     }
 
-    fn string(&mut self, address: u64) -> Option<Vec<u8>> {
+    pub fn string(&mut self, address: u64) -> Option<Vec<u8>> {
         let header = self.memory.read(address, self.layout.ascii_data.into());
         let characters = self.layout.characters(&header)?;
         let limit = abi::PYTHON_STRING_BYTES as usize;
