@@ -28,6 +28,7 @@ fn it_is_confirmed_if_another_thread_can_wait() {
     let cases = [
         "global abandon",
         "heap use abandon run-on",
+        "heap abandon time-out",
         "heap abandon wait-in-thread run-on",
     ];
     assert_verdict(&cases, Some("confirmed"));

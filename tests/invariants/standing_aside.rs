@@ -40,24 +40,13 @@ fn without_numbers(text: &str) -> Vec<String> {
         .collect()
 }
 
-fn summaries(text: &str) -> Vec<String> {
-    let is_summary = |line: &&str| line.contains("SUMMARY") || line.contains("runtime error");
-    let lines = text.lines().filter(is_summary);
-    lines.flat_map(without_numbers).collect()
-}
-
-/// The other checker must say `finding` either way, and `gist` must be the same.
+/// The other checker must say `finding` either way, and in the same words and frames.
 #[track_caller]
-fn compare(
-    sandbox: &Sandbox,
-    command: &str,
-    finding: &str,
-    gist: fn(&str) -> Vec<String>,
-) -> Report {
+fn compare(sandbox: &Sandbox, command: &str, finding: &str) -> Report {
     let alone = sandbox.attempt(command);
     let (report, checked) = sandbox.check(&format!("-- {command}"));
     assert!(alone.stderr.contains(finding), "{command}: {alone:?}");
-    let result = |run: &Outcome| (run.status, run.stdout.clone(), gist(&run.stderr));
+    let result = |run: &Outcome| (run.status, run.stdout.clone(), without_numbers(&run.stderr));
     assert_eq!(result(&checked), result(&alone), "{command}: {checked:?}");
     report
 }
@@ -72,7 +61,7 @@ fn thread_sanitizer_reports_as_it_does_alone() {
             ("./sanitized race", "data race"),
             ("sh -c './sanitized order; exit $?'", "lock-order-inversion"),
         ] {
-            let report = compare(&sandbox, command, finding, without_numbers);
+            let report = compare(&sandbox, command, finding);
             report.assert_unchecked("sanitized, which runs under ThreadSanitizer");
             report.assert_verdicts(&[]);
         }
@@ -88,7 +77,7 @@ fn memory_sanitizer_and_valgrind_report_as_they_do_alone() {
         ("uninitialised", "use-of-uninitialized-value"),
     ] {
         let command = format!("./sanitized {mode}");
-        compare(&sandbox, &command, finding, without_numbers).assert_unchecked("MemorySanitizer");
+        compare(&sandbox, &command, finding).assert_unchecked("MemorySanitizer");
     }
 
     build(&sandbox, "gcc");
@@ -97,7 +86,7 @@ fn memory_sanitizer_and_valgrind_report_as_they_do_alone() {
         ("helgrind", "none", ""),
     ] {
         let command = format!("valgrind -q --error-exitcode=9 --tool={tool} ./sanitized {mode}");
-        compare(&sandbox, &command, finding, without_numbers).assert_unchecked("under Valgrind");
+        compare(&sandbox, &command, finding).assert_unchecked("under Valgrind");
     }
 }
 
@@ -118,7 +107,7 @@ fn the_other_sanitizers_and_the_library_both_find_their_bugs() {
     for (compiler, mode, finding) in address.into_iter().chain(undefined).chain(leak) {
         let sandbox = Sandbox::new();
         build(&sandbox, &compiler);
-        compare(&sandbox, &format!("./sanitized {mode}"), finding, summaries);
+        compare(&sandbox, &format!("./sanitized {mode}"), finding);
 
         let (report, outcome) =
             sandbox.check("-- sh -c 'ASAN_OPTIONS=verbosity=0 ./sanitized order'");
@@ -136,7 +125,7 @@ fn address_sanitizer_starts_whatever_its_options() {
     );
     build(&sandbox, "gcc -fsanitize=address options.c");
     let command = "env -u ASAN_OPTIONS ./sanitized leak";
-    compare(&sandbox, command, "leaked", without_numbers).assert_unchecked("AddressSanitizer");
+    compare(&sandbox, command, "leaked").assert_unchecked("AddressSanitizer");
 }
 
 #[track_caller]

@@ -20,6 +20,13 @@ static void abandon(void)
 	in_thread(take);
 }
 
+static void time_out(void)
+{
+	struct timespec deadline = after_ms(CLOCK_REALTIME, 500);
+
+	assert(pthread_mutex_timedlock(lock, &deadline) == ETIMEDOUT);
+}
+
 static void exit_program(void)
 {
 	exit(0);
@@ -45,6 +52,8 @@ int main(int count, char **arguments)
 			free(lock);
 		else if (!strcmp(*step, "wait-in-thread"))
 			start(take);
+		else if (!strcmp(*step, "time-out"))
+			time_out();
 		else if (!strcmp(*step, "run-on"))
 			sleep(LONG_SECONDS);
 		else if (!strcmp(*step, "exit-in-thread"))

@@ -67,7 +67,8 @@ void stand_aside(enum aside_reason reason)
 	if (__atomic_exchange_n(&is_aside, true, __ATOMIC_SEQ_CST))
 		return;
 
-	bool is_alone = count_threads() == 1;
+	/* The child of a vfork has one thread, but shares its memory with its parent's. */
+	bool is_alone = count_threads() == 1 && current && current->tid == SYSTEM_CALL(SYS_gettid);
 	bool is_quiet = !is_inside && wait_while(is_pinned);
 
 	threads_dismiss();

@@ -10,6 +10,13 @@
 #include "other_checkers.h"
 #include "real.h"
 
+/* Leaves no frame of the hook in the stacks that a sanitizer or a heap profiler takes. */
+#if __has_attribute(optimize)
+#define TAIL_CALLS __attribute__((optimize("optimize-sibling-calls")))
+#else
+#define TAIL_CALLS
+#endif
+
 INLINE bool may_free_locks(void)
 {
 	return lock_ids_exist() || (current && current->depth);
@@ -34,7 +41,7 @@ INLINE void check_block(void *block, const struct frame *frame)
 		retire_locks(block, real.usable_size(block));
 }
 
-EXPORT void free(void *block)
+EXPORT TAIL_CALLS void free(void *block)
 {
 	if (have_real()) {
 		check_block(block, THIS_FRAME);
@@ -42,7 +49,7 @@ EXPORT void free(void *block)
 	}
 }
 
-EXPORT void *realloc(void *block, size_t size)
+EXPORT TAIL_CALLS void *realloc(void *block, size_t size)
 {
 	if (!have_real())
 		return real.realloc ? real.realloc(block, size) : NULL;

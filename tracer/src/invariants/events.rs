@@ -169,6 +169,14 @@ pub fn active(input: &str, detail: impl ToString) -> Event {
     ))
 }
 
+/// The line for the wait-for graph.
+pub fn watching_waits() -> Event {
+    active(
+        invariants::WAITS_INPUT,
+        "what each thread waits for, from /proc",
+    )
+}
+
 /// Passes a loss on, and lets the checker know that it bears on verdicts.
 pub fn pass_loss(loss: Event, sink: Sink) {
     sink(loss);

@@ -123,6 +123,8 @@ impl PreloadProbe {
             abi::LOCK_EVENT_STOOD_ASIDE => {
                 let what = aside::describe(&abi::text(payload), event.value);
                 sink(events::unchecked(what));
+                // It is watched for hangs even if it ends before the first look.
+                sink(events::watching_waits());
             }
             abi::LOCK_EVENT_EXEC_FAILED => self.pending_execs.cancel(pid),
             _ => {

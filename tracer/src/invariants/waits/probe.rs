@@ -78,10 +78,7 @@ impl WaitsProbe {
     fn deliver(&mut self, look: Look, sink: Sink) {
         if !self.has_announced && !look.graph.has_ended {
             self.has_announced = true;
-            sink(events::active(
-                invariants::WAITS_INPUT,
-                "what each thread waits for, from /proc",
-            ));
+            sink(events::watching_waits());
         }
         for what in look.unchecked {
             if self.unchecked.insert(what.clone()) {

@@ -17,6 +17,8 @@ use super::wording;
 
 /// Longer than the last steps of a shutdown take.
 const RUNS_ON_NS: u64 = 2_000_000_000;
+/// A shorter wait may be reported late, and so be from before the exit.
+const PROMPTLY_REPORTED_NS: u64 = 1_000_000;
 /// Later ones are still reported, but their verdicts are not revised.
 const MAX_FOLLOWED: usize = 10_000;
 const DOUBT: &str = "nothing shows that another thread can still wait for it";
@@ -53,6 +55,10 @@ impl AbandonedLocks {
             Action::Stuck { mode, .. } => {
                 self.stuck.insert(thread, (lock, mode));
                 self.wait(lock, mode, findings);
+            }
+            // It has timed out. The mode is not known, so this assumes the milder one.
+            Action::Waited { longest_ns, .. } if longest_ns >= PROMPTLY_REPORTED_NS => {
+                self.wait(lock, Mode::Shared, findings);
             }
             Action::Resumed => {
                 self.stuck.remove(&thread);
