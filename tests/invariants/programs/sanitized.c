@@ -6,7 +6,8 @@
 
 static MUTEX(planted_a);
 static MUTEX(planted_b);
-static int shared;
+static int turn, sum;
+static long racy;
 
 static void forward(void)
 {
@@ -18,9 +19,24 @@ static void backward(void)
 	nest(&planted_b, &planted_a);
 }
 
-static void race(void)
+/* Relaxed, so that the turns fix the order of the writes without making them safe. */
+static void await_turn(int number)
 {
-	*(volatile int *)&shared = 1;
+	while (__atomic_load_n(&turn, __ATOMIC_RELAXED) != number)
+		sched_yield();
+}
+
+static void write_in_turn(int number)
+{
+	await_turn(number);
+	*(volatile long *)&racy = number;
+	__atomic_store_n(&turn, number + 1, __ATOMIC_RELAXED);
+}
+
+static void write_first(void)
+{
+	write_in_turn(0);
+	await_turn(2);
 }
 
 /* The only pointer to the lock goes with the thread's stack. */
@@ -31,13 +47,11 @@ static void leak(void)
 	nest(lock, &planted_a);
 }
 
-static void race_in_turn(void)
+static void race(void)
 {
-	pthread_t thread = start(race);
+	pthread_t thread = start(write_first);
 
-	while (!__atomic_load_n(&shared, __ATOMIC_RELAXED))
-		continue;
-	race();
+	write_in_turn(1);
 	OK(pthread_join(thread, NULL));
 }
 
@@ -52,13 +66,13 @@ int main(int count, char **arguments)
 	if (!strcmp(mode, "order"))
 		in_thread(backward);
 	if (!strcmp(mode, "race"))
-		race_in_turn();
+		race();
 	if (!strcmp(mode, "leak"))
 		in_thread(leak);
 	if (!strcmp(mode, "uninitialised") && *block)
 		count = 0;
 	if (!strcmp(mode, "overflow"))
-		shared = INT_MAX - 1 + count;
+		sum = INT_MAX - 1 + count;
 	if (!strcmp(mode, "free-twice"))
 		free(block);
 	free(block);
