@@ -57,7 +57,7 @@ impl AbandonedLocks {
                 self.wait(lock, mode, findings);
             }
             // It has timed out. The mode is not known, so this assumes the milder one.
-            Action::Waited { longest_ns, .. } if longest_ns >= PROMPTLY_REPORTED_NS => {
+            Action::Waited(waits) if waits.longest_ns >= PROMPTLY_REPORTED_NS => {
                 self.wait(lock, Mode::Shared, findings);
             }
             Action::Resumed => {
