@@ -10,6 +10,7 @@
 #include "invariants.h"
 #include "lifecycle_records.h"
 #include "lock_channel.h"
+#include "lock_holds.h"
 #include "rdma.h"
 #include "syscall_extras.h"
 #include "syscalls.h"

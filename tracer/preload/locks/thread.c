@@ -8,6 +8,7 @@
 #include "channel.h"
 #include "contention.h"
 #include "hook_limits.h"
+#include "lock_holds.h"
 #include "maps.h"
 #include "misuse.h"
 #include "real.h"
@@ -41,6 +42,22 @@ static void forget_history(struct thread *thread)
 	memset(&thread->timing, 0, sizeof(thread->timing));
 	memset(thread->digests.known_pairs, 0, sizeof(thread->digests.known_pairs));
 }
+
+EXPORT const struct holds_layout holds_layout __asm__(HOLDS_LAYOUT_SYMBOL) = {
+	.thread_list = (u64)&threads,
+	.thread_next = offsetof(struct thread, next),
+	.thread_tid = offsetof(struct thread, tid),
+	.thread_state = offsetof(struct thread, state),
+	.running_state = THREAD_RUNNING,
+	.thread_depth = offsetof(struct thread, depth),
+	.thread_holds = offsetof(struct thread, held),
+	.hold_bytes = sizeof(struct hold),
+	.hold_lock = offsetof(struct hold, lock),
+	.hold_flags = offsetof(struct hold, flags),
+	.hold_stack = offsetof(struct hold, stack),
+	.stack_depth = offsetof(struct stack, depth),
+	.stack_addresses = offsetof(struct stack, addresses),
+};
 
 static void retire_thread(struct thread *thread)
 {

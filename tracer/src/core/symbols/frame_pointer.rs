@@ -22,13 +22,19 @@ const LONGEST_CALL_BYTES: usize = 7;
 /// The least distance from the stack pointer to the frame pointer, at this address.
 pub(super) fn room_for_variables(located: &BinaryAddress) -> u64 {
     let binary = &located.binary;
-    let starts = binary.function_starts.get_or_init(|| read_starts(binary));
-    let earlier = &starts[..starts.partition_point(|&start| start < located.address)];
-    let prologue = earlier.last().and_then(|&start| {
+    let prologue = function_start(located).and_then(|start| {
         let size = (located.address - start).min(MOST_PROLOGUE_BYTES);
         binary.read_at_address(start, size as usize)
     });
     prologue.map_or(0, |code| first_stack_adjustment(&code))
+}
+
+/// The start of the last function that begins before this address, as the file numbers it.
+pub(super) fn function_start(located: &BinaryAddress) -> Option<u64> {
+    let binary = &located.binary;
+    let starts = binary.function_starts.get_or_init(|| read_starts(binary));
+    let earlier = &starts[..starts.partition_point(|&start| start < located.address)];
+    earlier.last().copied()
 }
 
 fn first_stack_adjustment(code: &[u8]) -> u64 {

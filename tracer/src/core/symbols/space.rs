@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use super::binaries::UnreadFile;
 use super::binary::Binary;
 use super::go::GoCode;
+use super::frame_pointer::function_start;
 use super::jit::{JitProcess, JitRuntime};
 use super::{Mapping, StackPlace};
 use crate::core::elf::{self, Elf};
@@ -244,6 +245,20 @@ impl BinaryAddress {
     /// What the file has there.
     pub fn bytes(&self, size: usize) -> Option<Vec<u8>> {
         self.binary.read_at_address(self.address, size)
+    }
+
+    /// Where, in the process, the function begins that this return address is in.
+    pub fn function_start(&self) -> Option<u64> {
+        Some(self.in_process(function_start(self)?))
+    }
+
+    /// Where the process has a symbol that the same binary exports.
+    pub fn export_of_binary(&self, name: &str) -> Option<u64> {
+        Some(self.in_process(self.binary.export(name)?))
+    }
+
+    fn in_process(&self, own_address: u64) -> u64 {
+        own_address.wrapping_add(self.loaded_at.wrapping_sub(self.address))
     }
 
     pub fn key(&self) -> AddressKey {

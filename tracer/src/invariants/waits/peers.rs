@@ -51,10 +51,11 @@ pub struct OpenFile {
     pub fd: u32,
 }
 
-struct SharedMapping {
-    addresses: Range<u64>,
+/// Memory that a process may have in common with others.
+pub struct SharedMapping {
+    pub addresses: Range<u64>,
     /// Its device and inode.
-    object: String,
+    pub object: String,
     /// No process can map it by opening a name.
     is_nameless: bool,
 }
@@ -166,7 +167,7 @@ fn open_files(processes: impl Iterator<Item = (u32, u32)>) -> OpenFiles {
     files
 }
 
-fn shared_mappings(tid: u32) -> Vec<SharedMapping> {
+pub fn shared_mappings(tid: u32) -> Vec<SharedMapping> {
     let maps = fs::read(format!("/proc/{tid}/maps")).unwrap_or_default();
     let text = String::from_utf8_lossy(&maps);
     text.lines().filter_map(parse_shared_mapping).collect()

@@ -6,9 +6,18 @@
 //! only where the function is exported and stays on the stack, because most machines have no other
 //! symbols for it.
 
+mod cxx;
 mod descriptor;
+mod guard;
+mod holds;
+mod initialiser;
+mod inner_locks;
+mod machine_code;
 mod mutex;
+mod once;
 mod owners;
+mod rwlock;
+mod sharers;
 mod signalling;
 mod site;
 
@@ -16,26 +25,35 @@ use cordon_model::invariants::Wait;
 
 use super::WaitReader;
 use super::view::ProcessView;
+use initialiser::Initialisers;
 use owners::Owners;
-use site::{CallSite, CallSites, FutexCaller};
+use rwlock::Rwlocks;
+use site::{CallSite, CallSites, FutexCaller, PAUSE};
+
+/// The classes of wait that a signal handler could plausibly end.
+const OPEN_TO_HANDLERS: [&str; 3] = ["semaphore", "condition", "atomic"];
 
 /// Tells the futexes of glibc and the C++ runtime for what they are.
 #[derive(Default)]
 pub struct GlibcReader {
     sites: CallSites,
     owners: Owners,
+    rwlocks: Rwlocks,
+    initialisers: Initialisers,
 }
 
 impl WaitReader for GlibcReader {
     fn explain(&mut self, process: &mut ProcessView) {
         self.owners.begin_look(process);
+        self.rwlocks = Rwlocks::default();
+        self.initialisers = Initialisers::default();
         for index in 0..process.threads.len() {
             let Some(site) = self.sites.of(process, index) else {
                 continue;
             };
             if let Some(wait) = self.wait_at(process, &site) {
                 let thread = &mut process.threads[index];
-                thread.is_open_to_handlers = matches!(wait.class, "semaphore" | "condition");
+                thread.is_open_to_handlers = OPEN_TO_HANDLERS.contains(&wait.class);
                 thread.wait = Some(Wait {
                     has_timeout: site.futex.has_timeout,
                     ..wait
@@ -47,17 +65,40 @@ impl WaitReader for GlibcReader {
 
 impl GlibcReader {
     fn wait_at(&mut self, process: &mut ProcessView, site: &CallSite) -> Option<Wait> {
-        let owners = &mut self.owners;
+        let (owners, initialisers) = (&mut self.owners, &mut self.initialisers);
+        if site.futex.address == PAUSE.address {
+            return mutex::refused(process, site, owners);
+        }
         match site.caller {
-            FutexCaller::Glibc => descriptor::join(process, site, owners)
-                .or_else(|| signalling::barrier(process, site))
-                .or_else(|| mutex::wait(process, site, owners))
-                .or_else(|| signalling::condition(process, site))
-                .or_else(|| signalling::semaphore(process, site)),
+            FutexCaller::Glibc => self.glibc_wait_at(process, site),
             FutexCaller::Unnamed => descriptor::join(process, site, owners)
                 .or_else(|| mutex::wait(process, site, owners)),
-            FutexCaller::SyscallFunction => None,
+            FutexCaller::SyscallFunction => guard::wait(process, site, owners, initialisers)
+                .or_else(|| cxx::wait(process, site)),
         }
+    }
+
+    /// Those that their frames name come before those that only their words tell.
+    fn glibc_wait_at(&mut self, process: &mut ProcessView, site: &CallSite) -> Option<Wait> {
+        let (owners, initialisers) = (&mut self.owners, &mut self.initialisers);
+        if let Some(wait) = descriptor::join(process, site, owners)
+            .or_else(|| signalling::barrier(process, site))
+            .or_else(|| self.rwlocks.wait(process, site, owners))
+        {
+            return Some(wait);
+        }
+        if inner_locks::is_inner_lock(site) {
+            let wait = inner_locks::stream(process, site, owners)
+                .or_else(|| mutex::wait(process, site, owners));
+            return wait.or_else(|| Some(inner_locks::other(process, site, &self.sites)));
+        }
+        mutex::wait(process, site, owners)
+            .or_else(|| guard::wait(process, site, owners, initialisers))
+            .or_else(|| cxx::wait(process, site))
+            .or_else(|| signalling::condition(process, site))
+            .or_else(|| signalling::semaphore(process, site))
+            .or_else(|| mutex::refused(process, site, owners))
+            .or_else(|| once::wait(process, site, initialisers))
     }
 }
 

@@ -4,7 +4,8 @@ use cordon_model::invariants::{Releasers, Wait};
 
 use super::owners::{OwnerField, Owners};
 use super::read_fields;
-use super::site::{CallSite, FutexCaller};
+use super::site::{CallSite, FutexCaller, PAUSE, WORD_BYTES};
+use crate::invariants::waits::calls::FutexWait;
 use crate::invariants::waits::view::ProcessView;
 
 /// A plain lock's word while anyone waits for it.
@@ -24,6 +25,11 @@ const KIND_MASK: u32 =
     TYPE_MASK | ROBUST | INHERITS_PRIORITY | HAS_CEILING | PROCESS_SHARED | ELISION_FLAGS;
 /// The bits of the word that hold a priority ceiling.
 const CEILING_MASK: u32 = 0xfff8_0000;
+
+/// The variables that hold the loader's locks, in a shared glibc and in a static one.
+const LOADER_VARIABLES: [&str; 3] = ["_rtld_global", "_rtld_local", "_dl_load_"];
+const REFUSED: &str = "which the kernel has refused it for good, since its owner had exited or the \
+                       wait would have deadlocked";
 
 /// The fields that every release of glibc has in the same places.
 struct MutexFields {
@@ -60,6 +66,7 @@ impl MutexFields {
             (OWNER_OFFSET, self.owner)
         };
         OwnerField {
+            lock: self.address,
             address: self.address + offset,
             local_tid: value & libc::FUTEX_TID_MASK,
             is_process_shared: self.kind & PROCESS_SHARED != 0,
@@ -72,7 +79,7 @@ impl MutexFields {
         let is_plain_wait = futex.command == libc::FUTEX_WAIT
             || (futex.command == libc::FUTEX_WAIT_BITSET && futex.has_timeout);
         if self.kind & INHERITS_PRIORITY != 0 {
-            !matches!(futex.command, libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET)
+            is_for_inheritance(futex)
         } else if self.kind & ROBUST != 0 {
             is_plain_wait && futex.expected & libc::FUTEX_WAITERS != 0
         } else {
@@ -100,8 +107,7 @@ pub fn wait(process: &mut ProcessView, site: &CallSite, owners: &mut Owners) -> 
         return None;
     }
 
-    let name = process.variable(mutex.address);
-    let mut wait = Wait::on_object("mutex", mutex.address, name, site.wakers.clone());
+    let mut wait = wait_on(process, site, mutex.address);
     if is_retaken {
         wait.what += " on its way out of a condition wait";
     }
@@ -111,4 +117,73 @@ pub fn wait(process: &mut ProcessView, site: &CallSite, owners: &mut Owners) -> 
         wait.doubt = Some("the mutex is robust".into());
     }
     Some(wait)
+}
+
+/// The kernel itself finds a deadlock of mutexes that inherit priority, and fails the call that would
+/// close the cycle. glibc then puts that thread to sleep for ever, with the mutex no longer an argument.
+pub fn refused(process: &mut ProcessView, site: &CallSite, owners: &mut Owners) -> Option<Wait> {
+    let futex = site.futex;
+    let is_pause = futex.address == PAUSE.address;
+    let mut candidates = Vec::new();
+    // The futex call that failed has left its arguments in their registers.
+    let [last_futex, last_operation, ..] = site.registers;
+    let has_asked = last_operation as i32 & libc::FUTEX_CMD_MASK == libc::FUTEX_LOCK_PI;
+    if is_pause {
+        candidates.extend((has_asked && site.inner_frames.len() > 1).then_some(last_futex));
+    } else if futex.expected == 0 && !futex.has_timeout && site.is_on_own_variable(process) {
+        candidates = site.inner_words(process);
+    } else {
+        return None;
+    }
+
+    candidates.retain(|address| address.is_multiple_of(WORD_BYTES));
+    let mut mutexes = candidates
+        .into_iter()
+        .filter_map(|address| MutexFields::read(process, address));
+    let Some(mutex) = mutexes.find(|mutex| {
+        mutex.kind & INHERITS_PRIORITY != 0
+            && mutex.is_unmistakable()
+            && mutex.owner == mutex.word & libc::FUTEX_TID_MASK
+    }) else {
+        let what = "a mutex that inherits priority".into();
+        let nobody = Releasers::Nobody(REFUSED.into());
+        return (!is_pause).then(|| Wait::described("mutex", what, nobody));
+    };
+
+    let mut wait = wait_on(process, site, mutex.address);
+    let owner = mutex.owner_field();
+    owners.assign(process, site, owner, &mut wait);
+    // The cycle is the better account, as long as it lasts.
+    let is_in_cycle = owners.position_of(owner.local_tid).is_some_and(|index| {
+        let futex = process.threads[index].futex;
+        index == site.index || futex.is_some_and(|it| is_for_inheritance(it) && !it.has_timeout)
+    });
+    if !is_in_cycle && !matches!(wait.releasers, Releasers::Nobody(_)) {
+        wait.releasers = Releasers::Nobody(REFUSED.into());
+    }
+    Some(wait)
+}
+
+fn is_for_inheritance(futex: FutexWait) -> bool {
+    !matches!(futex.command, libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET)
+}
+
+fn wait_on(process: &mut ProcessView, site: &CallSite, mutex: u64) -> Wait {
+    let name = process.variable(mutex);
+    let is_loaders = name.as_ref().is_some_and(|name| {
+        let mut variables = LOADER_VARIABLES.iter();
+        variables.any(|start| name.starts_with(start))
+    });
+    if !is_loaders {
+        return Wait::on_object("mutex", mutex, name, site.wakers.clone());
+    }
+    let what = if site.is_in("dl_iterate_phdr") {
+        "the loader's lock on its list of libraries"
+    } else {
+        "the loader's lock"
+    };
+    Wait {
+        what: what.into(),
+        ..Wait::on_object("loader-lock", mutex, None, site.wakers.clone())
+    }
 }

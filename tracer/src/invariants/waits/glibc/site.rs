@@ -39,10 +39,19 @@ const STATIC_FUNCTIONS: [&str; 9] = [
     "_", "pthread_", "sem_", "mtx_", "cnd_", "do_futex", "malloc", "calloc", "free",
 ];
 /// No search of a stack goes further.
-const MOST_SEARCHED_BYTES: usize = 64 << 10;
+pub const MOST_SEARCHED_BYTES: usize = 64 << 10;
 /// glibc's own frames below a lock's caller take less.
 const MOST_INNER_BYTES: usize = 1 << 10;
 pub const WORD_BYTES: u64 = 8;
+
+/// Stands for `pause`, in which glibc before 2.33 leaves a thread that can never have its mutex.
+pub const PAUSE: FutexWait = FutexWait {
+    address: 0,
+    command: libc::FUTEX_WAIT,
+    is_private: true,
+    expected: 0,
+    has_timeout: false,
+};
 
 /// The code that made a futex call.
 #[derive(Clone, Copy, PartialEq)]
@@ -62,6 +71,9 @@ pub struct CallSite {
     pub futex: FutexWait,
     pub caller: FutexCaller,
     pub sp: u64,
+    /// The registers that carry a system call's arguments.
+    pub registers: [u64; 6],
+    is_static: bool,
     pub stack: Arc<ThreadStack>,
     /// Who could wake the futex, whatever it belongs to.
     pub wakers: Releasers,
@@ -81,7 +93,10 @@ impl CallSites {
     /// `None` unless the thread sleeps on a futex that may be glibc's or the C++ runtime's.
     pub fn of(&mut self, process: &mut ProcessView, index: usize) -> Option<CallSite> {
         let thread = &process.threads[index];
-        let (futex, call) = (thread.futex?, thread.call?);
+        let call = thread.call?;
+        let futex = thread
+            .futex
+            .or((call.number == libc::SYS_pause).then_some(PAUSE))?;
         let wakers = thread.wait.as_ref()?.releasers.clone();
         let is_static = *self.is_static.get_or_insert_with(|| has_no_loader(process));
         let caller = (*bounded_entry(&mut self.callers, call.ip)
@@ -101,6 +116,8 @@ impl CallSites {
             futex,
             caller,
             sp: call.sp,
+            registers: call.arguments,
+            is_static,
             stack,
             wakers,
             inner_frames,
@@ -124,6 +141,14 @@ impl CallSite {
         frames.any(|frame| frame.function.contains(part))
     }
 
+    /// The last of those functions that has a name, which is most likely what the program called.
+    pub fn entry_function(&self) -> Option<&str> {
+        let frames = self.inner_frames.iter().skip(1).filter_map(|it| it.last());
+        let mut names = frames.map(|frame| frame.function.as_str());
+        let name = names.rfind(|name| !name.contains("+0x"))?;
+        Some(name.trim_start_matches("__GI_").trim_start_matches('_'))
+    }
+
     /// The words of glibc's innermost frames. They hold its variables, and its saved registers.
     pub fn inner_words(&self, process: &mut ProcessView) -> Vec<u64> {
         let mut words = read_words(process, self.sp, MOST_INNER_BYTES);
@@ -138,6 +163,8 @@ impl CallSite {
     pub fn is_on_own_variable(&self, process: &mut ProcessView) -> bool {
         let offset = self.futex.address.wrapping_sub(self.sp);
         offset < MOST_INNER_BYTES as u64
+            // In a static program, only their names tell those frames from the program's.
+            && (!self.is_static || self.is_in("pthread_mutex_lock"))
             && self.stack.addresses.len() > self.inner_frames.len()
             && offset < self.inner_words(process).len() as u64 * WORD_BYTES
     }
