@@ -17,7 +17,7 @@ $(PROGRAMS)/corpus/%: tests/invariants/corpus/%.c tests/invariants/corpus/corpus
 	$(call build-checked,$(CC) -D_GNU_SOURCE)
 
 $(PROGRAMS)/corpus/%: tests/invariants/corpus/%.cc tests/invariants/corpus/corpus.h
-	$(call build-checked,$(CXX) -std=c++17)
+	$(call build-checked,$(CXX) -std=c++20)
 
 $(PROGRAMS)/corpus/hung/openmp-% $(PROGRAMS)/corpus/healthy/openmp-%: CFLAGS += -fopenmp
 
@@ -68,3 +68,5 @@ $(PROGRAMS)/goroutines.so: GO_FLAGS := -buildmode=c-shared
 $(GO_CHECKED): tests/invariants/programs/goroutines.go
 	@mkdir -p $(@D)
 	go build -buildvcs=false $(GO_FLAGS) -o $@ $< >&2
+
+$(PROGRAMS)/corpus/hung/constructor-joins: | $(PROGRAMS)/joining_plugin.so

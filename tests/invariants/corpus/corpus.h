@@ -45,6 +45,28 @@ static inline void ready(void)
 	fflush(stdout);
 }
 
+static inline void beat(void)
+{
+	for (;;)
+		usleep(50000);
+}
+
+/* With a thread that never stops, only a known holder can show that the others have. */
+static inline void start_heartbeat(void)
+{
+	OK(pthread_detach(start(beat)));
+}
+
+/* Returns once two threads have called it. */
+static inline void meet(void)
+{
+	static int arrivals;
+	int pair = __atomic_fetch_add(&arrivals, 1, __ATOMIC_SEQ_CST) / 2;
+
+	while (__atomic_load_n(&arrivals, __ATOMIC_SEQ_CST) / 2 == pair)
+		usleep(1000);
+}
+
 static inline void nest(pthread_mutex_t *outer, pthread_mutex_t *inner)
 {
 	OK(pthread_mutex_lock(outer));
