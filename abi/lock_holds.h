@@ -16,7 +16,9 @@ struct holds_layout {
 	u32 thread_next;
 	u32 thread_tid;
 	u32 thread_state;
-	u32 running_state; /* the state of a thread that is alive in this process */
+	u32 running_state;	/* the state of a thread that is alive in this process */
+	u32 thread_is_busy;	/* a byte, set while it may be changing its holds */
+	u32 thread_has_revoked; /* a byte, set while it lists holds that are over */
 	u32 thread_depth;
 	u32 thread_holds; /* an array */
 	u32 hold_bytes;

@@ -1,7 +1,4 @@
-/*
- * A program's own futex, with the very words of a mutex that its waiter holds.
- * Shows: futex `lookalike`
- */
+/* A program's own futex, with the very words of a mutex that its waiter holds. */
 #include <linux/futex.h>
 #include <sys/syscall.h>
 

@@ -1,6 +1,6 @@
 /*
  * A signal handler allocates, having interrupted the allocator.
- * Shows: the lock of one of malloc's arenas, in a signal handler that interrupted the C library
+ * Shows: the lock of one of malloc's arenas, which it seems to have held when a signal handler
  */
 #include <malloc.h>
 #include <signal.h>

@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 
 use super::binaries::UnreadFile;
 use super::binary::Binary;
-use super::go::GoCode;
 use super::frame_pointer::function_start;
+use super::go::GoCode;
 use super::jit::{JitProcess, JitRuntime};
 use super::{Mapping, StackPlace};
 use crate::core::elf::{self, Elf};

@@ -167,7 +167,8 @@ fn foretells(violation: &Violation, hang: &Violation) -> bool {
         let objects = violation.objects.iter();
         objects.map(|lock| (pid, lock.address.clone())).collect()
     };
-    matches!(violation.kind, Kind::LockOrder | Kind::SelfDeadlock)
+    let is_left_by_fork = violation.kind == Kind::ExitHoldingLock && violation.deadlocked;
+    (is_left_by_fork || matches!(violation.kind, Kind::LockOrder | Kind::SelfDeadlock))
         && violation.doubt.is_none()
         && locks(violation) == locks(hang)
 }

@@ -10,6 +10,7 @@ use super::site::{CallSite, WORD_BYTES, read_words};
 use crate::core::abi;
 use crate::invariants::events::split;
 use crate::invariants::preload::LIBRARY;
+use crate::invariants::waits::trim::trim;
 use crate::invariants::waits::view::ProcessView;
 
 /// Of threads and holds together, in one look.
@@ -59,7 +60,7 @@ impl RecordedHolds {
         let depth = process.read_u32(member(hold.stack, layout.stack_depth))? as usize;
         let size = depth.min(MOST_FRAMES) * WORD_BYTES as usize;
         let addresses = read_words(process, member(hold.stack, layout.stack_addresses), size);
-        (!addresses.is_empty()).then(|| process.stacks.names.stack(process.code, &addresses))
+        (!addresses.is_empty()).then(|| trim(&process.stacks.names.stack(process.code, &addresses)))
     }
 }
 
@@ -87,10 +88,13 @@ fn read_holds(
         allowance.next()?;
         let is_running =
             process.read_u32(member(thread, layout.thread_state))? == layout.running_state;
+        let mut is_set = |flag| process.memory.read(member(thread, flag), 1) != [0];
+        let is_current =
+            is_running && !is_set(layout.thread_is_busy) && !is_set(layout.thread_has_revoked);
         let local_tid = process.read_u32(member(thread, layout.thread_tid))?;
         let depth = process.read_u32(member(thread, layout.thread_depth))?;
         let mut hold = member(thread, layout.thread_holds);
-        for _ in 0..if is_running { depth } else { 0 } {
+        for _ in 0..if is_current { depth } else { 0 } {
             allowance.next()?;
             let lock = process.read_u64(member(hold, layout.hold_lock))?;
             let flags = process.read_u32(member(hold, layout.hold_flags))?;

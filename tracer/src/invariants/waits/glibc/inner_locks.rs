@@ -8,7 +8,9 @@ use cordon_model::invariants::{Holder, Releasers, Wait};
 use super::descriptor::local_tid_at;
 use super::mutex::CONTENDED;
 use super::owners::{Owners, is_forked, read_again};
-use super::site::{CallSite, CallSites, MOST_SEARCHED_BYTES, frames_at, read_code, read_words};
+use super::site::{
+    CallSite, CallSites, MOST_SEARCHED_BYTES, WORD_BYTES, frames_at, read_code, read_words,
+};
 use crate::invariants::waits::view::ProcessView;
 
 const STREAM_OWNER_OFFSET: u64 = 8;
@@ -19,9 +21,12 @@ const LOCK_POINTER_OFFSET: u64 = 0x88;
 const OPENED_LOCK_OFFSET: u64 = 0xe0;
 const STANDARD_STREAMS: [&str; 3] = ["stdin", "stdout", "stderr"];
 
-const ALLOCATOR_FUNCTIONS: [&str; 5] = ["alloc", "free", "memalign", "mallinfo", "mallopt"];
-/// A thread's arena lies near the start of its first heap, which is aligned and points to it.
-const HEAP_BYTES: u64 = 64 << 20;
+/// An arena begins with its lock, which its many lists of free chunks soon follow.
+const ARENA_START_BYTES: usize = 1024;
+const FEWEST_EMPTY_LISTS: usize = 16;
+/// An empty list's two pointers both lead to a chunk that would begin this far before them.
+const CHUNK_HEADER_BYTES: u64 = 16;
+const ALLOCATOR_FUNCTIONS: [&str; 4] = ["malloc", "calloc", "realloc", "memalign"];
 
 /// What a signal handler returns to: `mov $SYS_rt_sigreturn, %rax; syscall`.
 const SIGNAL_RETURN: &[u8] = b"\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05";
@@ -80,8 +85,8 @@ fn has_lock(process: &mut ProcessView, stream: u64, lock: u64) -> bool {
 pub fn other(process: &mut ProcessView, site: &CallSite, sites: &CallSites) -> Wait {
     let lock = site.futex.address;
     let name = process.variable(lock);
-    let is_arena = ALLOCATOR_FUNCTIONS.iter().any(|part| site.is_in(part))
-        || process.read_u64(lock - lock % HEAP_BYTES) == Some(lock);
+    let is_arena =
+        ALLOCATOR_FUNCTIONS.iter().any(|part| site.is_in(part)) || begins_arena(process, lock);
     let mut what = match site.entry_function() {
         _ if is_arena => "the lock of one of malloc's arenas".into(),
         Some(function) => format!("a lock of the C library's, in `{function}`"),
@@ -90,8 +95,9 @@ pub fn other(process: &mut ProcessView, site: &CallSite, sites: &CallSites) -> W
 
     let mut releasers = site.wakers.clone();
     if has_interrupted_glibc(process, site, sites) {
-        what += ", in a signal handler that interrupted the C library";
+        what += ", which it seems to have held when a signal handler interrupted it";
         releasers = Releasers::Holders(vec![Holder {
+            relation: "",
             is_inferred: true,
             ..Holder::owner(process.threads[site.index].task)
         }]);
@@ -103,6 +109,13 @@ pub fn other(process: &mut ProcessView, site: &CallSite, sites: &CallSites) -> W
         what,
         ..Wait::on_object(class, lock, name, releasers)
     }
+}
+
+fn begins_arena(process: &mut ProcessView, lock: u64) -> bool {
+    let words = read_words(process, lock, ARENA_START_BYTES);
+    let chunks = (lock.saturating_sub(CHUNK_HEADER_BYTES)..).step_by(WORD_BYTES as usize);
+    let lists = words.windows(2).zip(chunks);
+    lists.filter(|&(ends, chunk)| ends == [chunk; 2]).count() >= FEWEST_EMPTY_LISTS
 }
 
 fn has_interrupted_glibc(process: &mut ProcessView, site: &CallSite, sites: &CallSites) -> bool {

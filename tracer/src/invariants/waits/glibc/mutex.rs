@@ -2,9 +2,10 @@
 
 use cordon_model::invariants::{Releasers, Wait};
 
+use super::machine_code::MachineCode;
 use super::owners::{OwnerField, Owners};
 use super::read_fields;
-use super::site::{CallSite, FutexCaller, PAUSE, WORD_BYTES};
+use super::site::{CallSite, FutexCaller, PAUSE, WORD_BYTES, read_words};
 use crate::invariants::waits::calls::FutexWait;
 use crate::invariants::waits::view::ProcessView;
 
@@ -28,6 +29,8 @@ const CEILING_MASK: u32 = 0xfff8_0000;
 
 /// The variables that hold the loader's locks, in a shared glibc and in a static one.
 const LOADER_VARIABLES: [&str; 3] = ["_rtld_global", "_rtld_local", "_dl_load_"];
+/// How much of a stack, or of code, is searched for a refused mutex.
+const MOST_CALLER_BYTES: usize = 1024;
 const REFUSED: &str = "which the kernel has refused it for good, since its owner had exited or the \
                        wait would have deadlocked";
 
@@ -88,6 +91,12 @@ impl MutexFields {
         }
     }
 
+    fn is_held_with_inheritance(&self) -> bool {
+        self.kind & INHERITS_PRIORITY != 0
+            && self.is_unmistakable()
+            && self.owner == self.word & libc::FUTEX_TID_MASK
+    }
+
     /// Whether the words alone rule out glibc's inner locks, which are only a futex.
     fn is_unmistakable(&self) -> bool {
         let is_counted = self.kind & TYPE_MASK == RECURSIVE || self.has_owner_in_word();
@@ -131,20 +140,28 @@ pub fn refused(process: &mut ProcessView, site: &CallSite, owners: &mut Owners) 
     if is_pause {
         candidates.extend((has_asked && site.inner_frames.len() > 1).then_some(last_futex));
     } else if futex.expected == 0 && !futex.has_timeout && site.is_on_own_variable(process) {
-        candidates = site.inner_words(process);
+        candidates = read_words(process, site.sp, MOST_CALLER_BYTES);
+        candidates.extend(site.registers);
+        candidates.extend(variables_of_caller(process, site).unwrap_or_default());
     } else {
         return None;
     }
 
     candidates.retain(|address| address.is_multiple_of(WORD_BYTES));
-    let mut mutexes = candidates
+    let mutexes = candidates
         .into_iter()
         .filter_map(|address| MutexFields::read(process, address));
-    let Some(mutex) = mutexes.find(|mutex| {
-        mutex.kind & INHERITS_PRIORITY != 0
-            && mutex.is_unmistakable()
-            && mutex.owner == mutex.word & libc::FUTEX_TID_MASK
-    }) else {
+    let held: Vec<_> = mutexes
+        .filter(MutexFields::is_held_with_inheritance)
+        .collect();
+    // The kernel marks another thread's mutex as awaited before it refuses the wait.
+    let own_tid = process.threads[site.index].status.local_tid;
+    let is_awaited = |mutex: &MutexFields| mutex.word & libc::FUTEX_WAITERS != 0;
+    let of_another = held.iter().find(|it| it.owner != own_tid && is_awaited(it));
+    let own = held
+        .iter()
+        .find(|it| it.owner == own_tid && !is_awaited(it));
+    let Some(mutex) = of_another.or(own) else {
         let what = "a mutex that inherits priority".into();
         let nobody = Releasers::Nobody(REFUSED.into());
         return (!is_pause).then(|| Wait::described("mutex", what, nobody));
@@ -162,6 +179,18 @@ pub fn refused(process: &mut ProcessView, site: &CallSite, owners: &mut Owners) 
         wait.releasers = Releasers::Nobody(REFUSED.into());
     }
     Some(wait)
+}
+
+/// Those that the code uses just before it calls glibc, the last first.
+fn variables_of_caller(process: &mut ProcessView, site: &CallSite) -> Option<Vec<u64>> {
+    let end = *site.stack.addresses.get(site.inner_frames.len())?;
+    let code = MachineCode::before(process, end, MOST_CALLER_BYTES as u64)?;
+    Some(
+        code.variables(process, code.start..end)
+            .into_iter()
+            .rev()
+            .collect(),
+    )
 }
 
 fn is_for_inheritance(futex: FutexWait) -> bool {
