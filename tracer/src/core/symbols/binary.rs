@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use cordon_model::linux::PAGE_BYTES;
-use object::{Object, ObjectSegment, ObjectSymbol};
+use object::{Object, ObjectSegment};
 
 use super::contain_panic;
 use super::go::{GoTable, has_go_sections};
@@ -145,15 +145,6 @@ impl Binary {
         let mut bytes = vec![0; size];
         self.file()?.read_exact_at(&mut bytes, offset).ok()?;
         Some(bytes)
-    }
-
-    /// The file's own address for one of its dynamic symbols.
-    pub fn export(&self, name: &str) -> Option<u64> {
-        let find = |elf: &Elf| {
-            let mut symbols = elf.dynamic_symbols().filter(|it| it.is_definition());
-            Some(symbols.find(|it| it.name() == Ok(name))?.address())
-        };
-        elf::parse(self.file()?, find).ok()?
     }
 
     /// Whether the loader's own mapping of some code would begin at this offset.

@@ -249,16 +249,8 @@ impl BinaryAddress {
 
     /// Where, in the process, the function begins that this return address is in.
     pub fn function_start(&self) -> Option<u64> {
-        Some(self.in_process(function_start(self)?))
-    }
-
-    /// Where the process has a symbol that the same binary exports.
-    pub fn export_of_binary(&self, name: &str) -> Option<u64> {
-        Some(self.in_process(self.binary.export(name)?))
-    }
-
-    fn in_process(&self, own_address: u64) -> u64 {
-        own_address.wrapping_add(self.loaded_at.wrapping_sub(self.address))
+        let bias = self.loaded_at.wrapping_sub(self.address);
+        Some(function_start(self)?.wrapping_add(bias))
     }
 
     pub fn key(&self) -> AddressKey {

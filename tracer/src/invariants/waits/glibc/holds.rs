@@ -67,11 +67,12 @@ impl RecordedHolds {
 fn find_layout(process: &mut ProcessView, site: &CallSite) -> Option<abi::holds_layout> {
     let caller = site.stack.addresses.get(site.inner_frames.len())?;
     let located = process.code.locate(*caller)?;
-    let (_, name) = located.module().rsplit_once("libcordon-")?;
-    if !name.starts_with(LIBRARY.name) {
+    let file = located.module().rsplit('/').next()?;
+    if !file.starts_with(&format!("libcordon-{}", LIBRARY.name)) {
         return None;
     }
-    let address = located.export_of_binary(&abi::text(abi::HOLDS_LAYOUT_SYMBOL))?;
+    let symbol = abi::text(abi::HOLDS_LAYOUT_SYMBOL);
+    let address = *process.code.exports(file, &symbol)?.get(&symbol)?;
     let bytes = process.memory.read(address, size_of::<abi::holds_layout>());
     split(&bytes).map(|(layout, _)| layout)
 }

@@ -20,6 +20,7 @@ mod rwlock;
 mod sharers;
 mod signalling;
 mod site;
+mod streams;
 
 use cordon_model::invariants::Wait;
 
@@ -29,6 +30,7 @@ use initialiser::Initialisers;
 use owners::Owners;
 use rwlock::Rwlocks;
 use site::{CallSite, CallSites, FutexCaller, PAUSE};
+use streams::StdioStreams;
 
 /// The classes of wait that a signal handler could plausibly end.
 const OPEN_TO_HANDLERS: [&str; 3] = ["semaphore", "condition", "atomic"];
@@ -39,6 +41,7 @@ pub struct GlibcReader {
     sites: CallSites,
     owners: Owners,
     rwlocks: Rwlocks,
+    streams: StdioStreams,
     initialisers: Initialisers,
 }
 
@@ -88,7 +91,9 @@ impl GlibcReader {
             return Some(wait);
         }
         if inner_locks::is_inner_lock(site) {
-            let wait = inner_locks::stream(process, site, owners)
+            let wait = self
+                .streams
+                .wait(process, site, owners)
                 .or_else(|| mutex::wait(process, site, owners));
             return wait.or_else(|| Some(inner_locks::other(process, site, &self.sites)));
         }
