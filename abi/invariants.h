@@ -41,7 +41,7 @@ enum lock_event_kind {
 	LOCK_EVENT_COUNTED, /* passed `lock.address` to a rule's hook; `value` has its `count_hook` bits */
 	LOCK_EVENT_MODULE,  /* the same for the kernel module at `lock.address`, whose name follows */
 	LOCK_EVENT_PROCESS, /* a process begins, by fork or by exec as `value` says */
-	LOCK_EVENT_PROCESS_END, /* `value` is 0 if it exited of its own accord */
+	LOCK_EVENT_PROCESS_END, /* `value` is its status, as `wait` gives it */
 	LOCK_EVENT_THREAD,	/* `value` is its tid; its name follows */
 	LOCK_EVENT_THREAD_END,
 	LOCK_EVENT_MAPS,	   /* lines of /proc/self/maps follow */

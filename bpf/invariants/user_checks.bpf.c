@@ -17,7 +17,6 @@ struct thread {
 #include "counts.h"
 #include "user_locks.h"
 
-#define SIGNAL_MASK 0x7f
 #define PROT_EXEC 4
 
 const volatile u16 mmap_id = 0;
@@ -101,8 +100,7 @@ int cordon_exit(u64 *context)
 		return 0;
 	leave_holds(thread, !is_last && !(group->flags & SIGNAL_GROUP_EXIT) &&
 				    !BPF_CORE_READ(group, group_exec_task));
-	send_plain(is_last ? LOCK_EVENT_PROCESS_END : LOCK_EVENT_THREAD_END,
-		   group->group_exit_code & SIGNAL_MASK);
+	send_plain(is_last ? LOCK_EVENT_PROCESS_END : LOCK_EVENT_THREAD_END, group->group_exit_code);
 	return 0;
 }
 

@@ -8,6 +8,7 @@ mod abandoned;
 mod contention;
 mod corpus;
 mod goroutines;
+mod endings;
 mod hangs;
 mod java;
 mod orders;

@@ -86,21 +86,18 @@ fn an_unchecked_run_is_never_clean() {
     sandbox.open_to_all();
     sandbox.run("cp $(type -P hazards) setuid && chown nobody setuid && chmod u+s setuid");
     sandbox.run("strip -o stripped $(type -P hazards-static)");
-    // Go's linker marks its programs with this section, and the test must not need a Go compiler.
-    sandbox.run("objcopy --add-section .go.buildinfo=/etc/passwd $(type -P hazards-static) go");
-    for (program, why) in [
-        ("setuid", "is setuid"),
-        ("stripped", "no symbols"),
-        ("go", "Go's own runtime"),
-    ] {
+    for (program, why) in [("setuid", "is setuid"), ("stripped", "no symbols")] {
         let outcome = sandbox.attempt(&format!("cordon check -- ./{program}"));
         assert_eq!(
             (outcome.status, &*outcome.stdout),
             (Some(1), "done\n"),
             "{outcome:?}"
         );
+        // Which of the two depends on whether it lived until the first look at its waits.
+        let verdicts = ["Nothing was checked.\n", "no lock was checked.\n"];
         assert!(
-            outcome.stderr.contains(why) && outcome.stderr.ends_with("Nothing was checked.\n"),
+            outcome.stderr.contains(why)
+                && verdicts.iter().any(|end| outcome.stderr.ends_with(end)),
             "{outcome:?}"
         );
     }

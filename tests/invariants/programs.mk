@@ -52,6 +52,8 @@ $(PROGRAMS)/hazards-static: tests/invariants/programs/hazards.c tests/invariants
 $(PROGRAMS)/confined: tests/invariants/programs/confined.c tests/invariants/corpus/corpus.h
 	$(call build-checked,$(CC) -D_GNU_SOURCE,-lseccomp)
 
+programs: $(PROGRAMS)/stalls
+
 $(PROGRAMS)/channel_hazards: abi/lock_channel.h
 $(PROGRAMS)/framed: CFLAGS += -O0
 

@@ -54,7 +54,7 @@ fn a_program_that_already_hangs_is_diagnosed() {
         sandbox.run(&waiters).trim() == "2"
     });
     let (report, _) = sandbox.check(&format!("--stop-on-deadlock -p {}", program.pid()));
-    report.assert_verdicts(&["lock-order possible"]);
+    report.assert_verdicts(&["hang confirmed"]);
     let found = report.violation_in("backward");
     assert_eq!(
         (object_names(found), &found["deadlocked"]),

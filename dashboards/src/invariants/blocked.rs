@@ -1,6 +1,6 @@
 //! The report's section on blocked threads.
 
-use cordon_model::invariants::{BlockedThread, Kind, Summary, ThreadRow, Trace};
+use cordon_model::invariants::{BlockedThread, Kind, Summary, TargetEnding, ThreadRow, Trace};
 use cordon_model::time_text;
 
 const MOST_GROUPS: usize = 20;
@@ -13,9 +13,11 @@ pub(super) fn traces(summary: &Summary) -> Vec<Trace> {
         .filter(|violation| violation.kind == Kind::Hang)
         .flat_map(|violation| &violation.threads)
         .collect();
-    // Once the program has ended, where its idle threads were is of no interest.
+    // Once the program has ended, where its idle threads were is of no interest, unless it was
+    // killed: that is often for making no progress.
+    let was_killed = summary.ending.is_some_and(TargetEnding::was_killed);
     let is_shown = |row: &&BlockedThread| {
-        (!row.has_ended || row.is_hung || row.waits_for_a_holder())
+        (was_killed || !row.has_ended || row.is_hung || row.waits_for_a_holder())
             && !in_hangs.contains(&&row.thread)
     };
 

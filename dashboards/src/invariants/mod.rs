@@ -5,6 +5,7 @@ mod metrics;
 pub mod report;
 pub mod tables;
 mod tracks;
+mod verdict;
 pub(crate) mod view;
 
 use crate::core::dashboard::Dashboard;

@@ -5,6 +5,7 @@ use cordon_model::{Frame, Snapshot, printable};
 
 use super::blocked;
 use super::tables::{contention, holder_label, row_name};
+use super::verdict::verdict;
 use crate::core::html_section::{FaultCard, HtmlBlock, HtmlSection, StackText, TABLE_ROWS};
 use crate::core::report::{ReportPart, Topic, section};
 
@@ -205,25 +206,5 @@ fn stack(trace: &Trace, in_kernel: bool) -> StackText {
     StackText {
         label: printable(&trace.label),
         frames,
-    }
-}
-
-fn verdict(snapshot: &Snapshot) -> String {
-    let summary = &snapshot.invariants;
-    let is_partial = !summary.unchecked.is_empty()
-        || !summary.rule_errors.is_empty()
-        || snapshot.lost_events > 0;
-    let found = match (
-        summary.count(Confidence::Confirmed),
-        summary.count(Confidence::Possible),
-    ) {
-        (0, 0) if !was_checked(&snapshot.probes) => "Nothing was checked".into(),
-        (0, 0) if is_partial => "No violations in the part that was checked".into(),
-        (0, 0) => "No violations".into(),
-        (confirmed, possible) => format!("Violations: {confirmed} confirmed, {possible} possible"),
-    };
-    match summary.suppressed_violations {
-        0 => format!("{found}.\n"),
-        hidden => format!("{found}; {hidden} suppressed.\n"),
     }
 }

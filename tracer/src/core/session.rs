@@ -151,6 +151,15 @@ impl Session {
             .collect()
     }
 
+    pub fn supervisor(&self) -> &Supervisor {
+        &self.supervisor
+    }
+
+    /// Whether the target is a command or named processes, and so has an end of its own.
+    pub fn follows_a_program(&self) -> bool {
+        self.context.target.is_inherited()
+    }
+
     /// Detaches everything and delivers the rest. The command, if it still runs, is left running.
     pub fn finish(mut self, sink: Sink) -> Result<Supervisor> {
         self.deliver_opening_events(sink);

@@ -20,6 +20,8 @@ pub struct CommandPlan {
     pub loads_library: bool,
     /// The program, if uprobes stand in for the library.
     pub for_uprobes: Option<ElfSymbols>,
+    /// Its locks are not pthread's, and cordon may read what its threads wait for.
+    pub has_own_locks: bool,
     /// What will go unchecked, and why.
     pub gap: Option<String>,
 }
@@ -29,6 +31,7 @@ impl CommandPlan {
         let mut plan = Self {
             loads_library: true,
             for_uprobes: None,
+            has_own_locks: false,
             gap: None,
         };
         // A script, say. If it does not load the library, that shows later.
@@ -45,6 +48,7 @@ impl CommandPlan {
         if elf.is_go {
             let gap = format!("the locks of Go's own runtime in {name}, which are not pthread's");
             plan.gap = Some(gap);
+            plan.has_own_locks = !changes_identity(&path) || Uid::effective().is_root();
         } else if let Some(obstacle) = obstacle {
             match uprobe_obstacle(&elf) {
                 Some(more) => plan.gap = Some(format!("{name}, which {obstacle}{more}")),
@@ -71,20 +75,25 @@ pub fn find(name: &OsStr) -> Option<PathBuf> {
 
 /// Why the loader will not preload a library into this program.
 fn preload_obstacle(path: &Path, elf: &ElfSymbols) -> Option<&'static str> {
-    let file = path.metadata().ok()?;
     // The loader itself has no interpreter, but may be run as a command.
     let is_loader = elf.defines("_dl_debug_state") && !elf.defines("main");
     if !elf.is_dynamic && !is_loader {
         return Some("is statically linked");
     }
+    changes_identity(path).then_some("is setuid or setgid")
+}
 
+fn changes_identity(path: &Path) -> bool {
+    let Ok(file) = path.metadata() else {
+        return false;
+    };
     let Invoker { uid, gid } = Invoker::behind_sudo().unwrap_or(Invoker {
         uid: Uid::current(),
         gid: Gid::current(),
     });
     let changes_user = file.mode() & libc::S_ISUID != 0 && file.uid() != uid.as_raw();
     let changes_group = file.mode() & libc::S_ISGID != 0 && file.gid() != gid.as_raw();
-    (changes_user || changes_group).then_some("is setuid or setgid")
+    changes_user || changes_group
 }
 
 /// Why uprobes will not stand in, as the end of a sentence.

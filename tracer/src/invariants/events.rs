@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use cordon_model::invariants::{
     self, Action, Actor, CheckStep, Class, Departure, Durations, Hold, Mode, Object, Reach, Space,
 };
-use cordon_model::{Event, ProbeState, ProbeStatus};
+use cordon_model::{Event, ExitStatus, ProbeState, ProbeStatus};
 
 use crate::core::abi;
 use crate::core::probe::Sink;
@@ -156,6 +156,10 @@ pub fn unchecked(what: impl Into<String>) -> Event {
     Event::Invariant(invariants::Event::Unchecked(what.into()))
 }
 
+pub fn named_process_ended(status: ExitStatus) -> Event {
+    Event::Invariant(invariants::Event::NamedProcessEnded(status))
+}
+
 pub fn module_never_loaded(name: &str) -> Event {
     Event::Invariant(invariants::Event::ModuleNeverLoaded(name.into()))
 }
@@ -175,6 +179,12 @@ pub fn watching_waits() -> Event {
         invariants::WAITS_INPUT,
         "what each thread waits for, from /proc",
     )
+}
+
+/// Says why the wait-for graph alone is enough for the check to pass.
+pub fn no_locks_to_watch(why: &str) -> Event {
+    let name = [invariants::PROBE_PREFIX, invariants::LOCKS_INPUT].concat();
+    Event::Probe(ProbeStatus::new(&name, ProbeState::Absent, why))
 }
 
 /// Passes a loss on, and lets the checker know that it bears on verdicts.

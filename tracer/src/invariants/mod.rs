@@ -34,6 +34,8 @@ use uprobes::{ProbedLocks, UserProbe};
 pub use waits::Watch;
 use waits::{Family, WaitsProbe};
 
+const OWN_LOCKS: &str = "the program's locks are its runtime's own, and not pthread's";
+
 pub const FEATURE: Feature = Feature {
     name: "invariants",
     default_options: |target| Box::new(Options::new(Rules::default(), target)),
@@ -81,6 +83,7 @@ impl Options {
         let events = vec![
             events::rules(self.rules.clone()),
             events::unchecked("the order and use of locks, which one look cannot show"),
+            events::no_locks_to_watch("one look attaches nothing"),
         ];
         startup.probes.push(Box::new(OpeningEvents { events }));
         let waits = WaitsProbe::new(family, Watch::Once);
@@ -127,6 +130,11 @@ impl FeatureOptions for Options {
                 let plan = CommandPlan::of(&words[0]);
                 if let Some(gap) = plan.gap {
                     opening.push(events::unchecked(gap));
+                }
+                if plan.has_own_locks {
+                    // It may well have ended before the first look, and then it did not hang.
+                    opening.push(events::watching_waits());
+                    opening.push(events::no_locks_to_watch(OWN_LOCKS));
                 }
                 // Even a program that cannot load the library may start others that can.
                 let preload = PreloadProbe::new(plan.loads_library, family.newcomers())?;

@@ -6,6 +6,7 @@ mod core;
 mod event;
 pub mod snapshot;
 
+pub use self::core::exit_status::{ExitStatus, Trouble};
 pub use self::core::frame::{Frame, Language};
 pub use self::core::probe::{ProbeState, ProbeStatus};
 pub use self::core::run::{ProcessId, RunInfo, RunSource, SyscallMode, ThreadId};
@@ -21,9 +22,7 @@ pub use self::syscalls::events::{
     ThreadTimes,
 };
 pub use self::syscalls::extras::{DescriptorLink, Extras, MAX_ARGUMENTS, Pointee};
-pub use self::syscalls::lifecycle::{
-    CommandLine, DeliveredSignal, ExitStatus, ThreadEnding, Trouble,
-};
+pub use self::syscalls::lifecycle::{CommandLine, DeliveredSignal, ThreadEnding};
 pub use self::syscalls::parameters::{Parameter, Prototype, Returns};
 pub use self::syscalls::signature::{Arg, Op, Signature};
 pub use self::syscalls::syscall::Syscall;

@@ -21,6 +21,7 @@
 mod background_writer;
 pub mod check;
 pub mod collector;
+mod descendants;
 mod error;
 pub mod event_loop;
 pub mod files;

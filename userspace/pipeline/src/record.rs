@@ -10,10 +10,8 @@ use cordon_tracer::core::error::Error as TracerError;
 use cordon_tracer::core::session::{Progress, Session};
 
 use crate::Recording;
+use crate::descendants::DescendantNotice;
 use crate::event_loop::{self, Consumer, Wakeups};
-
-/// How long descendants may outlive the first process before the user learns why cordon goes on.
-const QUIET_WAIT: Duration = Duration::from_secs(1);
 
 /// How a recorded run ended.
 pub struct RecordedRun {
@@ -39,8 +37,7 @@ pub fn run(
         recording,
         notify,
         lost_events: 0,
-        first_process_ended: None,
-        has_explained_wait: false,
+        descendants: DescendantNotice::default(),
     };
     let supervisor = event_loop::run(session, wakeups, &mut recorder)?;
     let written = recorder.finish();
@@ -56,9 +53,7 @@ struct SessionRecorder {
     recording: Recording,
     notify: fn(&str),
     lost_events: u64,
-    /// When the target's first process was found to have left descendants behind.
-    first_process_ended: Option<Instant>,
-    has_explained_wait: bool,
+    descendants: DescendantNotice,
 }
 
 impl Consumer for SessionRecorder {
@@ -80,8 +75,10 @@ impl Consumer for SessionRecorder {
         outcome: Result<Progress, TracerError>,
     ) -> Result<Progress> {
         let progress = outcome?;
-        if let Progress::Descendants(threads) = progress {
-            self.explain_wait(threads);
+        if let Some(threads) = self.descendants.take_if_due(progress) {
+            (self.notify)(&format!(
+                "following {threads} threads left behind; Ctrl-C stops"
+            ));
         }
         Ok(progress)
     }
@@ -95,16 +92,6 @@ impl Consumer for SessionRecorder {
 }
 
 impl SessionRecorder {
-    fn explain_wait(&mut self, threads: usize) {
-        let since = self.first_process_ended.get_or_insert_with(Instant::now);
-        if !self.has_explained_wait && since.elapsed() > QUIET_WAIT {
-            self.has_explained_wait = true;
-            (self.notify)(&format!(
-                "following {threads} threads left behind; Ctrl-C stops"
-            ));
-        }
-    }
-
     fn finish(self) -> io::Result<()> {
         if self.lost_events > 0 {
             (self.notify)(&format!(

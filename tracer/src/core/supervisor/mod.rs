@@ -274,9 +274,26 @@ impl Supervisor {
         self.stop.is_some_and(|stop| Instant::now() >= stop.time)
     }
 
-    /// Waits for the command, if there is one, and gives its status as a shell would. See
-    /// [`die_if_signalled`] for one that stands for a signal.
-    pub fn wait(mut self) -> Result<u8> {
+    /// Whether a signal has ended the command, or has asked cordon to stop.
+    pub fn was_interrupted(&self) -> bool {
+        self.stop.is_some()
+    }
+
+    /// Whether the command has had its time to end after a SIGINT or SIGTERM, and has not.
+    pub fn command_outlives_stop(&self) -> bool {
+        let is_overdue =
+            |last: TimedSignal| is_polite_stop(last.signal) && last.time.elapsed() > GRACE;
+        self.command_is_running() && self.last_fatal.is_some_and(is_overdue)
+    }
+
+    /// `None` if there is no command, or it still runs.
+    pub fn command_status(&self) -> Option<cordon_model::ExitStatus> {
+        let status = self.command_status?;
+        Some(cordon_model::ExitStatus::from_raw(status.into_raw()))
+    }
+
+    /// Returns once no command runs, or cordon must stop.
+    pub fn await_command(&mut self) -> Result<()> {
         while self.command_is_running() && !self.must_stop() {
             let mut signals = [PollFd::new(self.wake_fd(), PollFlags::POLLIN)];
             let timeout = self.wake_time().map_or(PollTimeout::NONE, timeout_until);
@@ -284,7 +301,13 @@ impl Supervisor {
             let _ = poll(&mut signals, timeout);
             self.update()?;
         }
+        Ok(())
+    }
 
+    /// Waits for the command, if there is one, and gives its status as a shell would. See
+    /// [`die_if_signalled`] for one that stands for a signal.
+    pub fn wait(mut self) -> Result<u8> {
+        self.await_command()?;
         if let Some(status) = self.command_status {
             return Ok(match status.signal() {
                 Some(signal) => ending::killed_by(signal),

@@ -7,6 +7,7 @@
 use std::mem::offset_of;
 use std::sync::Arc;
 
+use cordon_model::ExitStatus;
 use cordon_model::invariants::{Action, Actor, CheckStep, Class, Ending, Hold, Object, Space};
 use rustc_hash::FxHashMap;
 
@@ -27,6 +28,8 @@ const STACK_SLOTS: usize = abi::STACK_SLOTS as usize;
 pub struct UprobeDecoder {
     /// Whether the probes are in place before a program's first instruction.
     probes_from_start: bool,
+    /// The running processes that the user named, until they end.
+    named_pids: Vec<u32>,
     pub names: NameCache,
     unwinder: Unwinder,
     /// By the key that the programs give each.
@@ -50,9 +53,10 @@ struct ProbedProcess {
 }
 
 impl UprobeDecoder {
-    pub fn new(probes_from_start: bool) -> Self {
+    pub fn new(probes_from_start: bool, named_pids: Vec<u32>) -> Self {
         Self {
             probes_from_start,
+            named_pids,
             ..Self::default()
         }
     }
@@ -202,8 +206,12 @@ impl UprobeDecoder {
             abi::LOCK_EVENT_PROCESS_END => {
                 self.processes.remove(&key);
                 self.ended.push(head.owner.pid);
-                let was_killed = head.event.value != 0;
-                let ending = if was_killed {
+                let status = ExitStatus::from_raw(head.event.value as i32);
+                if self.named_pids.contains(&head.owner.pid) {
+                    self.named_pids.retain(|&pid| pid != head.owner.pid);
+                    sink(events::named_process_ended(status));
+                }
+                let ending = if status.is_killed() {
                     Ending::Cut
                 } else {
                     Ending::Finished

@@ -86,7 +86,7 @@ impl UserProbe {
         let mut probe = Self {
             programs: UprobePrograms {
                 ring: load(checks_locks, !rule_files.is_empty(), context)?,
-                decoder: UprobeDecoder::new(!is_running),
+                decoder: UprobeDecoder::new(!is_running, context.target.processes.named.clone()),
                 checks_locks,
                 pending: Vec::new(),
             },

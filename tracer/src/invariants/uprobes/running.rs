@@ -13,7 +13,7 @@ use crate::core::error::Result;
 use crate::core::probe::Sink;
 use crate::core::process::ProcessHandle;
 use crate::invariants::elf_symbols::ElfSymbols;
-use crate::invariants::events;
+use crate::invariants::{OWN_LOCKS, events};
 
 /// Each has some forty probes, and the kernel is slow to remove them.
 const MAX_PROCESSES: usize = 32;
@@ -159,6 +159,7 @@ impl ProcessProbes {
             programs.report_gap(format!(
                 "the locks of process {pid}, a Go program, which probes can crash"
             ));
+            programs.pending.push(events::no_locks_to_watch(OWN_LOCKS));
             return Ok(());
         }
 

@@ -46,6 +46,10 @@ impl ThreadHistory {
         for tid in entries_of(format!("/proc/{pid}/task")).filter_map(|entry| number_of(&entry)) {
             let status = ThreadStatus::read(pid, tid).filter(|status| !status.has_exited());
             if let Some(status) = status {
+                if earlier.is_empty() && threads.is_empty() {
+                    // Otherwise a process that is busy would seem to be one that cordon may read.
+                    read_call(pid, tid)?;
+                }
                 threads.push(self.read_thread(pid, tid, status, earlier.remove(&tid), now)?);
             }
         }
@@ -71,10 +75,7 @@ impl ThreadHistory {
         if thread.is_still {
             thread.call = past_call.map(|(call, _)| call);
         } else if is_asleep {
-            thread.call = match SleepingCall::read(pid, tid) {
-                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Err(error),
-                read => read.unwrap_or(None),
-            };
+            thread.call = read_call(pid, tid)?;
         }
 
         thread.in_call_since = match (thread.call, past_call) {
@@ -109,5 +110,13 @@ impl ThreadHistory {
             None => &self.threads.get(&thread.tid()?)?.switches,
         };
         Some(unchanged.since)
+    }
+}
+
+/// Fails only if cordon may not trace the thread.
+fn read_call(pid: u32, tid: u32) -> io::Result<Option<SleepingCall>> {
+    match SleepingCall::read(pid, tid) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(error),
+        read => Ok(read.unwrap_or(None)),
     }
 }

@@ -250,7 +250,8 @@ impl Sampler {
 
 /// `None` if it has only exited.
 fn forbidden(pid: u32) -> Option<String> {
-    let name = stat(pid).filter(|stat| stat.state != 'Z')?.comm;
+    // One that is exiting has given up its memory, and its files in `/proc` are root's.
+    let name = stat(pid).filter(|stat| stat.vsize > 0)?.comm;
     Some(format!(
         "what the threads of {name} wait for, since cordon may not trace it; run as root"
     ))

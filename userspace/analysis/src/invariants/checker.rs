@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::mem;
 
-use cordon_model::invariants::{self, Action, CheckStep, Summary};
+use cordon_model::invariants::{self, Action, CheckStep, Summary, TargetEnding};
 use cordon_model::{Event, Snapshot};
 
 use super::abandoned::AbandonedLocks;
@@ -28,6 +28,7 @@ pub struct Checker {
     waits: Waits,
     findings: Findings,
     checkpoints: Checkpoints,
+    ending: Option<TargetEnding>,
     /// What a recording that is being read says that its current run found.
     replayed: Summary,
     /// The same, for its earlier runs.
@@ -80,7 +81,16 @@ impl Checker {
                 self.abandoned.end(*space);
                 self.balances.end(*space, *ending, &mut self.findings);
             }
-            Event::Waits(graph) => self.hangs.judge(graph, &mut self.findings),
+            Event::Waits(graph) => {
+                // The daemon, and a check that is killed, never say more than this.
+                self.ending = Some(TargetEnding {
+                    still_runs: !graph.has_ended,
+                    ..TargetEnding::default()
+                });
+                self.hangs.judge(graph, &mut self.findings);
+            }
+            Event::Ended(ending) => self.ending = Some(*ending),
+            Event::NamedProcessEnded(_) => {}
             Event::Findings(summary) => self.replayed = (**summary).clone(),
             Event::Gap => self.findings.has_gap = true,
             Event::Unchecked(what) => self.findings.note_unchecked(what),
@@ -113,8 +123,12 @@ impl Checker {
             contention: self.waits.rows(),
             rule_errors: misfits.into_values().collect(),
             unchecked: unchecked.chain(self.balances.idle_rules()).collect(),
+            ending: self.ending,
         };
-        summary.violations.extend(self.hangs.possible());
+        // A program that went on to finish by itself did not hang.
+        if !self.ending.is_some_and(TargetEnding::is_clean) {
+            summary.violations.extend(self.hangs.possible());
+        }
         append(&mut summary, self.replayed_earlier.clone());
         append(&mut summary, self.replayed.clone());
 
@@ -135,4 +149,5 @@ fn append(summary: &mut Summary, more: Summary) {
     summary.contention.extend(more.contention);
     summary.rule_errors.extend(more.rule_errors);
     summary.unchecked.extend(more.unchecked);
+    summary.ending = more.ending.or(summary.ending);
 }

@@ -13,6 +13,7 @@ use cordon_pipeline::check::{self, Announcer, CheckSettings};
 use cordon_pipeline::files::refuse_overwriting;
 use cordon_pipeline::{BadInput, Recording};
 use cordon_tracer::core::feature::SessionOptions;
+use cordon_tracer::core::session::Session;
 use cordon_tracer::invariants::{self, KernelChecks, KernelLock, UserLocks, Watch};
 
 use super::TextOrJson;
@@ -72,10 +73,13 @@ struct CheckFlags {
     /// Stop at the first real deadlock, and interrupt CMD
     #[arg(long)]
     stop_on_deadlock: bool,
+    /// Stop checking after this long, such as 10s
+    #[arg(long, value_parser = humantime::parse_duration)]
+    duration: Option<Duration>,
     /// Read what a running program's threads wait for, as they stand, and attach nothing
     #[arg(
         long,
-        conflicts_with_all = ["user_locks", "kernel", "module", "kernel_locks", "stop_on_deadlock"]
+        conflicts_with_all = ["user_locks", "kernel", "module", "kernel_locks", "stop_on_deadlock", "duration"]
     )]
     once: bool,
 }
@@ -107,7 +111,7 @@ impl CheckFlags {
         let output = Output::prepare_beside(self.output.as_deref(), Some(&target))?;
         let settings = CheckSettings {
             stop_on_deadlock: self.stop_on_deadlock,
-            duration: self.once.then_some(Duration::ZERO),
+            duration: self.once.then_some(Duration::ZERO).or(self.duration),
             report_follows: matches!(output, Output::Stderr),
         };
 
@@ -117,11 +121,13 @@ impl CheckFlags {
             let file = recording_file.insert(OutputFile::prepare_recording(path, Some(&output))?);
             recording = Some(Recording::start(file.file()?, None).context(cannot_write(path))?);
         }
-        let options = SessionOptions::new(target).with(checks);
-        let session = start_and_announce(options, recording_file)?;
+        let session = self.start(SessionOptions::new(target).with(checks), recording_file)?;
 
         let run = check::run(session, recording, settings, self)?;
         output.deliver(&self.render(&run.snapshot))?;
+        if run.supervisor.command_is_running() && !run.supervisor.must_stop() {
+            notify("the check has stopped; waiting for the command to end");
+        }
         let command_status = run.supervisor.wait()?;
         if let Some(path) = &self.record {
             run.written.context(cannot_write(path))?;
@@ -137,10 +143,35 @@ impl CheckFlags {
         Ok(status)
     }
 
+    fn start(&self, options: SessionOptions, recording: Option<OutputFile>) -> Result<Session> {
+        if let Err(error) = options.check_privilege() {
+            if matches!(options.target, Target::Processes(_)) {
+                bail!("{error}; or add --once, which needs none for your own processes");
+            }
+            bail!(error);
+        }
+        if !self.once {
+            return start_and_announce(options, recording);
+        }
+        // Nothing is attached, so no script has to wait for `ready`.
+        let session = Session::start(options)?;
+        if let Some(recording) = recording {
+            recording.publish()?;
+        }
+        Ok(session)
+    }
+
     fn options(&self, target: &Target) -> Result<invariants::Options> {
         let mut options = invariants::Options::new(check::read_rules(&self.policy)?, target);
         if self.once {
             options.watch = Watch::Once;
+            if !options.rules.balances.is_empty() {
+                bail!(BadInput(
+                    "--once attaches nothing, so it cannot count the calls that --policy names; \
+                     leave out one or the other"
+                        .into(),
+                ));
+            }
         }
         options.announce_cost = |cost| notify(&printable(cost));
         options.user_locks = match self.user_locks {

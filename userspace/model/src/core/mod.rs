@@ -1,6 +1,7 @@
 //! What every job shares.
 
 pub mod cgroup_path;
+pub mod exit_status;
 pub mod frame;
 pub mod health;
 pub mod linux;

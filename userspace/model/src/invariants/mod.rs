@@ -1,6 +1,7 @@
 //! Lock and reference-count invariants: the steps that the checker reads, its rules, and what it
 //! finds.
 
+mod ending;
 mod rule;
 mod step;
 mod summary;
@@ -9,7 +10,9 @@ mod wrappers;
 
 use serde::{Deserialize, Serialize};
 
+use crate::core::exit_status::ExitStatus;
 use crate::core::probe::{ProbeState, ProbeStatus};
+pub use ending::TargetEnding;
 pub use rule::{Balance, BalanceKind, Hook, Location, Operand, Rules, Site, Suppression};
 pub use step::{
     Action, Actor, CheckStep, Class, CountChange, CountedCall, Departure, Durations, Ending, Fault,
@@ -28,6 +31,10 @@ pub const PROBE_PREFIX: &str = "check-";
 /// Ends the name of the probe that reads the wait-for graph.
 pub const WAITS_INPUT: &str = "waits";
 
+/// Ends the name of a probe that is absent if no pthread locks were there to be watched: the program
+/// has locks of its own kind, or cordon only looks once.
+pub const LOCKS_INPUT: &str = "locks";
+
 /// Those of these probes that feed the checker, and saw the target.
 pub fn active_inputs(probes: &[ProbeStatus]) -> impl Iterator<Item = &ProbeStatus> {
     probes
@@ -38,6 +45,16 @@ pub fn active_inputs(probes: &[ProbeStatus]) -> impl Iterator<Item = &ProbeStatu
 /// Whether a run with these probes checked anything at all.
 pub fn was_checked(probes: &[ProbeStatus]) -> bool {
     active_inputs(probes).next().is_some()
+}
+
+/// Whether a run with these probes checked enough to pass. The wait-for graph is not enough for a
+/// program whose pthread locks should have been watched too.
+pub fn was_checked_enough(probes: &[ProbeStatus]) -> bool {
+    let is = |probe: &ProbeStatus, input| probe.name.strip_prefix(PROBE_PREFIX) == Some(input);
+    let waits_suffice = probes
+        .iter()
+        .any(|probe| is(probe, LOCKS_INPUT) && probe.state == ProbeState::Absent);
+    active_inputs(probes).any(|probe| waits_suffice || !is(probe, WAITS_INPUT))
 }
 
 /// What the checker reads. Only its findings are ever recorded.
@@ -64,6 +81,12 @@ pub enum Event {
     /// A kernel module that the user named did not appear during the run.
     #[serde(skip)]
     ModuleNeverLoaded(String),
+    /// A running process that the user named has ended.
+    #[serde(skip)]
+    NamedProcessEnded(ExitStatus),
+    /// The check is over. It comes last.
+    #[serde(skip)]
+    Ended(TargetEnding),
     /// All that the run has found so far. A recording holds these in place of steps, which grow
     /// with the run.
     Findings(Box<Summary>),

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::TaskId;
 use super::wrappers::is_lock_wrapper;
+use super::{TargetEnding, TaskId};
 use crate::core::frame::Frame;
 
 /// What the checker has found, and what it could not check.
@@ -21,6 +21,8 @@ pub struct Summary {
     pub rule_errors: Vec<String>,
     /// What the check did not see, a sentence each.
     pub unchecked: Vec<String>,
+    /// `None` if the target is no program, or nothing is known of its state.
+    pub ending: Option<TargetEnding>,
 }
 
 impl Summary {

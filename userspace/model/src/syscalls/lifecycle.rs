@@ -1,13 +1,9 @@
 //! What happens to a thread between its calls: a new program, a signal, and its end.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
-use crate::core::linux::{
-    SI_KERNEL, SI_QUEUE, SI_TKILL, SI_USER, SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS,
-    SIGTRAP, signal_name,
-};
+use crate::core::exit_status::ExitStatus;
+use crate::core::linux::{SI_KERNEL, SI_QUEUE, SI_TKILL, SI_USER, SIGBUS, SIGFPE, SIGILL, SIGSEGV};
 use crate::core::run::{ProcessId, ThreadId};
 
 /// The command line that a process got from an `execve`, or had when tracing began.
@@ -70,61 +66,6 @@ pub struct ThreadEnding {
     /// then. strace writes `+++ superseded by execve in pid 7 +++` in place of the status.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub superseded_by: Option<u32>,
-}
-
-/// What `wait` would say of a thread or a process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ExitStatus {
-    Exited { code: u8 },
-    Killed { signal: i32, dumped_core: bool },
-}
-
-impl ExitStatus {
-    pub const SUCCESS: Self = Self::Exited { code: 0 };
-
-    pub fn is_killed(self) -> bool {
-        matches!(self, Self::Killed { .. })
-    }
-
-    /// Killed for something that it did itself, rather than told to go.
-    pub fn is_crash(self) -> bool {
-        const CRASHES: [i32; 7] = [SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGSEGV, SIGSYS];
-        matches!(self, Self::Killed { signal, .. } if CRASHES.contains(&signal))
-    }
-}
-
-/// How badly a process ended, the mildest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Trouble {
-    None,
-    Failed,
-    Killed,
-    Crashed,
-}
-
-impl Trouble {
-    pub fn of(status: Option<ExitStatus>) -> Self {
-        match status {
-            None | Some(ExitStatus::SUCCESS) => Self::None,
-            Some(status) if status.is_crash() => Self::Crashed,
-            Some(ExitStatus::Killed { .. }) => Self::Killed,
-            Some(ExitStatus::Exited { .. }) => Self::Failed,
-        }
-    }
-}
-
-/// `exit 2`, or `killed by SIGSEGV`.
-impl fmt::Display for ExitStatus {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Exited { code } => write!(formatter, "exit {code}"),
-            Self::Killed { signal, .. } => match signal_name(signal) {
-                Some(name) => write!(formatter, "killed by {name}"),
-                None => write!(formatter, "killed by signal {signal}"),
-            },
-        }
-    }
 }
 
 /// One line of the process tree. A process comes after its parent and its elder siblings' families.

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::candidate::Candidate;
-use super::lifecycle::{ExitStatus, ProcessNode};
+use super::lifecycle::ProcessNode;
 use super::stack_row::StackRow;
 use super::wall::{Bottleneck, ThreadTimeRow, WaitRow, Wall};
+use crate::core::exit_status::ExitStatus;
 use crate::core::zero_is_unknown;
 
 /// What the target's system calls were, and what to change about them. Each list has the heaviest

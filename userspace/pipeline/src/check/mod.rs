@@ -4,20 +4,25 @@
 //! steps each new violation that is certain is announced, and a deadlock also has the report saved
 //! as it stands, since whoever ends a hung run may well kill cordon too.
 
-use std::collections::HashSet;
+mod ending;
+
+use std::collections::BTreeSet;
 use std::io;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use cordon_model::invariants::{self, Confidence, Rules, Violation};
+use cordon_model::invariants::{self, Confidence, Kind, Rules, Violation};
 use cordon_model::{Event, Snapshot, printable};
-use cordon_tracer::core::session::Session;
+use cordon_tracer::core::error::Error as TracerError;
+use cordon_tracer::core::session::{Progress, Session};
 use cordon_tracer::core::supervisor::Supervisor;
 
+use crate::descendants::DescendantNotice;
 use crate::event_loop::{self, Consumer, Wakeups};
 use crate::{BadInput, Horizon, Pipeline, Recording, Sinks};
+use ending::EndingWatch;
 
 /// How a check runs.
 #[derive(Clone, Copy)]
@@ -36,7 +41,7 @@ pub trait Announcer {
     fn headline(&self, violation: &Violation);
     /// A violation with its stacks.
     fn in_full(&self, violation: &Violation);
-    /// What the check does not cover.
+    /// What the check does not cover, or why it goes on.
     fn warning(&self, text: &str);
     /// Saves the report as it stands.
     fn save_report(&self, snapshot: &Snapshot) -> Result<()>;
@@ -55,7 +60,7 @@ pub struct CheckedRun {
 /// Whether a check has passed.
 pub enum CheckVerdict {
     Passed,
-    /// A violation was confirmed, nothing was checked, or a module that was named never appeared.
+    /// A violation was confirmed, too little was checked, or a module that was named never appeared.
     Failed,
     /// A rule does not fit the program, so the check says nothing.
     BadRule(BadInput),
@@ -67,7 +72,7 @@ impl CheckVerdict {
             return Self::BadRule(BadInput(printable(error)));
         }
         let has_violation = snapshot.invariants.count(Confidence::Confirmed) > 0;
-        let was_checked = invariants::was_checked(&snapshot.probes);
+        let was_checked = invariants::was_checked_enough(&snapshot.probes);
         if has_violation || !was_checked || has_missed_a_module {
             Self::Failed
         } else {
@@ -107,17 +112,31 @@ pub fn run(
         settings,
         announcer,
         revision: 0,
-        announced: HashSet::new(),
+        announced: BTreeSet::new(),
         has_missed_a_module: false,
         stopped_on_deadlock: false,
+        has_deadlock: false,
+        descendants: DescendantNotice::default(),
+        ending: EndingWatch::new(),
     };
     let wakeups = Wakeups {
-        deadline: settings.duration.map(|duration| Instant::now() + duration),
+        deadline: settings
+            .duration
+            .and_then(|duration| Instant::now().checked_add(duration)),
         descriptor: None,
     };
+    let follows_a_program = session.follows_a_program();
     let mut supervisor = event_loop::run(session, wakeups, &mut check)?;
-    if check.stopped_on_deadlock {
+    let ending = if check.stopped_on_deadlock && supervisor.command_is_running() {
         supervisor.interrupt();
+        supervisor.await_command()?;
+        check.ending.ending_after_interrupt(&supervisor)
+    } else {
+        check.ending.ending(&supervisor)
+    };
+    if follows_a_program {
+        let ended = invariants::Event::Ended(ending);
+        check.sinks.dispatch(&Event::Invariant(ended));
     }
 
     let snapshot = check.sinks.pipeline.snapshot(&[]);
@@ -135,10 +154,15 @@ struct RunningCheck<'a> {
     announcer: &'a dyn Announcer,
     /// The pipeline's revision when its violations were last looked at.
     revision: u64,
-    /// The messages of the violations that have been dealt with.
-    announced: HashSet<String>,
+    /// The violations that have been dealt with: the message, the confidence, and whether the threads
+    /// were deadlocked. One may be announced again when it turns out worse.
+    announced: BTreeSet<(String, Confidence, bool)>,
     has_missed_a_module: bool,
     stopped_on_deadlock: bool,
+    /// As of that revision.
+    has_deadlock: bool,
+    descendants: DescendantNotice,
+    ending: EndingWatch,
 }
 
 impl Consumer for RunningCheck<'_> {
@@ -147,32 +171,53 @@ impl Consumer for RunningCheck<'_> {
             Event::Invariant(invariants::Event::ModuleNeverLoaded(_)) => {
                 self.has_missed_a_module = true;
             }
+            Event::Invariant(event) => self.ending.observe(event),
             Event::Warning(text) => self.announcer.warning(text),
             _ => {}
         }
         self.sinks.dispatch(event);
     }
 
-    fn between_steps(&mut self, _session: &mut Session) -> Result<ControlFlow<()>> {
+    fn judge_step(
+        &mut self,
+        session: &mut Session,
+        outcome: Result<Progress, TracerError>,
+    ) -> Result<Progress> {
+        let progress = outcome?;
+        self.ending.note_progress(progress, session.supervisor());
+        if self.descendants.take_if_due(progress).is_some() {
+            self.announcer.warning(
+                "the program has ended; still following the descendants that it left behind; \
+                 Ctrl-C stops",
+            );
+        }
+        Ok(progress)
+    }
+
+    fn between_steps(&mut self, session: &mut Session) -> Result<ControlFlow<()>> {
         let violations = self.new_violations();
         for violation in &violations {
             self.announce(violation);
         }
 
-        if violations.iter().any(|violation| violation.deadlocked) {
+        if violations.iter().any(may_never_end) {
             let snapshot = self.sinks.pipeline.snapshot(&[]);
             self.announcer.save_report(&snapshot)?;
-            if self.settings.stop_on_deadlock {
-                self.stopped_on_deadlock = true;
-                return Ok(ControlFlow::Break(()));
-            }
+        }
+        if self.has_deadlock && self.settings.stop_on_deadlock {
+            self.stopped_on_deadlock = true;
+            return Ok(ControlFlow::Break(()));
+        }
+        // A hung program may catch the signal and never get to act on it. SIGKILL often comes next.
+        if self.has_deadlock && session.supervisor().command_outlives_stop() {
+            return Ok(ControlFlow::Break(()));
         }
         Ok(ControlFlow::Continue(()))
     }
 }
 
 impl RunningCheck<'_> {
-    /// The confirmed violations and the deadlocks that have been found since the last call.
+    /// The confirmed violations and the hangs that have been found since the last call.
     fn new_violations(&mut self) -> Vec<Violation> {
         let pipeline = &self.sinks.pipeline;
         if pipeline.revision() == self.revision {
@@ -180,10 +225,19 @@ impl RunningCheck<'_> {
         }
         self.revision = pipeline.revision();
 
+        let violations = pipeline.snapshot(&[]).invariants.violations;
+        self.has_deadlock = violations.iter().any(|violation| violation.deadlocked);
         let mut new = Vec::new();
-        for violation in pipeline.snapshot(&[]).invariants.violations {
-            let is_certain = violation.confidence == Confidence::Confirmed || violation.deadlocked;
-            if is_certain && self.announced.insert(violation.message.clone()) {
+        for violation in violations {
+            let is_urgent =
+                violation.confidence == Confidence::Confirmed || may_never_end(&violation);
+            if is_urgent
+                && self.announced.insert((
+                    violation.message.clone(),
+                    violation.confidence,
+                    violation.deadlocked,
+                ))
+            {
                 new.push(violation);
             }
         }
@@ -193,10 +247,15 @@ impl RunningCheck<'_> {
     /// A deadlock that does not stop the check may never reach the report. Nor may a violation in
     /// the kernel, whose hangs cordon does not see.
     fn announce(&self, violation: &Violation) {
+        let is_possible_hang = violation.kind == Kind::Hang && !violation.deadlocked;
         if violation.deadlocked && !self.settings.stop_on_deadlock {
             self.announcer.in_full(violation);
-        } else if !self.settings.report_follows || violation.in_kernel {
+        } else if !self.settings.report_follows || violation.in_kernel || is_possible_hang {
             self.announcer.headline(violation);
         }
     }
+}
+
+fn may_never_end(violation: &Violation) -> bool {
+    violation.deadlocked || violation.kind == Kind::Hang
 }
