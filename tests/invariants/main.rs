@@ -18,6 +18,7 @@ mod python_waits;
 mod real_programs;
 mod rules;
 mod running;
+mod runtimes;
 mod standing_aside;
 mod tenants;
 mod verdicts;

@@ -52,7 +52,25 @@ $(PROGRAMS)/hazards-static: tests/invariants/programs/hazards.c tests/invariants
 $(PROGRAMS)/confined: tests/invariants/programs/confined.c tests/invariants/corpus/corpus.h
 	$(call build-checked,$(CC) -D_GNU_SOURCE,-lseccomp)
 
-programs: $(PROGRAMS)/stalls
+programs: $(addprefix $(PROGRAMS)/,stalls go_locks rust_locks rust_locks-static rust_locks.so)
+
+STRIPPED_RUST = $(RUSTC) -C strip=symbols -o $@ $<
+
+$(PROGRAMS)/rust_locks: tests/invariants/programs/rust_locks.rs
+	@mkdir -p $(@D)
+	$(STRIPPED_RUST) >&2
+
+$(PROGRAMS)/rust_locks-static: tests/invariants/programs/rust_locks.rs
+	@mkdir -p $(@D)
+	$(STRIPPED_RUST) -C target-feature=+crt-static >&2
+
+$(PROGRAMS)/rust_locks.so: tests/invariants/programs/rust_locks.rs
+	@mkdir -p $(@D)
+	$(STRIPPED_RUST) --crate-type cdylib >&2
+
+$(PROGRAMS)/go_locks: tests/invariants/programs/go_locks.go
+	@mkdir -p $(@D)
+	go build -buildvcs=false -o $@ $< >&2
 
 $(PROGRAMS)/channel_hazards: abi/lock_channel.h
 $(PROGRAMS)/framed: CFLAGS += -O0

@@ -81,12 +81,18 @@ void maps_read(void)
 	SYSTEM_CALL(SYS_close, file);
 }
 
-void maps_expect(u64 address)
+bool maps_have(u64 address)
 {
 	for (u32 i = 0; i < range_count; i++)
 		if (ranges[i].start <= address && address <= ranges[i].end)
-			return;
-	is_stale = true;
+			return true;
+	return false;
+}
+
+void maps_expect(u64 address)
+{
+	if (!maps_have(address))
+		is_stale = true;
 }
 
 void maps_invalidate(void)

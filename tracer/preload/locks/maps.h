@@ -10,6 +10,8 @@
 bool maps_init(void);
 /* Reads the mappings now, while the program has yet to enter a sandbox. */
 void maps_read(void);
+/* Without the channel's lock, the answer is only a hint. */
+bool maps_have(u64 address);
 /* Has them read again before they are next reported, if this code lies outside them. */
 void maps_expect(u64 address);
 void maps_invalidate(void);

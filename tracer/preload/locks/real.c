@@ -83,6 +83,7 @@ static void find_the_rest(void)
 		real.usable_size = NULL;
 	FIND(munmap, "munmap");
 	FIND(dlclose, "dlclose");
+	FIND(finalize, "__cxa_finalize");
 	FIND(mlockall, "mlockall");
 	FIND(setrlimit, "setrlimit");
 	FIND(prlimit, "prlimit");

@@ -30,6 +30,7 @@ struct real {
 	size_t (*usable_size)(void *); /* NULL unless it belongs to the same allocator as `free` */
 	int (*munmap)(void *, size_t);
 	int (*dlclose)(void *);
+	void (*finalize)(void *);
 	int (*mlockall)(int);
 	int (*setrlimit)(int, const void *);
 	int (*prlimit)(pid_t, int, const void *, void *);

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use nix::unistd::{Gid, Uid};
 
 use super::elf_symbols::ElfSymbols;
-use super::uprobes;
+use super::{runtimes, uprobes};
 use crate::core::bpf::require_privilege;
 use crate::core::invoker::Invoker;
 
@@ -20,7 +20,7 @@ pub struct CommandPlan {
     pub loads_library: bool,
     /// The program, if uprobes stand in for the library.
     pub for_uprobes: Option<ElfSymbols>,
-    /// Its locks are not pthread's, and cordon may read what its threads wait for.
+    /// It does not load the library, but its locks are not pthread's, and cordon may read what its threads wait for.
     pub has_own_locks: bool,
     /// What will go unchecked, and why.
     pub gap: Option<String>,
@@ -45,15 +45,22 @@ impl CommandPlan {
         let name = path.display();
         let obstacle = preload_obstacle(&path, &elf);
         plan.loads_library = obstacle.is_none();
-        if elf.is_go {
-            let gap = format!("the locks of Go's own runtime in {name}, which are not pthread's");
-            plan.gap = Some(gap);
-            plan.has_own_locks = !changes_identity(&path) || Uid::effective().is_root();
-        } else if let Some(obstacle) = obstacle {
-            match uprobe_obstacle(&elf) {
-                Some(more) => plan.gap = Some(format!("{name}, which {obstacle}{more}")),
-                None => plan.for_uprobes = Some(elf),
+        let Some(obstacle) = obstacle else {
+            return plan;
+        };
+        let may_be_read = !changes_identity(&path) || Uid::effective().is_root();
+        plan.has_own_locks = may_be_read && runtimes::has_own_locks(&path);
+        // Uprobes can crash a Go program, and its line under "not checked" says enough.
+        if elf.is_go && may_be_read {
+            return plan;
+        }
+        match uprobe_obstacle(&elf) {
+            Some(more) => {
+                plan.gap = Some(format!(
+                    "the pthread locks of {name}, which {obstacle}{more}"
+                ))
             }
+            None => plan.for_uprobes = Some(elf),
         }
         plan
     }

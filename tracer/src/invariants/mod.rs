@@ -5,7 +5,7 @@
 //! two also count the calls that the user's rules name. All three send the lock events of
 //! `abi/invariants.h`, which [`events`] turns into the steps that the checker takes. None of them
 //! gives a verdict, and each says what it could not check. Beside them, [`waits`] reads what each
-//! thread waits for, which needs no probe.
+//! thread waits for, which needs no probe, and [`runtimes`] names the locks that none of them sees.
 
 mod command;
 mod doctor;
@@ -16,6 +16,7 @@ mod name_cache;
 mod preload;
 mod ring;
 mod rules;
+mod runtimes;
 mod uprobes;
 mod waits;
 
@@ -30,6 +31,7 @@ use command::CommandPlan;
 pub use kernel::{KernelChecks, KernelLock};
 use kernel::{KernelProbe, LogProbe};
 use preload::PreloadProbe;
+use runtimes::RuntimeFinder;
 use uprobes::{ProbedLocks, UserProbe};
 pub use waits::Watch;
 use waits::{Family, WaitsProbe};
@@ -86,7 +88,9 @@ impl Options {
             events::no_locks_to_watch("one look attaches nothing"),
         ];
         startup.probes.push(Box::new(OpeningEvents { events }));
-        let waits = WaitsProbe::new(family, Watch::Once);
+        let runtimes = RuntimeFinder::default();
+        startup.probes.push(Box::new(runtimes.clone()));
+        let waits = WaitsProbe::new(family, runtimes, Watch::Once);
         startup.probes.push(Box::new(waits));
     }
 }
@@ -117,6 +121,10 @@ impl FeatureOptions for Options {
         }
         let mut opening = vec![events::rules(rules.clone())];
         let mut probes: Vec<Box<dyn Probe>> = Vec::new();
+        let runtimes = RuntimeFinder::default();
+        if self.user_locks != UserLocks::Off {
+            probes.push(Box::new(runtimes.clone()));
+        }
 
         let locks = match (self.user_locks, target) {
             (UserLocks::Off, _) => ProbedLocks::None,
@@ -131,13 +139,17 @@ impl FeatureOptions for Options {
                 if let Some(gap) = plan.gap {
                     opening.push(events::unchecked(gap));
                 }
+                if !plan.loads_library {
+                    runtimes.notice_program(&words[0]);
+                }
                 if plan.has_own_locks {
                     // It may well have ended before the first look, and then it did not hang.
                     opening.push(events::watching_waits());
                     opening.push(events::no_locks_to_watch(OWN_LOCKS));
                 }
                 // Even a program that cannot load the library may start others that can.
-                let preload = PreloadProbe::new(plan.loads_library, family.newcomers())?;
+                let preload =
+                    PreloadProbe::new(plan.loads_library, family.newcomers(), runtimes.clone())?;
                 probes.push(Box::new(preload));
                 plan.for_uprobes.map_or(ProbedLocks::None, ProbedLocks::Of)
             }
@@ -148,7 +160,8 @@ impl FeatureOptions for Options {
         let has_program_rules = locations().any(|location| *location != Location::Kernel);
         let has_kernel_rules = locations().any(|location| *location == Location::Kernel);
         if has_program_rules || !matches!(locks, ProbedLocks::None) {
-            probes.push(Box::new(UserProbe::attach(locks, self, target, context)?));
+            let uprobes = UserProbe::attach(locks, runtimes.clone(), self, target, context)?;
+            probes.push(Box::new(uprobes));
         }
         if self.kernel.is_some() {
             probes.push(Box::new(LogProbe::open()));
@@ -157,7 +170,7 @@ impl FeatureOptions for Options {
             probes.push(Box::new(KernelProbe::attach(&rules, self, context)?));
         }
         if self.user_locks != UserLocks::Off && !matches!(target, Target::All) {
-            probes.push(Box::new(WaitsProbe::new(family, self.watch)));
+            probes.push(Box::new(WaitsProbe::new(family, runtimes, self.watch)));
         }
 
         startup

@@ -11,7 +11,6 @@ use rustc_hash::FxHashMap;
 
 use super::binary::Binary;
 use super::{AddressSpace, Mapping, contain_panic};
-use crate::core::elf::open_regular;
 use crate::core::own_files::allow_most_files;
 
 /// Files that no process maps any more stay open, for the next process, until there are this many.
@@ -108,8 +107,11 @@ impl Binaries {
         }
         let process_roots = pids.iter().map(|pid| format!("/proc/{pid}/root").into());
         let roots: Vec<PathBuf> = process_roots.chain(["/".into()]).collect();
-        let open =
-            || open_mapped(mapping, pids.first().copied(), &roots).ok_or(UnreadCause::NotOpened);
+        let open = || {
+            mapping
+                .open_under(pids.first().copied(), &roots)
+                .ok_or(UnreadCause::NotOpened)
+        };
         let mut file = open()?;
         if is_near_limit(&file) {
             // Any command has started by now, so it does not inherit the higher limit.
@@ -138,15 +140,4 @@ fn is_near_limit(newest: &File) -> bool {
     getrlimit(Resource::RLIMIT_NOFILE).is_ok_and(|(limit, _)| {
         newest.as_raw_fd() as u64 >= limit - limit / SPARE_DESCRIPTORS_DIVISOR
     })
-}
-
-pub(super) fn open_mapped(mapping: &Mapping, pid: Option<u32>, roots: &[PathBuf]) -> Option<File> {
-    let relative = mapping.path.strip_prefix("/").ok()?;
-    let mut paths: Vec<PathBuf> = roots.iter().map(|root| root.join(relative)).collect();
-    if let Some(pid) = pid {
-        paths.insert(0, mapping.link_in(pid));
-    }
-    paths
-        .iter()
-        .find_map(|path| open_regular(path, |file| mapping.is_of(file)).ok())
 }

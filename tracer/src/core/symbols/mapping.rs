@@ -8,8 +8,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use super::binaries::open_mapped;
 use crate::core::abi;
+use crate::core::elf::open_regular;
 
 /// A mapping of a file, as code unless said otherwise.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -72,7 +72,25 @@ impl Mapping {
 
     /// The file that a living process has mapped.
     pub fn open_in(&self, pid: u32) -> Option<File> {
-        open_mapped(self, Some(pid), &[format!("/proc/{pid}/root").into()])
+        self.open_under(Some(pid), &[format!("/proc/{pid}/root").into()])
+    }
+
+    /// The mapped file, through the process if it still lives, or else from cordon's own root.
+    pub fn open(&self, pid: Option<u32>) -> Option<File> {
+        let process_root = pid.map(|pid| PathBuf::from(format!("/proc/{pid}/root")));
+        let roots: Vec<_> = process_root.into_iter().chain(["/".into()]).collect();
+        self.open_under(pid, &roots)
+    }
+
+    pub(super) fn open_under(&self, pid: Option<u32>, roots: &[PathBuf]) -> Option<File> {
+        let relative = self.path.strip_prefix("/").ok()?;
+        let mut paths: Vec<PathBuf> = roots.iter().map(|root| root.join(relative)).collect();
+        if let Some(pid) = pid {
+            paths.insert(0, self.link_in(pid));
+        }
+        paths
+            .iter()
+            .find_map(|path| open_regular(path, |file| self.is_of(file)).ok())
     }
 
     /// An overlay file system puts its layer's number in the high bits of an inode.

@@ -21,12 +21,14 @@ use rustc_hash::FxHashMap;
 
 use super::events::{self, split};
 use super::name_cache::NameCache;
+use super::runtimes::RuntimeFinder;
 use super::waits::Newcomers;
 use crate::core::abi;
 use crate::core::error::{Error, Result};
 use crate::core::preload::{Library, library};
 use crate::core::probe::{Probe, Sink};
 use crate::core::process::ProcessHandle;
+use crate::core::symbols::Mapping;
 use channel::ChannelReader;
 use pending_execs::PendingExecs;
 use process::PreloadedProcess;
@@ -51,6 +53,7 @@ pub struct PreloadProbe {
     processes: FxHashMap<u32, PreloadedProcess>,
     pending_execs: PendingExecs,
     newcomers: Newcomers,
+    runtimes: RuntimeFinder,
     /// False if the command is already known not to load the library.
     expects_command: bool,
     /// The command's name, until a program registers.
@@ -62,7 +65,11 @@ pub struct PreloadProbe {
 }
 
 impl PreloadProbe {
-    pub fn new(expects_command: bool, newcomers: Newcomers) -> Result<Self> {
+    pub fn new(
+        expects_command: bool,
+        newcomers: Newcomers,
+        runtimes: RuntimeFinder,
+    ) -> Result<Self> {
         let server = ChannelServer::start().map_err(Error::io("open a channel to the command"))?;
         Ok(Self {
             reader: server.channel().reader(),
@@ -72,6 +79,7 @@ impl PreloadProbe {
             processes: FxHashMap::default(),
             pending_execs: PendingExecs::default(),
             newcomers,
+            runtimes,
             expects_command,
             pending_command: None,
             programs: 0,
@@ -108,6 +116,9 @@ impl PreloadProbe {
 
     fn handle(&mut self, event: &abi::lock_event, payload: &[u8], sink: Sink) {
         let pid = event.value as u32;
+        if u32::from(event.kind) == abi::LOCK_EVENT_MAPS {
+            self.notice_runtimes(event.process, payload);
+        }
         match u32::from(event.kind) {
             abi::LOCK_EVENT_PROCESS => {
                 if let Some((info, _)) = split(payload) {
@@ -116,7 +127,7 @@ impl PreloadProbe {
             }
             abi::LOCK_EVENT_EXEC => {
                 if let Some(earlier) = self.pending_execs.announce(pid, abi::text(payload)) {
-                    report_unchecked(&earlier, sink);
+                    self.report_unchecked(&earlier, sink);
                 }
             }
             abi::LOCK_EVENT_SPAWNED => self.pending_execs.announce_late(pid, abi::text(payload)),
@@ -155,6 +166,24 @@ impl PreloadProbe {
             }
         }
         self.processes.insert(event.process, process);
+    }
+
+    fn notice_runtimes(&self, process: u32, maps: &[u8]) {
+        let handle = self
+            .processes
+            .get(&process)
+            .and_then(|process| process.handle);
+        for mapping in Mapping::parse_all(maps) {
+            self.runtimes
+                .notice_mapping(&mapping, handle.map(ProcessHandle::pid));
+        }
+    }
+
+    fn report_unchecked(&self, program: &str, sink: Sink) {
+        self.runtimes.notice_program(program.as_ref());
+        sink(events::unchecked(format!(
+            "{program}, which {WHY_UNCHECKED}"
+        )));
     }
 
     fn end_processes(&mut self, has_ended: impl Fn(u32, &PreloadedProcess) -> bool, sink: Sink) {
@@ -234,10 +263,10 @@ impl Probe for PreloadProbe {
         self.round(sink)?;
         self.end_processes(|_, _| true, sink);
         if let Some(command) = self.pending_command.take() {
-            report_unchecked(&command, sink);
+            self.report_unchecked(&command, sink);
         }
         for program in self.pending_execs.take_all() {
-            report_unchecked(&program, sink);
+            self.report_unchecked(&program, sink);
         }
         Ok(())
     }
@@ -260,10 +289,4 @@ fn padded_size(event: &abi::lock_event) -> usize {
 
 fn report_loss(events: u64, sink: Sink) {
     events::pass_loss(Event::Lost { events, threads: 0 }, sink);
-}
-
-fn report_unchecked(program: &str, sink: Sink) {
-    sink(events::unchecked(format!(
-        "{program}, which {WHY_UNCHECKED}"
-    )));
 }

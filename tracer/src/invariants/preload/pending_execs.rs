@@ -44,7 +44,7 @@ impl PendingExecs {
     }
 
     /// The paths of all that are still pending.
-    pub fn take_all(&mut self) -> impl Iterator<Item = String> {
+    pub fn take_all(&mut self) -> impl Iterator<Item = String> + use<> {
         std::mem::take(&mut self.paths).into_values()
     }
 }

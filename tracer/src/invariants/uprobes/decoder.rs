@@ -17,6 +17,7 @@ use crate::core::symbols::{AddressSpace, Mapping, Registers, Unwinder};
 use crate::invariants::events::{self, array, lock_step, split};
 use crate::invariants::name_cache::NameCache;
 use crate::invariants::rules::counted_call;
+use crate::invariants::runtimes::RuntimeFinder;
 
 const MAY_BE_REUSED: &str = "a lock's initialisation was not seen, so another may have been at \
                              its address when the other order was taken";
@@ -31,6 +32,7 @@ pub struct UprobeDecoder {
     /// The running processes that the user named, until they end.
     named_pids: Vec<u32>,
     pub names: NameCache,
+    runtimes: RuntimeFinder,
     unwinder: Unwinder,
     /// By the key that the programs give each.
     processes: FxHashMap<u64, ProbedProcess>,
@@ -53,10 +55,11 @@ struct ProbedProcess {
 }
 
 impl UprobeDecoder {
-    pub fn new(probes_from_start: bool, named_pids: Vec<u32>) -> Self {
+    pub fn new(probes_from_start: bool, named_pids: Vec<u32>, runtimes: RuntimeFinder) -> Self {
         Self {
             probes_from_start,
             named_pids,
+            runtimes,
             ..Self::default()
         }
     }
@@ -150,7 +153,10 @@ impl UprobeDecoder {
         self.adopt_early_mappings(&record.owner);
         let code = &mut process_of(&mut self.processes, &record.owner).code;
         let pids = [record.owner.pid, record.owner.parent_pid];
-        self.names.binaries.add(code, &Mapping::from(record), &pids);
+        let mapping = Mapping::from(record);
+        self.names.binaries.add(code, &mapping, &pids);
+        self.runtimes
+            .notice_mapping(&mapping, Some(record.owner.pid));
     }
 
     fn unwind(&mut self, copy: &abi::stack_copy) {

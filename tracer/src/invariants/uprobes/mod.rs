@@ -24,6 +24,7 @@ use cordon_model::{Event, Syscall, Target};
 use super::elf_symbols::ElfSymbols;
 use super::events::{self, array};
 use super::ring::{EventRing, detach};
+use super::runtimes::RuntimeFinder;
 use super::{Options, rules};
 use crate::core::bpf::{Context, KernelBtf, embedded};
 use crate::core::clock::monotonic_ns;
@@ -70,6 +71,7 @@ struct UprobePrograms {
 impl UserProbe {
     pub fn attach(
         locks: ProbedLocks,
+        runtimes: RuntimeFinder,
         options: &Options,
         target: &Target,
         context: &Context,
@@ -86,7 +88,11 @@ impl UserProbe {
         let mut probe = Self {
             programs: UprobePrograms {
                 ring: load(checks_locks, !rule_files.is_empty(), context)?,
-                decoder: UprobeDecoder::new(!is_running, context.target.processes.named.clone()),
+                decoder: UprobeDecoder::new(
+                    !is_running,
+                    context.target.processes.named.clone(),
+                    runtimes,
+                ),
                 checks_locks,
                 pending: Vec::new(),
             },

@@ -13,7 +13,7 @@ use crate::core::error::Result;
 use crate::core::probe::Sink;
 use crate::core::process::ProcessHandle;
 use crate::invariants::elf_symbols::ElfSymbols;
-use crate::invariants::{OWN_LOCKS, events};
+use crate::invariants::{OWN_LOCKS, events, runtimes};
 
 /// Each has some forty probes, and the kernel is slow to remove them.
 const MAX_PROCESSES: usize = 32;
@@ -155,17 +155,23 @@ impl ProcessProbes {
                 return Ok(());
             }
         };
-        if new_files.iter().any(|file| file.elf.is_go) {
-            programs.report_gap(format!(
-                "the locks of process {pid}, a Go program, which probes can crash"
-            ));
-            programs.pending.push(events::no_locks_to_watch(OWN_LOCKS));
-            return Ok(());
-        }
-
         if new_files.iter().any(HookedFile::has_hooks) {
             self.has_locks = true;
         }
+        let go = new_files.iter().find(|file| file.elf.is_go);
+        let has_own_locks = |file: &HookedFile| runtimes::has_own_locks(&file.elf.path());
+        if go.is_some() || (!self.has_locks && new_files.iter().any(has_own_locks)) {
+            programs.pending.push(events::no_locks_to_watch(OWN_LOCKS));
+        }
+        if let Some(go) = go {
+            if go.elf.is_dynamic {
+                programs.report_gap(format!(
+                    "the pthread locks of process {pid}, a Go program, which probes can crash"
+                ));
+            }
+            return Ok(());
+        }
+
         programs.report_locks(&new_files, self.has_locks, &format!("process {pid}"));
         for file in &new_files {
             file.attach(&mut programs.ring.object, Some(pid), &mut self.links)?;

@@ -14,6 +14,7 @@ use crate::core::error::{Error, Result};
 use crate::core::probe::{Probe, Sink};
 use crate::core::threads::spawn_without_signals;
 use crate::invariants::events;
+use crate::invariants::runtimes::RuntimeFinder;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(250);
 /// Looks take at most one part in this many of a CPU's time.
@@ -39,6 +40,7 @@ pub struct WaitsProbe {
     watch: Watch,
     /// Until the thread starts.
     family: Option<Family>,
+    runtimes: RuntimeFinder,
     thread: Option<SamplerThread>,
     has_announced: bool,
     unchecked: BTreeSet<String>,
@@ -51,10 +53,11 @@ struct SamplerThread {
 }
 
 impl WaitsProbe {
-    pub fn new(family: Family, watch: Watch) -> Self {
+    pub fn new(family: Family, runtimes: RuntimeFinder, watch: Watch) -> Self {
         Self {
             watch,
             family: Some(family),
+            runtimes,
             thread: None,
             has_announced: false,
             unchecked: BTreeSet::new(),
@@ -69,7 +72,8 @@ impl WaitsProbe {
         let (running, stop) = channel();
         let (sender, looks) = channel();
         let watch = self.watch;
-        let work = move || sample(Sampler::new(family), watch, &stop, &sender);
+        let runtimes = self.runtimes.clone();
+        let work = move || sample(Sampler::new(family, runtimes), watch, &stop, &sender);
         spawn_without_signals("waits", work).map_err(Error::io("start a thread"))?;
         self.thread = Some(SamplerThread { running, looks });
         Ok(())

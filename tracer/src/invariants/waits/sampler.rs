@@ -19,6 +19,7 @@ use super::{READERS, WaitReader};
 use crate::core::process::stat;
 use crate::core::resident::ResidentMemory;
 use crate::core::symbols::AddressSpace;
+use crate::invariants::runtimes::RuntimeFinder;
 
 /// Those that a program may be waiting for, the likeliest first. The rest report faults, or serve
 /// the C library or a profiler.
@@ -54,6 +55,7 @@ pub struct Look {
 /// Keeps what the next look needs.
 pub struct Sampler {
     family: Family,
+    runtimes: RuntimeFinder,
     processes: FxHashMap<u32, SampledProcess>,
     stacks: StackReader,
     outsiders: Outsiders,
@@ -62,6 +64,8 @@ pub struct Sampler {
 #[derive(Default)]
 struct SampledProcess {
     history: ThreadHistory,
+    /// When its files were last searched for runtimes.
+    code_kib: u64,
     /// Read when it first has a wait to explain.
     program: Option<SampledProgram>,
 }
@@ -80,9 +84,10 @@ struct Explained {
 }
 
 impl Sampler {
-    pub fn new(family: Family) -> Self {
+    pub fn new(family: Family, runtimes: RuntimeFinder) -> Self {
         Self {
             family,
+            runtimes,
             processes: FxHashMap::default(),
             stacks: StackReader::default(),
             outsiders: Outsiders::default(),
@@ -152,6 +157,11 @@ impl Sampler {
                 Ok(threads) if threads.is_empty() => {}
                 Ok(threads) => {
                     look.graph.has_ended = false;
+                    let code_kib = threads[0].status.code_kib;
+                    if std::mem::replace(&mut process.code_kib, code_kib) != code_kib {
+                        self.runtimes
+                            .notice_process(threads[0].tid().unwrap_or(pid));
+                    }
                     found.insert(pid, threads);
                 }
                 Err(_) => {

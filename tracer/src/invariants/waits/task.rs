@@ -14,6 +14,8 @@ pub struct ThreadStatus {
     pub parent: u32,
     /// How many its process has.
     pub threads: usize,
+    /// How much code its process has mapped. An exec or a `dlopen` changes it.
+    pub code_kib: u64,
     /// Bit 0 is signal 1.
     pub caught_signals: u64,
     /// Grows each time that it leaves a CPU.
@@ -49,6 +51,10 @@ impl ThreadStatus {
                 "PPid" => status.parent = value.parse().ok()?,
                 "NSpid" => status.local_tid = value.rsplit('\t').next()?.parse().ok()?,
                 "Threads" => status.threads = value.parse().ok()?,
+                "VmExe" | "VmLib" => {
+                    let kib = value.trim_end_matches("kB").trim().parse().unwrap_or(0);
+                    status.code_kib = status.code_kib.wrapping_add(kib);
+                }
                 "SigCgt" => status.caught_signals = u64::from_str_radix(value, 16).ok()?,
                 "voluntary_ctxt_switches" | "nonvoluntary_ctxt_switches" => {
                     status.switches += value.parse::<u64>().ok()?;
