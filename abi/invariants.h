@@ -170,6 +170,8 @@ enum lock_hook {
 	HOOK_CLOCKED = 64,
 	HOOK_DESTROY = 128,
 	HOOK_DOWNGRADE = 256,
+	HOOK_FUNCTION_SHIFT = 16, /* uprobes: the function's number, under which its calls are counted */
+	HOOK_FUNCTIONS = 32,
 };
 
 /* The cookie of a hook on a rule's function. */

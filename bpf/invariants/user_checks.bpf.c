@@ -7,6 +7,7 @@ struct thread {
 	u32 role;
 	u32 tid;
 	u32 slots_in_use;
+	u64 entered_at_ns; /* of its last call that takes a lock */
 	u64 asked_at_ns;   /* 0 unless it would wait for ever for the lock that it last asked for */
 	u64 wait_start_ns; /* 0 unless the lock that it asks for was held */
 	struct holds holds;
@@ -109,7 +110,7 @@ SEC("iter/task")
 int cordon_stuck(struct bpf_iter__task *context)
 {
 	struct task_struct *task = context->task;
-	struct thread *thread = task ? known_thread(task) : NULL;
+	struct thread *thread = task && are_locks_watched() ? known_thread(task) : NULL;
 	struct lock_info *wanted = thread ? innermost_hold(&thread->holds) : NULL;
 	struct probe_event head = {};
 

@@ -10,6 +10,7 @@
 
 #include "holds.h"
 #include "user_events.h"
+#include "user_budget.h"
 
 #define MUTEX_KIND_OFFSET 16
 #define MUTEX_TYPE_MASK 3
@@ -174,11 +175,12 @@ static __always_inline bool is_brief(const struct pt_regs *regs, u64 hook)
 SEC("uprobe")
 int cordon_acquire(struct pt_regs *regs)
 {
-	struct thread *thread = traced_thread();
 	u64 hook = bpf_get_attach_cookie(regs), address = FUNCTION_ARG1(regs);
+	struct thread *thread = locking_thread(hook);
 
 	if (!thread)
 		return 0;
+	thread->entered_at_ns = bpf_ktime_get_ns();
 
 	struct lock_info lock = lock_here(thread, regs, address, hook, free_slot(thread->slots_in_use));
 	struct lock_info *own = find_hold(&thread->holds, address);
@@ -209,13 +211,15 @@ int cordon_acquire(struct pt_regs *regs)
 SEC("uretprobe")
 int cordon_acquired(struct pt_regs *regs)
 {
-	struct thread *thread = traced_thread();
+	struct thread *thread = are_locks_watched() ? traced_thread() : NULL;
 	struct lock_info *hold = thread ? innermost_hold(&thread->holds) : NULL;
 	int error = FUNCTION_RESULT(regs);
 
 	if (!hold || !(hold->flags & LOCK_TENTATIVE))
 		return 0;
 	hold->flags &= ~LOCK_TENTATIVE;
+	if (!thread->wait_start_ns)
+		sample_cost(bpf_ktime_get_ns() - thread->entered_at_ns);
 	if (thread->wait_start_ns && has_room_for_wait())
 		send_event(thread, LOCK_EVENT_WAITED, bpf_ktime_get_ns() - thread->wait_start_ns, hold, NULL);
 	if (error && error != EOWNERDEAD) {
@@ -252,8 +256,8 @@ __noinline int check_stray_release(struct thread *thread, struct lock_info *lock
 SEC("uprobe")
 int cordon_release(struct pt_regs *regs)
 {
-	struct thread *thread = traced_thread();
 	u64 hook = bpf_get_attach_cookie(regs), address = FUNCTION_ARG1(regs);
+	struct thread *thread = locking_thread(hook);
 	struct lock_info *hold = thread ? find_hold(&thread->holds, address) : NULL;
 
 	if (hold) {
@@ -276,7 +280,7 @@ int cordon_release(struct pt_regs *regs)
 SEC("uprobe")
 int cordon_await(struct pt_regs *regs)
 {
-	struct thread *thread = traced_thread();
+	struct thread *thread = locking_thread(bpf_get_attach_cookie(regs));
 	u64 address = FUNCTION_ARG2(regs);
 
 	if (!thread)
@@ -298,8 +302,8 @@ int cordon_await(struct pt_regs *regs)
 SEC("uprobe")
 int cordon_renew(struct pt_regs *regs)
 {
-	struct thread *thread = traced_thread();
 	u64 hook = bpf_get_attach_cookie(regs), address = FUNCTION_ARG1(regs);
+	struct thread *thread = locking_thread(hook);
 
 	if (!thread)
 		return 0;
@@ -339,6 +343,8 @@ __noinline int leave_hold(struct thread *thread, u64 index, bool is_wrong)
 /* `is_wrong` unless the whole program goes with the thread. */
 static __always_inline void leave_holds(struct thread *thread, bool is_wrong)
 {
+	if (!are_locks_watched())
+		return;
 	for (int i = 0; i < MAX_HELD && i < thread->holds.depth; i++)
 		leave_hold(thread, i, is_wrong);
 	thread->holds.depth = thread->slots_in_use = 0;

@@ -6,6 +6,7 @@ mod common;
 
 mod abandoned;
 mod contention;
+mod budget;
 mod corpus;
 mod goroutines;
 mod endings;

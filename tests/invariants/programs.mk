@@ -52,7 +52,7 @@ $(PROGRAMS)/hazards-static: tests/invariants/programs/hazards.c tests/invariants
 $(PROGRAMS)/confined: tests/invariants/programs/confined.c tests/invariants/corpus/corpus.h
 	$(call build-checked,$(CC) -D_GNU_SOURCE,-lseccomp)
 
-programs: $(addprefix $(PROGRAMS)/,stalls go_locks rust_locks rust_locks-static rust_locks.so)
+programs: $(addprefix $(PROGRAMS)/,stalls busy_locks go_locks rust_locks rust_locks-static rust_locks.so)
 
 STRIPPED_RUST = $(RUSTC) -C strip=symbols -o $@ $<
 

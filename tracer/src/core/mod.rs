@@ -26,4 +26,5 @@ pub mod supervisor;
 pub mod symbols;
 pub mod target;
 pub mod threads;
+pub mod uprobe_cost;
 pub mod user_names;

@@ -36,6 +36,8 @@ use uprobes::{ProbedLocks, UserProbe};
 pub use waits::Watch;
 use waits::{Family, WaitsProbe};
 
+/// As a share of one core.
+const DEFAULT_UPROBE_BUDGET: f64 = 0.25;
 const OWN_LOCKS: &str = "the program's locks are its runtime's own, and not pthread's";
 
 pub const FEATURE: Feature = Feature {
@@ -61,7 +63,9 @@ pub struct Options {
     pub watch: Watch,
     pub user_locks: UserLocks,
     pub kernel: Option<KernelChecks>,
-    /// Is given what a costly probe will cost, before it is attached.
+    /// The share of one core that uprobes on locks may cost, if the user has given one.
+    pub uprobe_budget: Option<f64>,
+    /// Is given what a costly probe will cost, before it is attached, and then what it does cost.
     pub announce_cost: fn(&str),
 }
 
@@ -72,6 +76,7 @@ impl Options {
             watch: Watch::UntilItEnds,
             user_locks: UserLocks::Auto,
             kernel: matches!(target, Target::All).then(KernelChecks::default),
+            uprobe_budget: None,
             announce_cost: |_| {},
         }
     }
@@ -79,6 +84,18 @@ impl Options {
     /// Whether these leave out programs' locks, the kernel and counted calls alike.
     pub fn check_nothing(&self) -> bool {
         self.user_locks == UserLocks::Off && self.kernel.is_none() && self.rules.balances.is_empty()
+    }
+
+    /// The default protects a program that was at work before cordon came. Whoever starts a command
+    /// under a checker, or asks for uprobes by name, wants all of the run checked.
+    fn budget_for(&self, target: &Target) -> f64 {
+        let is_wanted_whole =
+            matches!(target, Target::Command(_)) || self.user_locks == UserLocks::Uprobe;
+        match self.uprobe_budget {
+            Some(budget) => budget,
+            None if is_wanted_whole => f64::INFINITY,
+            None => DEFAULT_UPROBE_BUDGET,
+        }
     }
 
     fn look_once(&self, family: Family, startup: &mut Startup) {

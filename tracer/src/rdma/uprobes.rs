@@ -2,9 +2,8 @@
 //! budget.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use aya::maps::{MapData, PerCpuArray};
 use aya::programs::UProbe;
 use aya::programs::uprobe::{UProbeAttachLocation, UProbeAttachPoint, UProbeScope};
 use cordon_model::rdma::Source;
@@ -14,14 +13,13 @@ use super::Device;
 use super::flows::Flows;
 use super::verbs::{CodeLocation, VerbFunction, locate};
 use crate::core::bpf::{BpfObject, Context, KernelBtf, LoadSettings, embedded};
-use crate::core::error::{Error, Result};
+use crate::core::error::Result;
 use crate::core::probe::Sink;
+use crate::core::uprobe_cost::{HitMeter, PERCENT};
 
 /// The kernel does not time a trap. One costs 0.7 us on an instruction that it emulates, and 11 us
 /// on any other.
 const COST_OF_A_HIT: Duration = Duration::from_micros(2);
-const SHORTEST_WINDOW: Duration = Duration::from_millis(200);
-const PERCENT: f64 = 100.0;
 const ENTRY: &str = "cordon_verb";
 const RETURN: &str = "cordon_verb_end";
 
@@ -39,10 +37,7 @@ pub struct UprobeSource {
 struct LoadedUprobes {
     object: BpfObject,
     flows: Flows,
-    hits: PerCpuArray<MapData, u64>,
-    /// When the cost was last worked out, and the total of `hits` then.
-    measured_at: Instant,
-    measured_hits: u64,
+    hits: HitMeter,
     /// Devices of one kind share their functions.
     attached: BTreeSet<CodeLocation>,
 }
@@ -112,7 +107,8 @@ impl UprobeSource {
         let Some(probes) = &mut self.probes else {
             return Ok(());
         };
-        if let Some(share) = probes.recent_cost()?
+        if let Some(window) = probes.hits.next_window()?
+            && let share = window.share_of_a_core(COST_OF_A_HIT)
             && share > self.budget
             && self.overrun.is_none()
         {
@@ -145,10 +141,8 @@ impl LoadedUprobes {
         object.with_program(RETURN, UProbe::load)?;
         Ok(Self {
             flows: Flows::new(&mut object, Source::Uprobe)?,
-            hits: object.take_map("cordon_hits")?,
+            hits: HitMeter::new(&mut object)?,
             object,
-            measured_at: Instant::now(),
-            measured_hits: 0,
             attached: BTreeSet::new(),
         })
     }
@@ -176,25 +170,5 @@ impl LoadedUprobes {
             program.attach(point, library, UProbeScope::AllProcesses)
         })?;
         Ok(())
-    }
-
-    /// As a share of one core. `None` if it was worked out only a moment ago.
-    fn recent_cost(&mut self) -> Result<Option<f64>> {
-        let window = self.measured_at.elapsed();
-        if window < SHORTEST_WINDOW {
-            return Ok(None);
-        }
-        let hits: u64 = self
-            .hits
-            .get(&0, 0)
-            .map_err(Error::refused("the count of uprobe hits"))?
-            .iter()
-            .sum();
-        let new_hits = hits - self.measured_hits;
-        self.measured_at = Instant::now();
-        self.measured_hits = hits;
-        Ok(Some(
-            new_hits as f64 * COST_OF_A_HIT.div_duration_f64(window),
-        ))
     }
 }

@@ -153,7 +153,7 @@ fn socket_path(path: PathBuf) -> Result<PathBuf, String> {
 }
 
 /// Gives a fraction.
-fn percentage(text: &str) -> Result<f64, &'static str> {
+pub fn percentage(text: &str) -> Result<f64, &'static str> {
     match text.trim_end_matches('%').trim().parse::<f64>() {
         Ok(percent) if percent > 0.0 => Ok(percent / 100.0),
         _ => Err("give a percentage such as 25%"),

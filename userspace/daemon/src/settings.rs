@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use cordon_dashboards::metrics::MetricOptions;
-use cordon_model::printable;
+use cordon_model::{Target, printable};
 use cordon_pipeline::{BadInput, check};
 use cordon_policies::file::PolicyFile;
 use cordon_policies::syscalls::Settings;
@@ -42,12 +42,17 @@ impl DaemonSettings {
         self.check_features(&files, log)?;
 
         let features: Vec<_> = FEATURES.iter().filter(|each| self.has(each)).collect();
+        // One flag gives the budget of both jobs' uprobes. As under `check`, a command has none.
+        let is_running = !matches!(self.options.target, Target::Command(_));
+        let rdma_options = self.options.get_mut::<rdma::Options>();
+        let uprobe_budget = rdma_options.map(|options| options.uprobe_budget);
         self.options.select(features);
         if let Some(options) = self.options.get_mut::<syscalls::Options>() {
             options.is_optional = false;
         }
         if let Some(options) = self.options.get_mut::<invariants::Options>() {
             options.rules = check::read_rules(self.policy.as_slice())?;
+            options.uprobe_budget = uprobe_budget.filter(|_| is_running);
             options.announce_cost = |cost| tracing::warn!("{}", printable(cost));
         }
         Ok(CheckedSettings {

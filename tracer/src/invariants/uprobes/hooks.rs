@@ -9,8 +9,8 @@ use aya::programs::uprobe::{UProbeAttachPoint, UProbeLink, UProbeScope};
 use cordon_model::invariants::{Balance, Site};
 
 use crate::core::abi::{
-    COUNT_PID_SHIFT, HOOK_CLOCKED, HOOK_DESTROY, HOOK_MAY_FAIL, HOOK_SHARED, HOOK_TIMED, HOOK_TRY,
-    LOCK_MUTEX, LOCK_RWLOCK, LOCK_SPIN,
+    COUNT_PID_SHIFT, HOOK_CLOCKED, HOOK_DESTROY, HOOK_FUNCTION_SHIFT, HOOK_FUNCTIONS,
+    HOOK_MAY_FAIL, HOOK_SHARED, HOOK_TIMED, HOOK_TRY, LOCK_MUTEX, LOCK_RWLOCK, LOCK_SPIN,
 };
 use crate::core::bpf::BpfObject;
 use crate::core::error::Result;
@@ -64,6 +64,10 @@ const ACQUIRE_FORMS: [(&str, u32); 4] = [
     ("clock", HOOK_CLOCKED),
 ];
 
+const _: () = assert!(
+    OTHER_FUNCTIONS.len() + ACQUIRE_VERBS.len() * ACQUIRE_FORMS.len() <= HOOK_FUNCTIONS as usize
+);
+
 /// A file, and the uprobes that go in it.
 pub struct HookedFile {
     pub elf: ElfSymbols,
@@ -112,6 +116,12 @@ impl HookedFile {
 
     pub fn has_hooks(&self) -> bool {
         !self.sites.is_empty()
+    }
+
+    /// For a file of locks: the number of each uprobe's function, in the order of attaching.
+    pub fn function_numbers(&self) -> impl Iterator<Item = usize> {
+        let sites = self.sites.iter();
+        sites.map(|site| (site.hook.cookie >> HOOK_FUNCTION_SHIFT) as usize)
     }
 
     /// Attaches the uprobes, for one process or for all, and adds them to `links`.
@@ -177,19 +187,21 @@ fn lock_sites(elf: &ElfSymbols) -> Vec<UprobeSite> {
 
 /// Each function that may exist, without its prefix, in the order to probe them.
 fn lock_functions() -> Vec<(String, BpfHook)> {
-    let hook = |program, cookie: u32| BpfHook {
+    let hook = |program, number: usize, bits: u32| BpfHook {
         program,
-        cookie: cookie.into(),
+        cookie: (number as u64) << HOOK_FUNCTION_SHIFT | u64::from(bits),
     };
     let mut functions = Vec::new();
-    for (name, program, cookie) in OTHER_FUNCTIONS {
-        functions.push((name.to_owned(), hook(program, cookie)));
+    for (number, (name, program, bits)) in OTHER_FUNCTIONS.into_iter().enumerate() {
+        functions.push((name.to_owned(), hook(program, number, bits)));
     }
     for program in [ACQUIRED, ACQUIRE] {
+        let mut number = OTHER_FUNCTIONS.len();
         for (kind, verb, lock_bits) in ACQUIRE_VERBS {
             for (form, form_bits) in ACQUIRE_FORMS {
-                let cookie = lock_bits | form_bits | HOOK_MAY_FAIL;
-                functions.push((format!("{kind}_{form}{verb}"), hook(program, cookie)));
+                let bits = lock_bits | form_bits | HOOK_MAY_FAIL;
+                functions.push((format!("{kind}_{form}{verb}"), hook(program, number, bits)));
+                number += 1;
             }
         }
     }

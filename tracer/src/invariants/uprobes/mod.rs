@@ -4,8 +4,11 @@
 //! The kernel narrows a uprobe to one process or not at all. A trap in the C library would slow the
 //! whole host, so a running target is probed process by process ([`running`]). A command's children
 //! would be missed that way, so its files are probed whole, and the BPF programs leave out other
-//! processes' calls.
+//! processes' calls. The uprobes on locks can cost more than the program does, so they have a
+//! [`budget`].
 
+mod budget;
+mod cost;
 mod decoder;
 mod files;
 mod hooks;
@@ -32,6 +35,8 @@ use crate::core::error::Result;
 use crate::core::own_files::allow_most_files;
 use crate::core::probe::{Probe, Sink};
 use crate::core::target::BpfTarget;
+use crate::core::uprobe_cost::PERCENT;
+use budget::LockProbes;
 use decoder::UprobeDecoder;
 use hooks::HookedFile;
 pub use hooks::has_locks;
@@ -53,7 +58,7 @@ pub enum ProbedLocks {
 pub struct UserProbe {
     programs: UprobePrograms,
     target: Arc<BpfTarget>,
-    /// The probes on whole files, for a target that has yet to start.
+    /// The probes of rules on whole files, for a target that has yet to start.
     whole_files: Vec<UProbeLink>,
     /// Or else the processes of a target that was running.
     running: Option<RunningProcesses>,
@@ -63,6 +68,9 @@ pub struct UserProbe {
 struct UprobePrograms {
     ring: EventRing,
     decoder: UprobeDecoder,
+    /// `None` if only rules are checked.
+    locks: Option<LockProbes>,
+    /// Until they go over their budget.
     checks_locks: bool,
     /// Events for the next drain, such as what is and is not checked.
     pending: Vec<Event>,
@@ -83,11 +91,16 @@ impl UserProbe {
         };
         let rule_files = find_rule_files(&options.rules, target, &pids)?;
         let checks_locks = !matches!(locks, ProbedLocks::None);
-        (options.announce_cost)(&describe_cost(checks_locks, is_running));
+        let budget = options.budget_for(target);
+        (options.announce_cost)(&describe_cost(checks_locks, is_running, budget));
 
+        let mut ring = load(checks_locks, !rule_files.is_empty(), context)?;
+        let start = || LockProbes::start(&mut ring.object, budget, options.announce_cost);
+        let lock_probes = checks_locks.then(start).transpose()?;
         let mut probe = Self {
             programs: UprobePrograms {
-                ring: load(checks_locks, !rule_files.is_empty(), context)?,
+                ring,
+                locks: lock_probes,
                 decoder: UprobeDecoder::new(
                     !is_running,
                     context.target.processes.named.clone(),
@@ -131,8 +144,11 @@ impl UserProbe {
             self.programs
                 .report_locks(lock_files, are_found, "the target");
         }
-        for file in rule_files.iter().chain(lock_files) {
+        for file in rule_files {
             file.attach(&mut self.programs.ring.object, None, &mut self.whole_files)?;
+        }
+        for file in lock_files {
+            self.programs.attach_to_locks(file, None)?;
         }
         Ok(())
     }
@@ -161,6 +177,24 @@ impl UprobePrograms {
         }
     }
 
+    fn attach_to_locks(&mut self, file: &HookedFile, pid: Option<u32>) -> Result<()> {
+        match &self.locks {
+            Some(locks) => locks.attach(file, &mut self.ring.object, pid),
+            None => Ok(()),
+        }
+    }
+
+    fn report_overrun(&mut self, sink: Sink) {
+        if self.checks_locks
+            && let Some(overrun) = self.locks.as_ref().and_then(LockProbes::overrun)
+        {
+            self.checks_locks = false;
+            sink(events::unchecked(overrun));
+            // Nothing would show that a stuck thread had gone on.
+            self.decoder.decode_stuck(&[], sink);
+        }
+    }
+
     fn report_gap(&mut self, what: impl Into<String>) {
         self.pending.push(events::unchecked(what));
     }
@@ -185,6 +219,7 @@ impl Probe for UserProbe {
         for event in self.programs.pending.drain(..) {
             sink(event);
         }
+        self.programs.report_overrun(sink);
         let UprobePrograms { ring, decoder, .. } = &mut self.programs;
         ring.read(sink, |record, sink| decoder.decode(record, sink))
     }
@@ -210,6 +245,7 @@ impl Probe for UserProbe {
         self.end_round(sink);
         self.programs.decoder.finish(sink);
 
+        self.programs.locks = None;
         detach(match self.running.take() {
             Some(running) => running.into_links(),
             None => std::mem::take(&mut self.whole_files),
@@ -246,7 +282,7 @@ fn find_lock_files(locks: ProbedLocks, target: &Target) -> Vec<HookedFile> {
     }
 }
 
-fn describe_cost(checks_locks: bool, is_running: bool) -> String {
+fn describe_cost(checks_locks: bool, is_running: bool, budget: f64) -> String {
     let calls = if checks_locks {
         "each lock, unlock or call that a rule names"
     } else {
@@ -257,7 +293,12 @@ fn describe_cost(checks_locks: bool, is_running: bool) -> String {
     } else {
         "every process that uses the same files"
     };
-    format!("attaching uprobes: {calls} will take 1 to 15 us longer, in {payers}")
+    let mut text = format!("attaching uprobes: {calls} will take 1 to 15 us longer, in {payers}");
+    if checks_locks && budget.is_finite() {
+        let percent = budget * PERCENT;
+        text += &format!("; those on locks come off if they cost over {percent}% of a core");
+    }
+    text
 }
 
 /// Loads the programs, and attaches all but the uprobes.

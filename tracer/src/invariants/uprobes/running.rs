@@ -30,6 +30,7 @@ pub struct RunningProcesses {
 
 #[derive(Default)]
 struct ProcessProbes {
+    /// Those of rules.
     links: Vec<UProbeLink>,
     has_rules: bool,
     has_locks: bool,
@@ -72,8 +73,14 @@ impl RunningProcesses {
             .extract_if(|process, _| !members.contains(process))
             .collect();
         if !gone.is_empty() {
+            let mut lock_links = Vec::new();
+            if let Some(locks) = &programs.locks {
+                for (process, _) in &gone {
+                    lock_links.extend(locks.take_links_of(process.pid()));
+                }
+            }
             // Dropping them here would leave the ring buffer unread for seconds.
-            let _ = thread::Builder::new().spawn(|| drop(gone));
+            let _ = thread::Builder::new().spawn(|| drop((gone, lock_links)));
         }
 
         for process in members {
@@ -174,7 +181,7 @@ impl ProcessProbes {
 
         programs.report_locks(&new_files, self.has_locks, &format!("process {pid}"));
         for file in &new_files {
-            file.attach(&mut programs.ring.object, Some(pid), &mut self.links)?;
+            programs.attach_to_locks(file, Some(pid))?;
         }
         Ok(())
     }

@@ -18,7 +18,7 @@ use cordon_tracer::invariants::{self, KernelChecks, KernelLock, UserLocks, Watch
 
 use super::TextOrJson;
 use crate::output::{Output, OutputFile, is_stdout, notify};
-use crate::target::{TargetArgs, start_and_announce};
+use crate::target::{TargetArgs, percentage, start_and_announce};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum UserLocksName {
@@ -59,6 +59,10 @@ struct CheckFlags {
     /// How to watch pthread locks
     #[arg(long, value_name = "HOW", default_value = "auto", ignore_case = true)]
     user_locks: UserLocksName,
+    /// The share of one core that uprobes on locks may cost before they are detached [default: 25%,
+    /// but no limit for CMD or with --user-locks uprobe]
+    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
+    uprobe_budget: Option<f64>,
     /// Check the kernel too: its locks, their contention, module references and memory errors.
     /// --all implies it
     #[arg(long)]
@@ -79,7 +83,7 @@ struct CheckFlags {
     /// Read what a running program's threads wait for, as they stand, and attach nothing
     #[arg(
         long,
-        conflicts_with_all = ["user_locks", "kernel", "module", "kernel_locks", "stop_on_deadlock", "duration"]
+        conflicts_with_all = ["user_locks", "kernel", "module", "kernel_locks", "stop_on_deadlock", "duration", "uprobe_budget"]
     )]
     once: bool,
 }
@@ -173,6 +177,7 @@ impl CheckFlags {
                 ));
             }
         }
+        options.uprobe_budget = self.uprobe_budget;
         options.announce_cost = |cost| notify(&printable(cost));
         options.user_locks = match self.user_locks {
             UserLocksName::Auto => UserLocks::Auto,
