@@ -136,6 +136,7 @@ impl PreloadProbe {
                 sink(events::unchecked(what));
                 // It is watched for hangs even if it ends before the first look.
                 sink(events::watching_waits());
+                sink(events::no_locks_to_watch("the library stood aside"));
             }
             abi::LOCK_EVENT_EXEC_FAILED => self.pending_execs.cancel(pid),
             _ => {

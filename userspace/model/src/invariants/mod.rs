@@ -32,7 +32,7 @@ pub const PROBE_PREFIX: &str = "check-";
 pub const WAITS_INPUT: &str = "waits";
 
 /// Ends the name of a probe that is absent if no pthread locks were there to be watched: the program
-/// has locks of its own kind, or cordon only looks once.
+/// has locks of its own kind, or cordon has chosen to keep out of it.
 pub const LOCKS_INPUT: &str = "locks";
 
 /// Those of these probes that feed the checker, and saw the target.
