@@ -5,11 +5,11 @@
 mod common;
 
 mod abandoned;
-mod contention;
 mod budget;
+mod contention;
 mod corpus;
-mod goroutines;
 mod endings;
+mod goroutines;
 mod hangs;
 mod java;
 mod orders;
