@@ -55,6 +55,19 @@ fn a_hang_is_found_after_the_uprobes_have_come_off() {
 }
 
 #[test]
+fn the_default_budget_saves_a_program_that_gets_little_cpu() {
+    let sandbox = Sandbox::new();
+    let on_one_cpu = "taskset -c $(grep Cpus_allowed_list /proc/self/status | grep -o '[0-9]*$')";
+    let _rival = sandbox.spawn(&format!("{on_one_cpu} stalls in_a_loop"));
+    let starved = format!("{on_one_cpu} nice -n 8 stalls in_a_lock");
+    let mut program = sandbox.spawn(&starved);
+    program.await_stdout("ready");
+    let mut cordon = sandbox.spawn(&format!("{CHECK} -p {}", program.pid()));
+    let notice = cordon.await_stderr("taking the uprobes off");
+    assert!(notice.contains("with the waits for a CPU"), "{notice}");
+}
+
+#[test]
 fn only_uprobes_that_were_not_asked_for_have_a_default_budget() {
     let sandbox = Sandbox::new();
     for (flags, has_budget) in [("", true), ("--user-locks uprobe", false)] {

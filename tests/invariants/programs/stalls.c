@@ -60,6 +60,11 @@ int main(int count, char **words)
 	} else if (!strcmp(way, "in_a_loop")) {
 		for (time_t start = time(NULL); time(NULL) < start + LONGEST_SECONDS;)
 			continue;
+	} else if (!strcmp(way, "in_a_lock")) {
+		for (time_t start = time(NULL); time(NULL) < start + LONGEST_SECONDS;) {
+			pthread_mutex_lock(&lock);
+			pthread_mutex_unlock(&lock);
+		}
 	}
 	return 0;
 }

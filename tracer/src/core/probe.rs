@@ -7,6 +7,7 @@ use std::time::Duration;
 use cordon_model::Event;
 
 use crate::core::error::Result;
+use crate::core::threads::JoinOnDrop;
 
 /// Where a probe delivers its events.
 pub type Sink<'a> = &'a mut dyn FnMut(Event);
@@ -38,6 +39,11 @@ pub trait Probe: Send {
 
     /// Stops observing, and delivers the rest.
     fn finish(&mut self, sink: Sink) -> Result<()>;
+
+    /// After [`finish`](Self::finish), any slow detaching that the output need not wait for.
+    fn take_cleanup(&mut self) -> Option<JoinOnDrop> {
+        None
+    }
 
     /// How many of the target's threads are alive, if this probe follows them.
     fn census(&mut self) -> Result<Option<usize>>;

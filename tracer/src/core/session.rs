@@ -166,6 +166,7 @@ impl Session {
         let time_ns = self.context.clock.now();
         for probe in self.probes.iter_mut().rev() {
             probe.finish(sink)?;
+            self.supervisor.cleanups.extend(probe.take_cleanup());
         }
         sink(Event::Tick { time_ns });
         Ok(self.supervisor)

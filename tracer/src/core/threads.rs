@@ -16,3 +16,21 @@ pub fn spawn_without_signals(
     mask.thread_set_mask()?;
     thread
 }
+
+/// A thread that must have finished before cordon exits.
+pub struct JoinOnDrop(Option<JoinHandle<()>>);
+
+impl JoinOnDrop {
+    pub fn new(thread: JoinHandle<()>) -> Self {
+        Self(Some(thread))
+    }
+}
+
+impl Drop for JoinOnDrop {
+    fn drop(&mut self) {
+        if let Some(thread) = self.0.take() {
+            // A panic has been printed already.
+            let _ = thread.join();
+        }
+    }
+}

@@ -29,6 +29,7 @@ use nix::sys::signal::{SigSet, Signal, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 
 use crate::core::error::{Error, Result};
+use crate::core::threads::JoinOnDrop;
 use command::RunningCommand;
 pub use command::become_command;
 pub use ending::die_if_signalled;
@@ -79,6 +80,8 @@ pub struct Supervisor {
     must_suspend: bool,
     /// Why cordon must stop, and by when.
     stop: Option<TimedSignal>,
+    /// The probes that are still being detached.
+    pub(super) cleanups: Vec<JoinOnDrop>,
 }
 
 #[derive(Clone, Copy)]
@@ -107,6 +110,7 @@ impl Supervisor {
             first_sigterm: None,
             must_suspend: false,
             stop: None,
+            cleanups: Vec::new(),
         })
     }
 

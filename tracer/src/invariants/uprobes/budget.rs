@@ -10,42 +10,43 @@
 use std::cmp::Reverse;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use aya::maps::{Array, MapData, PerCpuArray};
 use aya::programs::uprobe::UProbeLink;
-use nix::time::clock_getcpuclockid;
-use nix::unistd::Pid;
-use rustc_hash::FxHashMap;
 
 use super::cost::LockProbeCost;
+use super::cpu_use::CpuUse;
 use super::hooks::HookedFile;
 use crate::core::bpf::BpfObject;
 use crate::core::error::{Error, Result};
-use crate::core::threads::spawn_without_signals;
+use crate::core::threads::{JoinOnDrop, spawn_without_signals};
 use crate::core::uprobe_cost::{HitMeter, HitWindow, PERCENT, SHORTEST_WINDOW};
 use crate::invariants::ring::detach;
 
 /// For a program that only ever makes, destroys or releases locks, which gives no sample.
 const ASSUMED_COST: Duration = Duration::from_micros(2);
+/// A sample spans a step and a return probe, but lacks a trap. Against the CPU time of a loop of lock
+/// calls, it is short by this factor.
+const UNSAMPLED_COST: f64 = 1.2;
 /// The cost is stated again when it has passed this share of a core, and has grown this many times.
 const NOTABLE_SHARE: f64 = 0.01;
 const NOTABLE_GROWTH: f64 = 4.0;
 
-/// The uprobes on locks. Dropping it removes them.
+/// The uprobes on locks.
 pub struct LockProbes {
     state: Arc<Mutex<AttachedLocks>>,
-    /// Dropping it ends the thread.
-    running: Option<Sender<()>>,
-    thread: Option<JoinHandle<()>>,
+    /// Dropping it has the thread remove them, and end. So it must come before `thread`.
+    _running: Sender<()>,
+    thread: JoinOnDrop,
 }
 
 #[derive(Default)]
 struct AttachedLocks {
     links: Vec<LockLink>,
-    /// Of each probed process, when it was last measured.
-    cpu_times: FxHashMap<u32, Duration>,
+    cpu_use: CpuUse,
+    /// Some were attached in this window, so it does not show the whole cost.
+    has_new_links: bool,
     /// Once they have gone over the budget, the line for "not checked".
     overrun: Option<String>,
 }
@@ -90,8 +91,8 @@ impl LockProbes {
         let thread = spawn_without_signals("uprobe-budget", move || watch.run(&stop));
         Ok(Self {
             state,
-            running: Some(running),
-            thread: Some(thread.map_err(Error::io("start a thread"))?),
+            _running: running,
+            thread: JoinOnDrop::new(thread.map_err(Error::io("start a thread"))?),
         })
     }
 
@@ -107,11 +108,11 @@ impl LockProbes {
         if state.overrun.is_some() {
             return Ok(());
         }
-        if let Some(pid) = pid
-            && file.has_hooks()
-            && let Some(time) = cpu_time_of(pid)
-        {
-            state.cpu_times.entry(pid).or_insert(time);
+        if file.has_hooks() {
+            state.has_new_links = true;
+            if let Some(pid) = pid {
+                state.cpu_use.add_process(pid);
+            }
         }
         let mut links = Vec::new();
         let outcome = file.attach(object, pid, &mut links);
@@ -128,7 +129,7 @@ impl LockProbes {
     /// Gives up those of a process that has left the target.
     pub fn take_links_of(&self, pid: u32) -> Vec<LockLink> {
         let mut state = lock(&self.state);
-        state.cpu_times.remove(&pid);
+        state.cpu_use.remove_process(pid);
         let links = state.links.extract_if(.., |link| link.pid == Some(pid));
         links.collect()
     }
@@ -136,15 +137,10 @@ impl LockProbes {
     pub fn overrun(&self) -> Option<String> {
         lock(&self.state).overrun.clone()
     }
-}
 
-impl Drop for LockProbes {
-    fn drop(&mut self) {
-        self.running = None;
-        if let Some(thread) = self.thread.take() {
-            // If it has panicked, the links go with the state.
-            let _ = thread.join();
-        }
+    /// Begins to remove them.
+    pub fn remove(self) -> JoinOnDrop {
+        self.thread
     }
 }
 
@@ -156,11 +152,13 @@ impl BudgetWatch {
             };
             let cost = self.measure(&window);
             self.hits = window.hits;
-            if cost.share > self.budget {
+            if cost.uncrowded_share() > self.budget {
                 self.report_overrun(cost);
                 break;
             }
-            self.announce_if_news(cost);
+            if !std::mem::take(&mut lock(&self.state).has_new_links) {
+                self.announce_if_news(cost);
+            }
         }
         self.remove_probes();
     }
@@ -171,27 +169,25 @@ impl BudgetWatch {
         costs.retain(|&cost| cost > 0);
         costs.sort_unstable();
         let median = costs.get(costs.len() / 2);
-        let of_a_call = median.map_or(ASSUMED_COST, |&cost| Duration::from_nanos(cost));
+        let sampled = median.map(|&cost| Duration::from_nanos(cost).mul_f64(UNSAMPLED_COST));
+        let of_a_call = sampled.unwrap_or(ASSUMED_COST);
+        let share = window.share_of_a_core(of_a_call);
+
+        let cpu_use = &mut lock(&self.state).cpu_use;
+        let time = cpu_use.take_time();
+        // That reads a file for each thread, so cheap probes are spared it.
+        let may_matter = share >= NOTABLE_SHARE && self.budget.is_finite();
         LockProbeCost {
             calls_per_second: window.hits_per_second(),
             of_a_call,
-            share: window.share_of_a_core(of_a_call),
-            target_share: self
-                .target_cpu_time()
-                .map(|time| time.div_duration_f64(window.length)),
+            share,
+            target_share: time.map(|time| time.div_duration_f64(window.length)),
+            crowding: if may_matter {
+                cpu_use.take_crowding()
+            } else {
+                1.0
+            },
         }
-    }
-
-    /// Since the last call.
-    fn target_cpu_time(&self) -> Option<Duration> {
-        let mut total = None;
-        for (&pid, before) in &mut lock(&self.state).cpu_times {
-            if let Some(now) = cpu_time_of(pid) {
-                *total.get_or_insert(Duration::ZERO) += now.saturating_sub(*before);
-                *before = now;
-            }
-        }
-        total
     }
 
     fn announce_if_news(&mut self, cost: LockProbeCost) {
@@ -234,10 +230,4 @@ impl BudgetWatch {
 
 fn lock(state: &Mutex<AttachedLocks>) -> MutexGuard<'_, AttachedLocks> {
     state.lock().expect("no holder panics")
-}
-
-/// Of all its threads.
-fn cpu_time_of(pid: u32) -> Option<Duration> {
-    let clock = clock_getcpuclockid(Pid::from_raw(pid.cast_signed())).ok()?;
-    clock.now().ok().map(Duration::from)
 }

@@ -12,6 +12,7 @@ use crate::core::uprobe_cost::PERCENT;
 const MOST_KNOWABLE_SLOWDOWN: f64 = 5.0;
 /// Below this, the slowdown would be rounded to 1.0.
 const LEAST_NOTABLE_SLOWDOWN: f64 = 1.05;
+const LEAST_NOTABLE_CROWDING: f64 = 1.1;
 
 /// The cost over one window of time.
 #[derive(Clone, Copy)]
@@ -22,9 +23,17 @@ pub struct LockProbeCost {
     pub share: f64,
     /// What the probed processes used in all, the probes included. `None` if they are not known.
     pub target_share: Option<f64>,
+    /// How many times longer they wanted a CPU than they had one.
+    pub crowding: f64,
 }
 
 impl LockProbeCost {
+    /// What the budget applies to. A program on a busy host, or under a CPU quota, may never get a
+    /// quarter of a core, however much of its time the probes take.
+    pub fn uncrowded_share(&self) -> f64 {
+        self.share * self.crowding
+    }
+
     /// How many times as much CPU time the program needs for the same work.
     fn slowdown(&self) -> Option<f64> {
         let used = self.target_share?;
@@ -48,6 +57,10 @@ impl fmt::Display for LockProbeCost {
             time_text(self.of_a_call.as_nanos() as u64),
             self.share * PERCENT
         )?;
+        if self.crowding >= LEAST_NOTABLE_CROWDING {
+            let percent = self.uncrowded_share() * PERCENT;
+            write!(formatter, " ({percent:.0}% with the waits for a CPU)")?;
+        }
         let likely = match self.slowdown() {
             None => return Ok(()),
             Some(MOST_KNOWABLE_SLOWDOWN..) => format!("{MOST_KNOWABLE_SLOWDOWN} times or more"),
@@ -70,6 +83,7 @@ mod tests {
                 of_a_call: Duration::from_micros(10),
                 share: 0.2,
                 target_share,
+                crowding: 1.0,
             };
             cost.to_string()
         };

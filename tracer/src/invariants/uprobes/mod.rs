@@ -9,6 +9,7 @@
 
 mod budget;
 mod cost;
+mod cpu_use;
 mod decoder;
 mod files;
 mod hooks;
@@ -35,6 +36,7 @@ use crate::core::error::Result;
 use crate::core::own_files::allow_most_files;
 use crate::core::probe::{Probe, Sink};
 use crate::core::target::BpfTarget;
+use crate::core::threads::JoinOnDrop;
 use crate::core::uprobe_cost::PERCENT;
 use budget::LockProbes;
 use decoder::UprobeDecoder;
@@ -245,12 +247,15 @@ impl Probe for UserProbe {
         self.end_round(sink);
         self.programs.decoder.finish(sink);
 
-        self.programs.locks = None;
         detach(match self.running.take() {
             Some(running) => running.into_links(),
             None => std::mem::take(&mut self.whole_files),
         });
         self.programs.ring.report_skipped_waits(sink)
+    }
+
+    fn take_cleanup(&mut self) -> Option<JoinOnDrop> {
+        self.programs.locks.take().map(LockProbes::remove)
     }
 
     fn census(&mut self) -> Result<Option<usize>> {
