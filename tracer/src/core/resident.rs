@@ -3,12 +3,13 @@
 //! Only pages that are in memory are read, since a page fault would swap one in, or wait on a
 //! userfaultfd.
 
+use std::fs::File;
 use std::io::IoSliceMut;
 use std::os::unix::fs::FileExt;
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
-use procfs::process::{MemoryPageFlags, PageInfo, PageMap, Process};
+use procfs::process::{MemoryPageFlags, PageInfo};
 use rustc_hash::FxHashMap;
 
 use super::symbols::Mapping;
@@ -16,7 +17,7 @@ use super::symbols::Mapping;
 /// A brief view of a process's memory. It reads each page once, and keeps it.
 pub struct ResidentMemory {
     tid: Pid,
-    page_map: PageMap,
+    page_map: File,
     /// By number. `None` for one that could not be read.
     pages: FxHashMap<usize, Option<Vec<u8>>>,
     /// Those whose untouched pages are read from their files.
@@ -28,7 +29,7 @@ impl ResidentMemory {
     pub fn of(tid: u32) -> Option<Self> {
         Some(Self {
             tid: Pid::from_raw(tid as i32),
-            page_map: Process::new(tid as i32).ok()?.pagemap().ok()?,
+            page_map: File::open(format!("/proc/{tid}/pagemap")).ok()?,
             pages: FxHashMap::default(),
             files: Vec::new(),
         })
@@ -64,7 +65,11 @@ impl ResidentMemory {
     }
 
     fn read_page(&mut self, number: usize) -> Option<Vec<u8>> {
-        match self.page_map.get_info(number).ok()? {
+        // The `procfs` crate reads ahead, which has the kernel look up a thousand pages for each.
+        let mut entry = [0; size_of::<u64>()];
+        let offset = (number * entry.len()) as u64;
+        self.page_map.read_exact_at(&mut entry, offset).ok()?;
+        match PageInfo::parse_info(u64::from_ne_bytes(entry)) {
             PageInfo::MemoryPage(flags) if flags.contains(MemoryPageFlags::PRESENT) => {}
             PageInfo::MemoryPage(_) => return self.read_untouched_page(number),
             PageInfo::SwapPage(_) => return None,
