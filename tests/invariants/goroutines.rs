@@ -202,3 +202,15 @@ fn a_go_library_is_hung_only_if_its_host_is() {
     let report = with_verdict(&sandbox, &program, "hang confirmed");
     report.violation_in("main.awaitResult");
 }
+
+#[test]
+fn a_stopped_program_is_shown_as_stopped() {
+    let sandbox = Sandbox::new();
+    let program = start(&sandbox, "goroutines relay");
+    program.0.signal(Signal::SIGSTOP);
+    let report = settled(&sandbox, &program, |report| {
+        let mut rows = report.list("blocked").iter();
+        rows.any(|row| row["object"]["class"] == "stop")
+    });
+    report.assert_verdicts(&[]);
+}

@@ -21,7 +21,7 @@ const POINTER_SECTIONS: [&str; 2] = [".data", ".bss"];
 pub struct GoCode {
     binary: Arc<Binary>,
     /// What the loader added to the file's own addresses.
-    pub bias: u64,
+    bias: u64,
 }
 
 impl GoCode {
@@ -31,11 +31,6 @@ impl GoCode {
 
     pub fn path(&self) -> &str {
         &self.binary.path
-    }
-
-    /// The bytes that the file has for an address.
-    pub fn file_bytes(&self, address: u64, size: usize) -> Option<Vec<u8>> {
-        self.binary.read_at_address(self.own(address), size)
     }
 
     /// Searches the whole table, in which the runtime comes early.

@@ -1,4 +1,4 @@
-//! The memory of a process, with its Go binaries to fall back on for constants.
+//! The memory of a process, and the Go binaries that name its code.
 
 use std::ops::Range;
 
@@ -24,7 +24,7 @@ impl<'a> GoMemory<'a> {
         Some(Self {
             binaries,
             tid,
-            resident: ResidentMemory::of(tid)?,
+            resident: open(tid)?,
             reads: 0,
         })
     }
@@ -33,7 +33,7 @@ impl<'a> GoMemory<'a> {
     pub fn bytes(&mut self, address: u64, size: usize) -> Option<Vec<u8>> {
         self.reads += 1;
         if self.reads.is_multiple_of(READS_BETWEEN_RENEWALS) {
-            self.resident = ResidentMemory::of(self.tid)?;
+            self.resident = open(self.tid)?;
         }
         Some(self.resident.read(address, size)).filter(|bytes| bytes.len() == size)
     }
@@ -63,24 +63,6 @@ impl<'a> GoMemory<'a> {
         (length <= capacity).then_some((elements, length))
     }
 
-    /// Bytes of code or of read-only data, whose pages the process may never have touched.
-    pub fn constant(&mut self, address: u64, size: usize) -> Option<Vec<u8>> {
-        let mut binaries = self.binaries.iter();
-        let resident = self.bytes(address, size);
-        resident.or_else(|| binaries.find_map(|code| code.file_bytes(address, size)))
-    }
-
-    /// A pointer in read-only data. The file has it as it was before the loader moved it.
-    pub fn constant_pointer(&mut self, base: u64, offset: u64) -> Option<u64> {
-        let in_file = |code: &GoCode| {
-            let bytes = code.file_bytes(base.wrapping_add(offset), WORD_BYTES as usize)?;
-            let pointer = word_in(&bytes, 0).filter(|&pointer| pointer != 0)?;
-            Some(pointer.wrapping_add(code.bias))
-        };
-        let resident = self.pointer(base, offset);
-        resident.or_else(|| self.binaries.iter().find_map(in_file))
-    }
-
     pub fn function_at(&self, address: u64) -> Option<String> {
         self.binaries.iter().find_map(|code| code.name_at(address))
     }
@@ -91,7 +73,7 @@ impl<'a> GoMemory<'a> {
         const MOST_CODE_BYTES: u64 = 16 << 10;
         const INSTRUCTION_BYTES: usize = 7;
         let size = code.end.saturating_sub(code.start).min(MOST_CODE_BYTES);
-        let bytes = self.constant(code.start, size as usize).unwrap_or_default();
+        let bytes = self.bytes(code.start, size as usize).unwrap_or_default();
         let mut addresses = Vec::new();
         for (offset, instruction) in bytes.windows(INSTRUCTION_BYTES).enumerate() {
             if let Some((&opening, rest)) = instruction.split_first_chunk()
@@ -104,6 +86,13 @@ impl<'a> GoMemory<'a> {
         }
         addresses
     }
+}
+
+/// The process may never have touched the pages of some code, or of a type's descriptor.
+fn open(tid: u32) -> Option<ResidentMemory> {
+    let mut memory = ResidentMemory::of(tid)?;
+    memory.include_untouched_files();
+    Some(memory)
 }
 
 pub fn word_in(bytes: &[u8], offset: u64) -> Option<u64> {

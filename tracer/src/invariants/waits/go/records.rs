@@ -263,6 +263,6 @@ impl PendingTimers {
 
 /// A closure begins with the address of its code.
 fn function_of(memory: &mut GoMemory, closure: u64) -> Option<String> {
-    let code = memory.constant_pointer(closure, 0)?;
+    let code = memory.pointer(closure, 0)?;
     memory.function_at(code)
 }

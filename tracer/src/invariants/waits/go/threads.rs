@@ -64,7 +64,9 @@ pub fn explain(
                     join_stacks(process, index, &findings.stack);
                 }
             }
-            Some(_) => thread.is_housekeeper = true,
+            // Its goroutine may be stuck in a page fault, or in a call that the runtime is not told of.
+            Some(Some(_)) if thread.wait.is_some() && !is_in_runtime => {}
+            Some(_) => thread.is_housekeeper = !is_stopped(thread),
             None if is_in_runtime => {
                 thread.is_housekeeper = true;
                 carriers.has_other_runtime = true;
@@ -97,12 +99,17 @@ pub fn sleeping_counts(process: &ProcessView) -> Option<Vec<u64>> {
     Some(counts)
 }
 
+/// By a signal or a debugger, which the report must show.
+fn is_stopped(thread: &ThreadView) -> bool {
+    matches!(thread.status.state, 'T' | 't')
+}
+
 fn sleeps_in_runtime(thread: &ThreadView, binaries: &[GoCode]) -> bool {
     let Some(call) = thread.call.filter(|call| call.number == libc::SYS_futex) else {
         return false;
     };
     let name = binaries.iter().find_map(|code| code.name_at(call.ip));
-    name.is_some_and(|name| name == "runtime.futex")
+    name.is_some_and(|name| name == "runtime.futex") && !is_stopped(thread)
 }
 
 /// Takes back what does not hold for a thread that many goroutines share.

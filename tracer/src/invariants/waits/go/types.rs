@@ -3,7 +3,7 @@
 //! A structure's descriptor has the name, type and offset of each field. The layout of descriptors
 //! themselves is part of Go's ABI, and has hardly changed since 1.17.
 
-use super::memory::{GoMemory, WORD_BYTES, word_in};
+use super::memory::{GoMemory, WORD_BYTES};
 
 const KIND_OFFSET: usize = 23;
 const KIND_MASK: u8 = 0x1f;
@@ -36,22 +36,24 @@ impl GoStruct {
     /// Goes through a pointer or a slice to its element.
     pub fn read(memory: &mut GoMemory, mut descriptor: u64) -> Option<Self> {
         if matches!(kind(memory, descriptor)?, KIND_POINTER | KIND_SLICE) {
-            descriptor = memory.constant_pointer(descriptor, COMMON_BYTES)?;
+            descriptor = memory.pointer(descriptor, COMMON_BYTES)?;
         }
         if kind(memory, descriptor)? != KIND_STRUCT {
             return None;
         }
-        let size = number(memory, descriptor, 0).filter(|&size| size <= MOST_STRUCT_BYTES)?;
-        let array = memory.constant_pointer(descriptor, FIELDS_OFFSET)?;
-        let count = number(memory, descriptor, FIELDS_OFFSET + WORD_BYTES)?;
+        let size = memory
+            .word(descriptor, 0)
+            .filter(|&size| size <= MOST_STRUCT_BYTES)?;
+        let array = memory.pointer(descriptor, FIELDS_OFFSET)?;
+        let count = memory.word(descriptor, FIELDS_OFFSET + WORD_BYTES)?;
 
         let mut fields = Vec::new();
         for index in 0..count.min(MOST_FIELDS) {
             let field = array.wrapping_add(index * FIELD_BYTES);
             fields.push(GoField {
                 name: name(memory, field, 0)?,
-                descriptor: memory.constant_pointer(field, WORD_BYTES)?,
-                offset: number(memory, field, 2 * WORD_BYTES)?,
+                descriptor: memory.pointer(field, WORD_BYTES)?,
+                offset: memory.word(field, 2 * WORD_BYTES)?,
             });
         }
         // Up to 1.18 the offsets were doubled, to make room for a flag. That puts the last field of
@@ -90,17 +92,12 @@ pub fn is_signal(memory: &mut GoMemory, descriptor: u64) -> Option<bool> {
 }
 
 fn kind(memory: &mut GoMemory, descriptor: u64) -> Option<u8> {
-    Some(memory.constant(descriptor, KIND_OFFSET + 1)?[KIND_OFFSET] & KIND_MASK)
-}
-
-fn number(memory: &mut GoMemory, base: u64, offset: u64) -> Option<u64> {
-    let bytes = memory.constant(base.wrapping_add(offset), WORD_BYTES as usize)?;
-    word_in(&bytes, 0)
+    Some(memory.bytes(descriptor, KIND_OFFSET + 1)?[KIND_OFFSET] & KIND_MASK)
 }
 
 /// A name has a byte of flags, and then its length, which for these takes one byte.
 fn name(memory: &mut GoMemory, base: u64, offset: u64) -> Option<Vec<u8>> {
-    let address = memory.constant_pointer(base, offset)?;
-    let length = memory.constant(address, 2)?[1];
-    memory.constant(address.wrapping_add(2), length.into())
+    let address = memory.pointer(base, offset)?;
+    let length = memory.bytes(address, 2)?[1];
+    memory.bytes(address.wrapping_add(2), length.into())
 }
