@@ -30,7 +30,10 @@ LOOPS = {
     "short-lived-nested": 1,
 }
 PATIENCE_SECONDS = 10
-SERVER_RUNS = 41
+# A server's speed varies with each start, by where its memory and threads happen to lie.
+SERVER_STARTS = 10
+LOADS_PER_START = 20
+WARM_UP_LOADS = 2
 
 
 def build(source: Path, output: str, flags: str = "") -> None:
@@ -126,25 +129,44 @@ def cpu_ns(pid: int) -> int:
     )
 
 
-def server_cost(name: str, command: str, load: Callable[[int], None]) -> None:
+def losses(plain: str, other: str, load: Callable[[int], None]) -> list[tuple[float, float]]:
+    """Starts both redis, memcached, and loads them by turns. Gives the percentage that the other loses in
+    each pair of loads: by wall time, and by CPU time."""
+
     def cost(port: int, pid: int) -> tuple[float, float]:
-        wall, cpu = time.perf_counter(), cpu_ns(pid)
+        cpu, wall = cpu_ns(pid), time.perf_counter()
         load(port)
         return time.perf_counter() - wall, cpu_ns(pid) - cpu
 
+    pairs = []
+    with serving(plain) as first, serving(other) as second:
+        for turn in range(WARM_UP_LOADS + LOADS_PER_START):
+            # Neither always goes first.
+            if turn % 2:
+                on, off = cost(*second), cost(*first)
+            else:
+                off, on = cost(*first), cost(*second)
+            pairs.append((100 * (1 - off[0] / on[0]), 100 * (1 - off[1] / on[1])))
+    return pairs[WARM_UP_LOADS:]
+
+
+def server_cost(name: str, command: str, load: Callable[[int], None]) -> None:
     heading(
-        f"{name} on loopback: the median of {SERVER_RUNS} loads, by turns with and without checking"
+        f"{name} on loopback: the median of {SERVER_STARTS * LOADS_PER_START} loads over "
+        f"{SERVER_STARTS} starts, by turns with and without checking"
     )
-    with serving(command) as plain, serving(f"{CHECK} -- {command}") as checked:
-        pairs = [(cost(*plain), cost(*checked)) for _ in range(SERVER_RUNS + 2)][2:]
+    checked, control = [], []
+    for _ in range(SERVER_STARTS):
+        checked += losses(command, f"{CHECK} -- {command}", load)
+        control += losses(command, command, load)
     for index, what in enumerate(
         ["requests a second lost", "requests a CPU second lost, counting cordon's"]
     ):
-        low, median, high = statistics.quantiles(
-            100 * (1 - off[index] / on[index]) for off, on in pairs
-        )
+        low, median, high = statistics.quantiles(loss[index] for loss in checked)
         figure(what, median, "%", at_most=5)
         figure("  between the quartiles", high - low, "%")
+        noise = statistics.median(loss[index] for loss in control)
+        figure("  the same figure for two unchecked servers", noise, "%")
 
 
 def postmark() -> None:
@@ -229,12 +251,15 @@ def corpus() -> None:
                 print(f"    wrong on {', '.join(names)}")
 
 
-def servers() -> None:
+def redis() -> None:
     server_cost(
         "Redis",
         "redis-server --bind 127.0.0.1 --port {port} --save '' --loglevel warning",
         load_redis,
     )
+
+
+def memcached() -> None:
     server_cost("memcached", "memcached -u nobody -l 127.0.0.1 -p {port} -t 2", load_memcached)
 
 
