@@ -43,10 +43,11 @@ struct channel_reply {
 #define CHANNEL_STACKS (1 << 15)
 
 /*
- * The lowest bits of a lock's generation are its origin: the number of the stack on which it was
- * first taken, or with ORIGIN_IS_INIT, on which it was initialised. They are 0 if that is not known.
+ * A lock's origin is the number of the stack on which it was first taken, or with ORIGIN_IS_INIT, on
+ * which it was initialised; or 0. It is sent in the high half of a `struct lock_info`'s flags.
  */
 #define ORIGIN_BITS 16
+#define ORIGIN_FLAGS_SHIFT 16
 #define ORIGIN_IS_INIT CHANNEL_STACKS
 
 /* tracer/preload/locks/futex_lock.h says how it works. */

@@ -70,16 +70,19 @@ fn heap_locks_from_one_place_share_a_row_that_is_named_after_it() {
 
 #[test]
 fn a_violation_names_heap_locks_by_their_origins() {
-    let (report, _) = Sandbox::new().check("-- contenders heap_orders");
-    report.assert_verdicts(&["lock-order confirmed"]);
-    let violation = report.confirmed()[0];
-    for origin in ["made in open_account", "first taken in fill_cache"] {
+    for (mode, origin) in [
+        ("heap_orders", "first taken in fill_cache"),
+        ("robust_orders", "made in make_robust"),
+    ] {
+        let (report, _) = Sandbox::new().check(&format!("-- contenders {mode}"));
+        report.assert_verdicts(&["lock-order confirmed"]);
+        let violation = report.confirmed()[0];
         let names = object_names(violation);
-        assert!(
-            names.iter().any(|name| name.starts_with(origin)),
-            "{names:?}"
-        );
-        assert!(text(&violation["message"]).contains(origin), "{violation}");
+        for origin in [origin, "made in open_account"] {
+            let is_named = names.iter().any(|name| name.starts_with(origin));
+            assert!(is_named, "{names:?}");
+            assert!(text(&violation["message"]).contains(origin), "{violation}");
+        }
     }
 }
 

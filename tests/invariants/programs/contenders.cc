@@ -146,7 +146,7 @@ NAMED void waits_for_robust()
 	OK(pthread_mutex_unlock(&robust));
 }
 
-static void make_robust(pthread_mutex_t *lock)
+NAMED void make_robust(pthread_mutex_t *lock)
 {
 	pthread_mutexattr_t attributes;
 
@@ -230,6 +230,16 @@ static void heap_orders()
 	std::thread([=] { nest(cache->native_handle(), account); }).join();
 }
 
+/* A robust mutex has no room for the library's notes. */
+static void robust_orders()
+{
+	pthread_mutex_t *account = open_account(), *journal = new pthread_mutex_t;
+
+	make_robust(journal);
+	std::thread([=] { nest(account, journal); }).join();
+	std::thread([=] { nest(journal, account); }).join();
+}
+
 /* Timed waits for work, on a condition that lies just before its mutex, as Python's does. */
 static void idle()
 {
@@ -273,6 +283,8 @@ int main(int count, char **arguments)
 		heap();
 	else if (mode == "heap_orders")
 		heap_orders();
+	else if (mode == "robust_orders")
+		robust_orders();
 	else if (mode == "idle")
 		idle();
 	else

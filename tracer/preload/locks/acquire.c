@@ -19,7 +19,7 @@ bool is_brief(clockid_t clock, const struct timespec *deadline)
 	       (deadline->tv_sec == limit / SECOND_NS && deadline->tv_nsec < limit % SECOND_NS);
 }
 
-void check_nested(struct thread *thread, struct hold *wanted)
+HOT_CODE void check_nested(struct thread *thread, struct hold *wanted)
 {
 	const struct hold *own = find_hold(thread, wanted->lock);
 

@@ -27,7 +27,8 @@
 
 #define LENGTH(array) (sizeof(array) / sizeof(*(array)))
 
-/* Keeps what the fast path reads on one page, apart from the large tables. */
+/* These keep the fast path's code on one page, and what it reads on another. */
+#define HOT_CODE __attribute__((hot))
 #define HOT_DATA __attribute__((section(".data")))
 
 #define LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)

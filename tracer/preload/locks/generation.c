@@ -1,6 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 #include "generation.h"
 
+#define ORIGIN_SLOT_BITS 13
+#define ORIGIN_MASK (FIRST_GENERATION - 1)
+
+/*
+ * The origins of locks with no spare word, each below its lock's address. Every such lock has an
+ * initialiser, which replaces any older entry. Two may share a slot, and one then loses its origin.
+ */
+static u64 *origins;
+
+INLINE u64 *origin_slot(const void *lock)
+{
+	return &origins[scatter((u64)lock, ORIGIN_SLOT_BITS)];
+}
+
 NOINLINE u64 generation_of(struct thread *thread, void *lock, enum lock_type type,
 			   const struct stack *taken_at)
 {
@@ -23,11 +37,27 @@ NOINLINE u64 generation_of(struct thread *thread, void *lock, enum lock_type typ
 
 void note_origin(void *lock, enum lock_type type, const struct frame *frame)
 {
-	u64 *word = spare_word(lock, type);
-	struct thread *thread = word ? enter() : NULL;
+	struct thread *thread = enter();
 
-	if (thread) {
-		STORE(*word, ORIGIN_IS_INIT | stack_at(&thread->recent, frame)->number);
-		leave(thread);
-	}
+	if (!thread)
+		return;
+
+	u64 *word = spare_word(lock, type);
+	u64 origin = ORIGIN_IS_INIT | stack_at(&thread->recent, frame)->number;
+
+	if (word)
+		STORE(*word, origin);
+	else if (LOAD(origins) || reserve_once(&origins, sizeof(*origins) << ORIGIN_SLOT_BITS))
+		STORE(*origin_slot(lock), (u64)lock << ORIGIN_BITS | origin);
+	leave(thread);
+}
+
+u32 origin_of(const struct hold *hold)
+{
+	if (first_taker_of(hold->generation))
+		return hold->generation & ORIGIN_MASK;
+
+	u64 entry = LOAD(origins) ? LOAD(*origin_slot(hold->lock)) : 0;
+
+	return entry >> ORIGIN_BITS == (u64)hold->lock ? entry & ORIGIN_MASK : 0;
 }

@@ -42,3 +42,5 @@ INLINE u64 counted_generation(u64 count)
 u64 generation_of(struct thread *thread, void *lock, enum lock_type type, const struct stack *taken_at);
 /* The lock has just been initialised, by the call that `frame` belongs to. */
 void note_origin(void *lock, enum lock_type type, const struct frame *frame);
+/* 0 if it is not known. */
+u32 origin_of(const struct hold *hold);

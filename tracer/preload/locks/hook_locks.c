@@ -14,11 +14,11 @@
 
 /* The four ways to take a lock in one mode. */
 #define ACQUIRE_HOOKS(TAKE, type, prefix, verb)                                                              \
-	EXPORT int prefix##verb(type *lock)                                                                  \
+	EXPORT HOT_CODE int prefix##verb(type *lock)                                                         \
 	{                                                                                                    \
 		return TAKE(FOREVER);                                                                        \
 	}                                                                                                    \
-	EXPORT int prefix##try##verb(type *lock)                                                             \
+	EXPORT HOT_CODE int prefix##try##verb(type *lock)                                                    \
 	{                                                                                                    \
 		return TAKE(TRY);                                                                            \
 	}                                                                                                    \
@@ -45,12 +45,12 @@ EXPORT int pthread_spin_trylock(pthread_spinlock_t *lock)
 	return SPIN(TRY);
 }
 
-EXPORT int pthread_mutex_unlock(pthread_mutex_t *lock)
+EXPORT HOT_CODE int pthread_mutex_unlock(pthread_mutex_t *lock)
 {
 	return release(lock, LOCK_MUTEX, THIS_FRAME);
 }
 
-EXPORT int pthread_rwlock_unlock(pthread_rwlock_t *lock)
+EXPORT HOT_CODE int pthread_rwlock_unlock(pthread_rwlock_t *lock)
 {
 	return release(lock, LOCK_RWLOCK, THIS_FRAME);
 }
@@ -90,7 +90,7 @@ EXPORT int pthread_spin_init(pthread_spinlock_t *lock, int shared)
 {
 	check_reuse((void *)lock, 1, THIS_FRAME);
 	if (have_real())
-		return real.spin_init((void *)lock, shared);
+		return initialised(real.spin_init((void *)lock, shared), (void *)lock, LOCK_SPIN, THIS_FRAME);
 	*lock = SPINLOCK_FREE;
 	return 0;
 }

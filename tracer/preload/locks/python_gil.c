@@ -8,8 +8,14 @@
 /* The thread may have lost the processor since it worked out its deadline. */
 #define MAX_LATENESS_NS SECOND_NS
 
-/* Null unless the program is linked with an interpreter. */
-extern int Py_IsInitialized(void) __attribute__((weak, visibility("default")));
+/* How far apart two of an interpreter's own variables can lie. */
+#define MAX_VARIABLE_DISTANCE (256 << 10)
+
+/* Null unless the program is linked with an interpreter that has them. */
+#define OF_PYTHON __attribute__((weak, visibility("default")))
+extern int Py_IsInitialized(void) OF_PYTHON;
+extern unsigned long _PyEval_GetSwitchInterval(void) OF_PYTHON;
+extern char _PyThreadState_Current[] OF_PYTHON; /* until 3.7 */
 
 /* The part of the lock that has been laid out in this way since Python 3.7. */
 struct gil {
@@ -46,16 +52,33 @@ static bool has_shape_of_gil(const void *condition, const void *mutex)
 	       gil->interval_us <= MAX_INTERVAL_US;
 }
 
+INLINE bool is_old_python(void)
+{
+	return _PyThreadState_Current && _PyEval_GetSwitchInterval;
+}
+
+/* 0 if the condition cannot be an interpreter lock's. */
+static u64 switch_interval_us(const void *condition, const void *mutex)
+{
+	if (!is_old_python())
+		return has_shape_of_gil(condition, mutex) ? gil_around(condition)->interval_us : 0;
+
+	u64 distance = __builtin_labs((long)condition - (long)_PyThreadState_Current);
+
+	return distance <= MAX_VARIABLE_DISTANCE ? _PyEval_GetSwitchInterval() : 0;
+}
+
 bool gil_begin_wait(struct thread *thread, const void *condition, const void *mutex,
 		    const struct timespec *deadline)
 {
-	if (!deadline || !has_shape_of_gil(condition, mutex))
+	u64 interval_ns = switch_interval_us(condition, mutex) * MICROSECOND_NS;
+
+	if (!deadline || !interval_ns)
 		return false;
 	if (thread->timing.gil_wait_start_ns)
 		return true;
 
 	u64 now_ns = clock_ns(CLOCK_MONOTONIC);
-	u64 interval_ns = gil_around(condition)->interval_us * MICROSECOND_NS;
 
 	/* Which clock the condition uses depends on the version. */
 	if (!is_due_within(deadline, now_ns, interval_ns) &&
@@ -67,7 +90,9 @@ bool gil_begin_wait(struct thread *thread, const void *condition, const void *mu
 
 void gil_end_wait(struct thread *thread, void *condition, struct stack *stack)
 {
-	if (gil_around(condition)->is_locked == 1 || !thread->timing.gil_wait_start_ns)
+	bool goes_on = !is_old_python() && gil_around(condition)->is_locked == 1;
+
+	if (goes_on || !thread->timing.gil_wait_start_ns)
 		return;
 
 	struct hold wanted = {.lock = condition, .stack = stack};

@@ -6,6 +6,9 @@
  * condition for one switch interval at a time, until it finds the flag clear. Other condition waits
  * are for work, and are not contention. Interpreters are mostly stripped, so this one is known by its
  * shape: the fields that lie before it, and a timeout that agrees with them.
+ *
+ * Before Python 3.7 the fields are separate variables, and the flag cannot be found. There, it is a
+ * condition among the interpreter's variables whose timeout is the switch interval.
  */
 #pragma once
 

@@ -4,6 +4,7 @@
 #include <sys/prctl.h>
 
 #include "channel.h"
+#include "generation.h"
 #include "order_cache.h"
 
 #define REPORTED_FLAGS (LOCK_SHARED | LOCK_BRIEF)
@@ -27,19 +28,20 @@ static NOINLINE void report_thread(struct thread *thread)
 /* Reports the thread and the stacks first, if need be. Needs the channel's lock. */
 static struct lock_info describe(struct thread *thread, const struct hold *hold)
 {
-	struct stack *origin = stack_find(hold->generation % CHANNEL_STACKS);
+	u32 origin = origin_of(hold);
+	struct stack *origin_stack = stack_find(origin % CHANNEL_STACKS);
 
 	if (thread->reported_in != channel_process())
 		report_thread(thread);
-	if (origin)
-		stack_report(origin);
+	if (origin_stack)
+		stack_report(origin_stack);
 	return (struct lock_info){
 		.address = (u64)hold->lock,
 		.generation = hold->generation,
 		.stack = stack_report(hold->stack),
 		.thread = thread->serial,
 		.type = hold->type,
-		.flags = hold->flags & REPORTED_FLAGS,
+		.flags = (hold->flags & REPORTED_FLAGS) | origin << ORIGIN_FLAGS_SHIFT,
 	};
 }
 

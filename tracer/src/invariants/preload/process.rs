@@ -85,7 +85,7 @@ impl PreloadedProcess {
     }
 
     fn origin(&self, lock: &abi::lock_info) -> Option<LockOrigin> {
-        let bits = lock.generation as u32;
+        let bits = lock.flags >> abi::ORIGIN_FLAGS_SHIFT;
         let place = self.stacks.get(&(bits % abi::CHANNEL_STACKS))?;
         (!place.is_empty()).then(|| LockOrigin {
             is_initialisation: bits & abi::ORIGIN_IS_INIT != 0,
