@@ -104,6 +104,8 @@ fn assert_hang(state: &str, confidence: &str, words: &str) {
 fn a_wait_that_nothing_can_end_is_confirmed() {
     assert_hang("upgrade", "confirmed", "which it is reading itself");
     assert_hang("abandoned", "confirmed", "`careless` held as it exited");
+    assert_hang("nested-monitors", "confirmed", "(notifier) has locked");
+    assert_hang("nested-locks", "confirmed", "(signaller) has locked");
     assert_hang("logging", "confirmed", "CountDownLatch");
 }
 
@@ -123,4 +125,20 @@ fn a_wait_for_the_collector_is_no_hang() {
     report.assert_verdicts(&[]);
     let reaper = row_of(&report, "reaper").unwrap();
     assert!(text(&reaper["waits_for"]).contains("garbage collector"));
+}
+
+/// Any library of that name will do. Without it, the program's hang is confirmed.
+#[test]
+fn a_jvm_that_cannot_be_read_is_named_and_nothing_is_confirmed() {
+    let sandbox = Sandbox::new();
+    let programs = Path::new(CORDON).with_file_name("../programs");
+    std::fs::copy(programs.join("plugin.so"), sandbox.path("libjvm.so")).unwrap();
+    let hung = programs.join("corpus/hung/shared-semaphores");
+    let command = format!("env LD_PRELOAD=./libjvm.so {}", hung.display());
+    let mut program = ProcessGroup::start(&sandbox, &command);
+    program.0.await_stdout("ready");
+
+    let report = look_until(&sandbox, &program, |it| it.list("blocked").len() == 2);
+    report.assert_verdicts(&[]);
+    report.assert_unchecked("the JVM's structures could not be read");
 }

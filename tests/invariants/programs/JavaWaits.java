@@ -83,6 +83,36 @@ public class JavaWaits {
         start("next", Thread.State.WAITING, lock::lock);
     }
 
+    /** The waiter gives up only the inner lock, and the thread that takes that wants the outer one. */
+    static void nestedMonitors() {
+        Object inner = new Object();
+        start("waiter", Thread.State.WAITING, () -> {
+            synchronized (monitor) {
+                synchronized (inner) {
+                    inner.wait();
+                }
+            }
+        });
+        start("notifier", Thread.State.BLOCKED, () -> {
+            synchronized (inner) {
+                outer(monitor);
+            }
+        });
+    }
+
+    static void nestedLocks() {
+        ReentrantLock outer = new ReentrantLock(), inner = new ReentrantLock();
+        start("waiter", Thread.State.WAITING, () -> {
+            outer.lock();
+            inner.lock();
+            inner.newCondition().await();
+        });
+        start("signaller", Thread.State.WAITING, () -> {
+            inner.lock();
+            outer.lock();
+        });
+    }
+
     static class Finalized {
         @Override
         @SuppressWarnings({"deprecation", "removal"})
@@ -109,6 +139,8 @@ public class JavaWaits {
             case "each-wait" -> eachWait();
             case "upgrade" -> start("upgrader", Thread.State.WAITING, JavaWaits::upgrade);
             case "abandoned" -> abandon();
+            case "nested-monitors" -> nestedMonitors();
+            case "nested-locks" -> nestedLocks();
             case "signal" -> handleSignal();
             case "hook" -> Runtime.getRuntime().addShutdownHook(new Thread(never::countDown));
             case "finalizer" -> kept = new Finalized();

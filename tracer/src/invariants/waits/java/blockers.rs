@@ -11,7 +11,6 @@ use super::vm::Vm;
 
 pub const MONITOR: &str = "monitor";
 const OWNABLE: &str = "java.util.concurrent.locks.AbstractOwnableSynchronizer";
-/// Only their owners can release these two. Other synchronizers need not be so strict.
 const REENTRANT_LOCK: &str = "java.util.concurrent.locks.ReentrantLock$Sync";
 const READ_WRITE_LOCK: &str = "java.util.concurrent.locks.ReentrantReadWriteLock$Sync";
 const WRITE_LOCK: &str = "java.util.concurrent.locks.ReentrantReadWriteLock$WriteLock.";
@@ -69,7 +68,7 @@ impl Blocked<'_> {
 
     fn entry(&self, vm: &mut Vm, monitor: u64) -> Wait {
         let releasers = match self.owners.of_monitor(vm, monitor) {
-            Some(owner) if owner != self.task => Releasers::Holders(vec![Holder::owner(owner)]),
+            Some(owner) if owner != self.task => held(owner, "holds"),
             // The owner is a virtual thread that is not mounted, or cannot be read.
             None if vm.pointer(monitor, "ObjectMonitor::_owner").is_some() => self.any_thread(),
             _ => Releasers::Outside,
@@ -94,14 +93,18 @@ impl Blocked<'_> {
         {
             return Some(self.join(vm, joined));
         }
+        let owner = self.owners.of_monitor(vm, monitor);
+        let releasers = self.sleeping_owner(owner);
+        let releasers = releasers.unwrap_or_else(|| self.any_thread());
         let opening = "a notification on ";
-        Some(object_wait(
-            vm,
-            "condition",
-            opening,
-            object,
-            self.any_thread(),
-        ))
+        Some(object_wait(vm, "condition", opening, object, releasers))
+    }
+
+    /// Whoever wakes a condition's waiter, it cannot go on without the lock. An owner that is busy is not
+    /// worth naming.
+    fn sleeping_owner(&self, owner: Option<TaskId>) -> Option<Releasers> {
+        let owner = owner.filter(|it| *it != self.task && self.owners.asleep.contains(it))?;
+        Some(held(owner, "has locked"))
     }
 
     fn join(&self, vm: &mut Vm, joined: u64) -> Wait {
@@ -110,12 +113,7 @@ impl Blocked<'_> {
             return Wait::described("thread", what, Releasers::Outside);
         };
         let title = task.title(&name_of(vm, joined).unwrap_or_default());
-        let holder = Holder {
-            relation: "",
-            ..Holder::owner(task)
-        };
-        let releasers = Releasers::Holders(vec![holder]);
-        Wait::described("thread", format!("the end of {title}"), releasers)
+        Wait::described("thread", format!("the end of {title}"), held(task, ""))
     }
 
     fn park(&self, vm: &mut Vm) -> Wait {
@@ -132,7 +130,10 @@ impl Blocked<'_> {
             let writer = self.lock_holder(vm, blocker);
             ("rwlock", writer.or_else(|| self.first_reader(vm, blocker)))
         } else if is_a(CONDITION) {
-            ("condition", None)
+            let lock = vm.object_field(blocker, (CONDITION, "this$0"));
+            let owner = lock.and_then(|lock| owner_of(vm, lock));
+            let owner = owner.and_then(|owner| self.owners.by_object.get(&owner).copied());
+            ("condition", self.sleeping_owner(owner))
         } else {
             ("park", None)
         };
@@ -141,7 +142,7 @@ impl Blocked<'_> {
     }
 
     fn lock_holder(&self, vm: &mut Vm, lock: u64) -> Option<Releasers> {
-        let owner = vm.object_field(lock, (OWNABLE, "exclusiveOwnerThread"))?;
+        let owner = owner_of(vm, lock)?;
         self.held_by(vm, owner, "holds")
     }
 
@@ -154,10 +155,7 @@ impl Blocked<'_> {
 
     fn held_by(&self, vm: &mut Vm, owner: u64, relation: &'static str) -> Option<Releasers> {
         if let Some(&task) = self.owners.by_object.get(&owner) {
-            return Some(Releasers::Holders(vec![Holder {
-                relation,
-                ..Holder::owner(task)
-            }]));
+            return Some(held(task, relation));
         }
         let name = name_of(vm, owner)?;
         let why = format!("which thread `{name}` held as it exited");
@@ -171,12 +169,8 @@ impl Blocked<'_> {
             return None;
         }
         let (class, task) = self.owners.of_initialisation(vm, self.sleep)?;
-        let holder = Holder {
-            relation: "is initialising",
-            ..Holder::owner(task)
-        };
         let name = vm.class_name(class)?.to_string();
-        let releasers = Releasers::Holders(vec![holder]);
+        let releasers = held(task, "is initialising");
         (task != self.task).then(|| Wait::on_object("class", class, Some(name), releasers))
     }
 
@@ -201,6 +195,20 @@ impl Blocked<'_> {
     fn any_thread(&self) -> Releasers {
         Releasers::AnyThreadOf(vec![self.pid])
     }
+}
+
+/// Of the two sorts of lock that only their owners can release. Other synchronizers need not be so strict.
+fn owner_of(vm: &mut Vm, lock: u64) -> Option<u64> {
+    let mut strict = [REENTRANT_LOCK, READ_WRITE_LOCK].into_iter();
+    strict.find_map(|class| vm.ancestor(lock, class))?;
+    vm.object_field(lock, (OWNABLE, "exclusiveOwnerThread"))
+}
+
+fn held(task: TaskId, relation: &'static str) -> Releasers {
+    Releasers::Holders(vec![Holder {
+        relation,
+        ..Holder::owner(task)
+    }])
 }
 
 fn outside(what: &str) -> Wait {

@@ -4,7 +4,7 @@
 use cordon_model::invariants::{Releasers, Wait};
 
 use super::is_of_jdk;
-use super::threads::{CLEANER_LOOP, idle_loop};
+use super::threads::{CLEANER_LOOP, has_virtual_threads, idle_loop};
 use super::vm::Vm;
 use crate::invariants::waits::view::ThreadView;
 
@@ -46,6 +46,7 @@ pub fn doubt_what_they_could_end(vm: &mut Vm, all: &mut [ThreadView]) {
     };
     let doubt = match doubts(vm) {
         _ if all.iter().any(is_own_cleaner) => Some("a `Cleaner` may yet run an action".into()),
+        _ if has_virtual_threads(all) => Some("a virtual thread may yet run".into()),
         Some(doubts) => doubts.into_iter().next(),
         None => Some("the program's signal handlers and finalizers could not be read".into()),
     };

@@ -35,7 +35,6 @@ use vm::{FieldOffsets, Vm};
 
 /// One failed look may only have met a change in the list of threads.
 const FAILURES_TO_REPORT: u32 = 2;
-const CARRIER: &str = "jdk.internal.misc.CarrierThread";
 
 #[derive(Default)]
 pub struct JavaReader {
@@ -75,7 +74,7 @@ impl WaitReader for JavaReader {
 
 impl JavaReader {
     fn read(&mut self, process: &mut ProcessView) -> Option<()> {
-        if self.tables.is_none() && self.failures_in_a_row < FAILURES_TO_REPORT {
+        if self.tables.is_none() || self.failures_in_a_row >= FAILURES_TO_REPORT {
             self.tables = VmTables::read(process.code, &mut process.memory);
         }
         let tables = self.tables.as_ref()?;
@@ -92,7 +91,14 @@ impl JavaReader {
             pairs.extend(java.map(|&java| (java, thread)));
         }
         let in_native = explain_threads(&mut vm, process.pid, pairs, &mut self.stacks);
-        process.unchecked.extend(unseen(&mut vm, &listed));
+        if vm.has_stale_references {
+            let what = "the holders of some Java locks, since ZGC may have moved them";
+            process.unchecked.push(what.into());
+        }
+        if threads::has_virtual_threads(&process.threads) {
+            let what = "the waits of Java's virtual threads, unless they are mounted";
+            process.unchecked.push(what.into());
+        }
         self.retries.note(process.pid, &mut process.threads);
 
         for index in 0..process.threads.len() {
@@ -131,6 +137,7 @@ fn explain_threads(
     let mut owners = Owners::default();
     for (java, thread) in &pairs {
         owners.add(vm, java, thread.task);
+        owners.asleep.extend(thread.futex.map(|_| thread.task));
     }
     let mut earlier = std::mem::take(stacks);
     let mut walker = FrameWalker::default();
@@ -194,19 +201,6 @@ fn add_native_frames(process: &mut ProcessView, index: usize) {
     let java = process.threads[index].stack.take().unwrap_or_default();
     let frames = native.frames.iter().take_while(is_native).chain(&*java);
     process.threads[index].stack = Some(frames.cloned().collect());
-}
-
-/// Sentences for the report's "not checked".
-fn unseen(vm: &mut Vm, listed: &[JavaThread]) -> Vec<String> {
-    let mut unseen = Vec::new();
-    let mut objects = listed.iter().filter_map(|thread| thread.object);
-    if objects.any(|object| vm.class_name_of(object).as_deref() == Some(CARRIER)) {
-        unseen.push("the waits of Java's virtual threads, unless they are mounted".into());
-    }
-    if vm.has_stale_references {
-        unseen.push("the holders of some Java locks, since ZGC may have moved them".into());
-    }
-    unseen
 }
 
 /// For the name of a class, or of one of its methods.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use cordon_model::invariants::TaskId;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::threads::JavaThread;
 use super::vm::{Vm, WORD_BYTES};
@@ -23,6 +23,8 @@ pub struct Owners {
     pub by_address: FxHashMap<u64, TaskId>,
     /// By its `java.lang.Thread`.
     pub by_object: FxHashMap<u64, TaskId>,
+    /// Those in a lasting wait on a futex.
+    pub asleep: FxHashSet<TaskId>,
     by_id: FxHashMap<u64, TaskId>,
     /// By an object that it locked before anybody else wanted it.
     by_locked_object: FxHashMap<u64, TaskId>,

@@ -5,6 +5,7 @@ use cordon_model::invariants::Stack;
 use super::tables::LIBRARY;
 use super::vm::{Vm, WORD_BYTES};
 use crate::core::symbols::AddressSpace;
+use crate::invariants::waits::view::ThreadView;
 
 pub const THREAD: &str = "java.lang.Thread";
 const MOST_THREADS: u64 = 100_000;
@@ -32,6 +33,7 @@ const SERVICE_THREADS: [&str; 14] = [
 pub const CLEANER_LOOP: &str = "jdk.internal.ref.CleanerImpl.run";
 const FINALIZER_LOOP: &str = "java.lang.ref.Finalizer$FinalizerThread.run";
 const REFERENCE_LOOP: &str = "java.lang.ref.Reference$ReferenceHandler.run";
+const UNBLOCKER_LOOP: &str = "java.lang.VirtualThread.takeVirtualThreadListToUnblock";
 
 /// A thread that can run Java.
 pub struct JavaThread {
@@ -113,12 +115,18 @@ pub fn has_status(vm: &mut Vm, thread: u64, name: &str) -> bool {
     status.is_some() && status == constant("JavaThreadStatus").or(constant("java_lang_Thread"))
 }
 
+/// The JDK starts a thread of such a name with the first virtual thread, and never ends it.
+pub fn has_virtual_threads(all: &[ThreadView]) -> bool {
+    let mut names = all.iter().map(|thread| &thread.status.name);
+    names.any(|name| name.starts_with("VirtualThread-"))
+}
+
 pub fn is_service_thread(name: &str) -> bool {
     SERVICE_THREADS.iter().any(|known| name.starts_with(known))
 }
 
-/// The loop of a thread that deals with collected objects, if it is waiting for one. While it runs a
-/// finalizer or a cleaning action, it is a thread like any other.
+/// The loop of a thread that deals with collected objects or blocked virtual threads, if it is waiting
+/// for one. While it runs a finalizer or a cleaning action, it is a thread like any other.
 pub fn idle_loop(stack: &Stack) -> Option<&str> {
     let is_waiting = |name: &str| {
         let parts = [
@@ -134,6 +142,6 @@ pub fn idle_loop(stack: &Stack) -> Option<&str> {
     };
     let mut names = stack.iter().map(|frame| frame.function.as_str());
     let caller = names.find(|name| !is_waiting(name))?;
-    let is_idle = [CLEANER_LOOP, FINALIZER_LOOP, REFERENCE_LOOP].contains(&caller);
+    let is_idle = [CLEANER_LOOP, FINALIZER_LOOP, REFERENCE_LOOP, UNBLOCKER_LOOP].contains(&caller);
     is_idle.then_some(caller)
 }
