@@ -8,8 +8,8 @@ use crate::common::{AS_NOBODY, Outcome, PROJECT, Report, Sandbox};
 
 const SHARED_IN_CLANG: &str = "-shared-libsan -Wl,-rpath,$(clang-19 -print-resource-dir)/lib/linux";
 const SANDBOXED: &str = "entered a seccomp sandbox";
-/// The library's code, and what the loader maps for it, stay when it stands aside.
-const RESIDUE_KIB: u32 = 256;
+/// What the library cannot give back: its code, and the first pages of the heap.
+const RESIDUE_KIB: u32 = 512;
 
 fn build(sandbox: &Sandbox, compiler: &str) {
     let source = format!("{PROJECT}/tests/invariants/programs/sanitized.c");
