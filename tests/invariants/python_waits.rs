@@ -5,10 +5,20 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::common::pythons::{DEBIANS, fetch_python, pythons};
+use crate::common::pythons::{self, DEBIANS, fetch_python, tries_every_python};
 use crate::common::{PROJECT, Report, Sandbox, eventually};
 use crate::hangs::{ProcessGroup, corpus_program, for_each_program, look_once};
 use crate::verdicts::text;
+
+/// Waits are read in two versions more than `record` has frames of.
+fn pythons() -> Vec<String> {
+    let mut all = pythons::pythons();
+    all.push(fetch_python("python=3.8"));
+    if tries_every_python() {
+        all.push(fetch_python("python=3.14"));
+    }
+    all
+}
 
 fn start(sandbox: &Sandbox, command: &str) -> ProcessGroup {
     let mut program = ProcessGroup::start(sandbox, command);
@@ -91,7 +101,11 @@ fn each_wait_has_the_object_holder_and_stack_that_python_itself_gives() {
 
 #[test]
 fn the_corpus_hangs_alike_on_other_versions() {
-    for python in pythons().iter().filter(|python| *python != DEBIANS) {
+    let others = match tries_every_python() {
+        true => pythons(),
+        false => vec![fetch_python("python=3.13")],
+    };
+    for python in others.iter().filter(|python| *python != DEBIANS) {
         for_each_program("hung", |program, sandbox| {
             if program.name.ends_with(".py") {
                 let hung = start(sandbox, &program.command.replace(DEBIANS, python));
@@ -159,12 +173,19 @@ fn a_waiter_for_the_gil_is_seen_while_it_is_queued_for_a_cpu() {
 #[test]
 fn a_version_that_is_not_known_is_read_as_c_and_says_so() {
     let sandbox = Sandbox::new();
-    let program = start_hung(
-        &sandbox,
-        &fetch_python("python=3.8"),
-        "python-dead-consumer",
-    );
+    let printed = sandbox.run(&format!("{DEBIANS} -c 'import sys; print(sys.hexversion)'"));
+    let version = printed.trim().parse::<u64>().unwrap().to_le_bytes();
+    let mut binary = fs::read(DEBIANS).unwrap();
+    for word in binary.as_chunks_mut().0 {
+        if *word == version {
+            word[2] = 99;
+        }
+    }
+    fs::write(sandbox.path("patched"), binary).unwrap();
+    sandbox.run("install patched future");
+
+    let program = start_hung(&sandbox, "./future", "python-dead-consumer");
     await_hang(&sandbox, &program, "confirmed");
     let (report, _) = look_once(&sandbox, program.0.pid());
-    report.assert_unchecked("a Python older than 3.9");
+    report.assert_unchecked("the program runs Python 3.99");
 }

@@ -212,7 +212,7 @@ fn a_c_library_shows_between_its_caller_and_its_callback() {
 #[test]
 fn an_unknown_build_gets_native_frames_and_one_warning() {
     // The BPF programs take 3.8 for 3.9, so only the check of the binary keeps its frames out.
-    let mut builds = vec![("python=3.8", "older than 3.9")];
+    let mut builds = vec![("python=3.8", "Python 3.8")];
     if tries_every_python() {
         builds.push(("python-freethreading=3.13", "free-threaded"));
         builds.push(("python=3.14", "Python 3.14"));

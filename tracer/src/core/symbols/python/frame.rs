@@ -34,16 +34,24 @@ impl PythonStack {
     /// `frames` are innermost first.
     pub fn new(walk: abi::python_walk, frames: &[CopiedFrame]) -> Option<Self> {
         let layout = LAYOUTS.get(usize::from(walk.version))?;
+        Some(Self::with_layout(layout, frames, walk.is_cut != 0))
+    }
+
+    pub(super) fn with_layout(
+        layout: &python_layout,
+        frames: &[CopiedFrame],
+        is_cut: bool,
+    ) -> Self {
         let mut loops = Vec::new();
         for copies in frames.split_inclusive(|copy| layout.enters_loop(&copy.frame)) {
             let named = copies.iter().filter_map(|copy| copy.named(layout));
             loops.push(named.collect());
         }
-        Some(Self {
+        Self {
             minor: layout.minor,
             loops,
-            is_cut: walk.is_cut != 0,
-        })
+            is_cut,
+        }
     }
 }
 
@@ -83,7 +91,7 @@ impl CopiedFrame {
             ..=9 => index.ok(),
             10 => Some(index.ok()? * CODE_UNIT_BYTES),
             _ => {
-                let code = word_at(&self.frame, layout.code);
+                let code = layout.code_of(&self.frame);
                 let first = code.checked_add(layout.code_bytes.into())?;
                 let offset = word_at(&self.frame, layout.instruction).checked_sub(first)?;
                 let prologue = u64::try_from(int_at(&self.code, layout.first_traceable)).ok()?;

@@ -8,7 +8,7 @@ use std::ops::Range;
 use object::{Object, ObjectSection, ObjectSymbol};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::layout::{LAYOUTS, int_at, word_at};
+use super::layout::{int_at, live_layout, word_at};
 use crate::core::elf::Elf;
 
 /// Every version defines this.
@@ -94,17 +94,15 @@ fn known_version(elf: &Elf, exports: &Exports) -> Result<u16, String> {
             Ok(10)
         } else if exports.contains_key("PyFrame_GetBack") {
             Ok(9)
+        } else if exports.contains_key("PyCode_NewWithPosOnlyArgs") {
+            Ok(8)
         } else {
-            Err("a Python older than 3.9".into())
+            Err("a Python older than 3.8".into())
         };
     };
     let version = word_at(contents(elf, addresses).unwrap_or_default(), 0u32) as u32;
     let [major, minor, _micro, level] = version.to_be_bytes();
-    if major != 3
-        || !LAYOUTS
-            .iter()
-            .any(|layout| layout.minor == u16::from(minor))
-    {
+    if major != 3 || live_layout(minor.into()).is_none() {
         Err(format!("Python {major}.{minor}"))
     } else if level < CANDIDATE_LEVEL {
         Err(format!("an alpha or beta of Python {major}.{minor}"))

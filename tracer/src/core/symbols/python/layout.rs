@@ -14,6 +14,17 @@ pub static LAYOUTS: [python_layout; abi::PYTHON_VERSIONS as usize] = [
     PYTHON_3_13,
 ];
 
+/// The versions that only [`LiveStack`](super::LiveStack) reads. The BPF programs do not know them.
+static LIVE_LAYOUTS: [python_layout; 2] = [PYTHON_3_8, PYTHON_3_14];
+
+/// From 3.14 on, a frame's references have flags in these bits.
+pub const REFERENCE_FLAGS: u64 = 3;
+
+const PYTHON_3_8: python_layout = python_layout {
+    minor: 8,
+    ..PYTHON_3_9
+};
+
 const PYTHON_3_9: python_layout = python_layout {
     minor: 9,
     thread_id: 176,
@@ -94,6 +105,21 @@ const PYTHON_3_13: python_layout = python_layout {
     ..PYTHON_3_12
 };
 
+const PYTHON_3_14: python_layout = python_layout {
+    minor: 14,
+    frame_bytes: 80,
+    owner: 74,
+    code_bytes: 208,
+    first_traceable: 192,
+    ..PYTHON_3_13
+};
+
+/// Of any version whose frames can be read from outside its process.
+pub fn live_layout(minor: u16) -> Option<&'static python_layout> {
+    let mut layouts = LAYOUTS.iter().chain(&LIVE_LAYOUTS);
+    layouts.find(|layout| layout.minor == minor)
+}
+
 /// The pointer or size at an offset in a copy of a structure; 0 if the copy is too short.
 pub fn word_at(copy: &[u8], offset: impl Into<u32>) -> u64 {
     u64::from_le_bytes(bytes_at(copy, offset))
@@ -110,6 +136,11 @@ fn bytes_at<const N: usize>(copy: &[u8], offset: impl Into<u32>) -> [u8; N] {
 }
 
 impl python_layout {
+    /// The address of the frame's code object.
+    pub(super) fn code_of(&self, frame: &[u8]) -> u64 {
+        word_at(frame, self.code) & !REFERENCE_FLAGS
+    }
+
     /// Whether the frame only marks an entry to the evaluation loop, as from 3.12 on.
     pub(super) fn is_marker(&self, frame: &[u8]) -> bool {
         self.owner != 0 && bytes_at(frame, self.owner) == [abi::PYTHON_OWNED_BY_C_STACK as u8]

@@ -3,7 +3,7 @@
 use cordon_model::Frame;
 
 use super::frame::{CopiedFrame, PythonStack, text};
-use super::layout::{LAYOUTS, word_at};
+use super::layout::{live_layout, word_at};
 use super::walk::FrameReader;
 use crate::core::abi::python_layout;
 use crate::core::resident::ResidentMemory;
@@ -31,12 +31,11 @@ pub struct LiveFrame {
 impl LiveStack {
     /// `state` is the address of a `PyThreadState`.
     pub fn read(memory: &mut ResidentMemory, minor: u16, state: u64) -> Option<Self> {
-        let version = LAYOUTS.iter().position(|layout| layout.minor == minor)?;
-        let layout = &LAYOUTS[version];
+        let layout = live_layout(minor)?;
         let mut reader = FrameReader { memory, layout };
         let mut next = reader.innermost_frame(state);
-        let (walk, copies) = reader.walk(next, version as u16);
-        let stack = PythonStack::new(walk, &copies)?;
+        let (copies, is_cut) = reader.walk(next);
+        let stack = PythonStack::with_layout(layout, &copies, is_cut);
 
         let mut frames = Vec::new();
         for copy in copies {
@@ -46,7 +45,7 @@ impl LiveStack {
             {
                 frames.push(LiveFrame {
                     address,
-                    code: word_at(&copy.frame, layout.code),
+                    code: layout.code_of(&copy.frame),
                     offset,
                     named,
                     copy,
@@ -67,6 +66,6 @@ impl LiveFrame {
 
 /// The `str` at this address. A long one is cut.
 pub fn read_string(memory: &mut ResidentMemory, minor: u16, address: u64) -> Option<String> {
-    let layout = LAYOUTS.iter().find(|layout| layout.minor == minor)?;
+    let layout = live_layout(minor)?;
     text(&FrameReader { memory, layout }.string(address)?, layout)
 }

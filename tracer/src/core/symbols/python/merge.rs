@@ -157,7 +157,12 @@ impl Interpreters {
             return false;
         };
 
-        if let Err(what) = &interpreter.minor
+        let unrecorded = match interpreter.minor {
+            Ok(minor) if LAYOUTS.iter().any(|layout| layout.minor == minor) => None,
+            Ok(minor) => Some(format!("Python 3.{minor}")),
+            Err(ref what) => Some(what.clone()),
+        };
+        if let Some(what) = unrecorded
             && self.warned.insert(binary.path.clone())
         {
             let [oldest, .., newest] = &LAYOUTS;

@@ -19,7 +19,7 @@ mod merge;
 mod walk;
 
 pub use frame::{CopiedFrame, PythonStack};
-pub use layout::LAYOUTS;
+pub use layout::{LAYOUTS, REFERENCE_FLAGS};
 pub use lines::CODE_UNIT_BYTES;
 pub use live::{LiveFrame, LiveStack, read_string};
 pub use merge::{Interpreters, LoadedInterpreter};

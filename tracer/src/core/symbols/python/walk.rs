@@ -17,10 +17,10 @@ impl PythonStack {
     /// `None` if the thread with this thread pointer is running no Python code.
     pub fn read(memory: &mut ResidentMemory, thread_pointer: u64) -> Option<Self> {
         for state in key_values(memory, thread_pointer) {
-            for (version, layout) in LAYOUTS.iter().enumerate() {
+            for layout in &LAYOUTS {
                 let mut reader = FrameReader { memory, layout };
                 if reader.is_state(state, thread_pointer) {
-                    return reader.stack(state, version as u16);
+                    return Some(reader.stack(state));
                 }
             }
         }
@@ -80,13 +80,14 @@ impl FrameReader<'_> {
         self.has_type_of_size(code, layout.code_bytes)
     }
 
-    fn stack(&mut self, state: u64, version: u16) -> Option<PythonStack> {
+    fn stack(&mut self, state: u64) -> PythonStack {
         let innermost = self.innermost_frame(state);
-        let (walk, frames) = self.walk(innermost, version);
-        PythonStack::new(walk, &frames)
+        let (frames, is_cut) = self.walk(innermost);
+        PythonStack::with_layout(self.layout, &frames, is_cut)
     }
 
-    pub fn walk(&mut self, innermost: u64, version: u16) -> (abi::python_walk, Vec<CopiedFrame>) {
+    /// The frames, and whether there were more.
+    pub fn walk(&mut self, innermost: u64) -> (Vec<CopiedFrame>, bool) {
         let mut frames = Vec::new();
         let mut next = innermost;
         while next != 0
@@ -96,12 +97,7 @@ impl FrameReader<'_> {
             next = word_at(&copy.frame, self.layout.previous);
             frames.push(copy);
         }
-        let walk = abi::python_walk {
-            version,
-            frames: frames.len() as u16,
-            is_cut: (next != 0).into(),
-        };
-        (walk, frames)
+        (frames, next != 0)
     }
 
     fn frame(&mut self, address: u64) -> Option<CopiedFrame> {
@@ -116,7 +112,7 @@ impl FrameReader<'_> {
                 ..CopiedFrame::default()
             });
         }
-        let code_address = word_at(&frame, layout.code);
+        let code_address = layout.code_of(&frame);
         let code = self.memory.read(code_address, layout.code_bytes.into());
         Some(CopiedFrame {
             name: self.string(word_at(&code, layout.name)).unwrap_or_default(),

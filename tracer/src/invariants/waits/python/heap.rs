@@ -18,16 +18,16 @@ pub const WORD: u64 = 8;
 const OBJECT_CLASS: u64 = 8;
 /// Of a tuple or a `bytes`.
 const OBJECT_LENGTH: u64 = 16;
-const TUPLE_ITEMS: u64 = 24;
 const BYTES_DATA: u64 = 32;
 const INT_DIGITS: u64 = 24;
 const DIGIT_BITS: u32 = 30;
 
 const CLASS_NAME: u64 = 24;
+const CLASS_INSTANCE_BYTES: u64 = 32;
 const CLASS_FLAGS: u64 = 168;
 const CLASS_BASE: u64 = 256;
 const CLASS_DICT_OFFSET: u64 = 288;
-/// Flags of a class. With the first, the attributes follow an instance's header.
+/// Flags of a class. With the first, the attributes follow the rest of an instance.
 const INLINE_VALUES: u64 = 1 << 2;
 const MANAGED_DICT: u64 = 1 << 4;
 const STR_SUBCLASS: u64 = 1 << 28;
@@ -45,7 +45,7 @@ const MOST_ITEMS_READ: u64 = 1 << 20;
 /// A brief view of one interpreter's objects. It reads each page once, and keeps it.
 pub struct PythonHeap<'a> {
     pub memory: ResidentMemory,
-    pub layout: &'static ObjectLayout,
+    pub layout: ObjectLayout,
     tid: u32,
     code: &'a AddressSpace,
     class_names: FxHashMap<u64, Rc<str>>,
@@ -54,7 +54,7 @@ pub struct PythonHeap<'a> {
 }
 
 impl<'a> PythonHeap<'a> {
-    pub fn of(process: &ProcessView<'a>, layout: &'static ObjectLayout) -> Option<Self> {
+    pub fn of(process: &ProcessView<'a>, layout: ObjectLayout) -> Option<Self> {
         Self::new(process.live_tid, process.code, layout)
     }
 
@@ -63,7 +63,7 @@ impl<'a> PythonHeap<'a> {
         Self::new(self.tid, self.code, self.layout)
     }
 
-    fn new(tid: u32, code: &'a AddressSpace, layout: &'static ObjectLayout) -> Option<Self> {
+    fn new(tid: u32, code: &'a AddressSpace, layout: ObjectLayout) -> Option<Self> {
         Some(Self {
             memory: ResidentMemory::of(tid)?,
             layout,
@@ -180,7 +180,7 @@ impl<'a> PythonHeap<'a> {
 
     pub fn tuple(&mut self, object: u64) -> Vec<u64> {
         let length = self.word(object, OBJECT_LENGTH).min(MOST_ENTRIES);
-        self.words(object.wrapping_add(TUPLE_ITEMS), length)
+        self.words(object.wrapping_add(self.layout.tuple_items), length)
     }
 
     pub fn bytes(&mut self, object: u64, most: u64) -> Vec<u8> {
@@ -266,7 +266,9 @@ impl<'a> PythonHeap<'a> {
         let values = match self.layout.minor {
             11 => self.word(object, (4 * WORD).wrapping_neg()),
             12 if dict & 1 != 0 => dict.wrapping_add(1),
-            13.. if dict == 0 && flags & INLINE_VALUES != 0 => object.wrapping_add(2 * WORD),
+            13.. if dict == 0 && flags & INLINE_VALUES != 0 => {
+                object.wrapping_add(self.word(class, CLASS_INSTANCE_BYTES))
+            }
             _ => 0,
         };
         if values == 0 {

@@ -4,6 +4,7 @@
 //! tries them on real interpreters. The frames themselves are in `core::symbols::python`.
 
 /// What differs between versions.
+#[derive(Clone, Copy)]
 pub struct ObjectLayout {
     pub minor: u16,
     /// In `_PyRuntime`.
@@ -25,8 +26,10 @@ pub struct ObjectLayout {
     pub shared_keys: u64,
     /// In the values that go with shared keys.
     pub first_value: u64,
+    pub tuple_items: u64,
 }
 
+#[derive(Clone, Copy)]
 pub enum GilPlace {
     InRuntime(u64),
     /// Each interpreter points to its own, or to one that it shares.
@@ -34,6 +37,7 @@ pub enum GilPlace {
 }
 
 /// Where to learn which `try` and `with` blocks a frame is in.
+#[derive(Clone, Copy)]
 pub enum BlockPlace {
     /// Their count, and the array of them.
     InFrame { count: u64, array: u64 },
@@ -42,12 +46,21 @@ pub enum BlockPlace {
 }
 
 const LAYOUTS: &[ObjectLayout] = &[
+    PYTHON_3_8,
     PYTHON_3_9,
     PYTHON_3_10,
     PYTHON_3_11,
     PYTHON_3_12,
     PYTHON_3_13,
+    PYTHON_3_14,
 ];
+
+const PYTHON_3_8: ObjectLayout = ObjectLayout {
+    minor: 8,
+    gil: GilPlace::InRuntime(1152),
+    shared_keys: 872,
+    ..PYTHON_3_9
+};
 
 const PYTHON_3_9: ObjectLayout = ObjectLayout {
     minor: 9,
@@ -66,6 +79,7 @@ const PYTHON_3_9: ObjectLayout = ObjectLayout {
     stack_size: 32,
     shared_keys: 864,
     first_value: 0,
+    tuple_items: 24,
 };
 
 const PYTHON_3_10: ObjectLayout = ObjectLayout {
@@ -104,20 +118,37 @@ const PYTHON_3_12: ObjectLayout = ObjectLayout {
     ..PYTHON_3_11
 };
 
+/// From here on, [`ObjectLayout::of`] takes the first three offsets from the interpreter itself.
 const PYTHON_3_13: ObjectLayout = ObjectLayout {
     minor: 13,
-    first_interpreter: 632,
-    next_interpreter: 7264,
-    first_thread_state: 7344,
     gil: GilPlace::ThroughInterpreter(16),
     ident: 152,
     first_value: 8,
     ..PYTHON_3_12
 };
 
+const PYTHON_3_14: ObjectLayout = ObjectLayout {
+    minor: 14,
+    locals: 80,
+    tuple_items: 32,
+    ..PYTHON_3_13
+};
+
 impl ObjectLayout {
-    pub fn of(minor: u16) -> Option<&'static Self> {
-        LAYOUTS.iter().find(|layout| layout.minor == minor)
+    /// `runtime` reads the word at an offset in `_PyRuntime`. From 3.13 on, that begins with offsets
+    /// for debuggers, of structures that may grow from one release to the next.
+    pub fn of(minor: u16, mut runtime: impl FnMut(u64) -> Option<u64>) -> Option<Self> {
+        const FIRST_INTERPRETER: u64 = 40;
+        const NEXT_INTERPRETER: u64 = 64;
+        const FIRST_THREAD_STATE: u64 = 72;
+
+        let mut layout = *LAYOUTS.iter().find(|layout| layout.minor == minor)?;
+        if minor >= 13 {
+            layout.first_interpreter = runtime(FIRST_INTERPRETER)?;
+            layout.next_interpreter = runtime(NEXT_INTERPRETER)?;
+            layout.first_thread_state = runtime(FIRST_THREAD_STATE)?;
+        }
+        Some(layout)
     }
 }
 
@@ -129,7 +160,7 @@ mod tests {
     #[test]
     fn every_version_whose_frames_are_read_has_a_layout() {
         for frames in &python::LAYOUTS {
-            let objects = ObjectLayout::of(frames.minor).unwrap();
+            let objects = ObjectLayout::of(frames.minor, Some).unwrap();
             assert_eq!(objects.ident, u64::from(frames.thread_id));
         }
     }

@@ -83,7 +83,8 @@ pub fn explain(process: &mut ProcessView, heap: &mut PythonHeap, threads: &Pytho
 fn joinable_threads(heap: &mut PythonHeap, threads: &PythonThreads) -> FxHashMap<u64, usize> {
     let (attribute, offset) = match heap.layout.minor {
         ..=12 => ("_tstate_lock", 0),
-        _ => ("_handle", HANDLE_EXIT_EVENT),
+        13 => ("_handle", HANDLE_EXIT_EVENT),
+        _ => ("_os_thread_handle", HANDLE_EXIT_EVENT),
     };
     let mut joinable = FxHashMap::default();
     for (index, thread) in threads.all.iter().enumerate() {

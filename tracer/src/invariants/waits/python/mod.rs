@@ -52,11 +52,11 @@ impl PythonReader {
         interpreter: &LoadedInterpreter,
         minor: u16,
     ) {
-        let layout = ObjectLayout::of(minor);
+        let runtime = interpreter.runtime.start;
+        let layout = ObjectLayout::of(minor, |at| process.read_u64(runtime.wrapping_add(at)));
         let Some(mut heap) = layout.and_then(|layout| PythonHeap::of(process, layout)) else {
             return;
         };
-        let runtime = interpreter.runtime.start;
         let mut threads = PythonThreads::read(process, &mut heap, runtime);
 
         if threads.all.iter().all(|thread| thread.ident.is_none()) {

@@ -3,16 +3,18 @@
 //! A frame's operand stack follows its variables. A running frame does not record how much of that
 //! stack is in use, and the rest still points to objects that have gone. But each `try` or `with`
 //! block records the depth to which an exception unwinds, and all below that depth is live. A `with`
-//! keeps its manager's bound `__exit__` there, from the moment that `__enter__` has returned.
+//! keeps its manager's bound `__exit__` there, from the moment that `__enter__` has returned. From 3.14
+//! on, it keeps the function, and above that the manager.
 
 use super::heap::{PythonHeap, WORD};
 use super::layout::BlockPlace;
-use crate::core::symbols::python::{CODE_UNIT_BYTES, LiveFrame};
+use crate::core::symbols::python::{CODE_UNIT_BYTES, LiveFrame, REFERENCE_FLAGS};
 
 const CELL_CONTENTS: u64 = 16;
 /// The same for a method that is written in C.
 const METHOD_SELF: u64 = 24;
 const METHOD_CLASSES: [&str; 2] = ["builtin_function_or_method", "method"];
+const FUNCTION_CLASSES: [&str; 2] = ["method_descriptor", "function"];
 
 /// Before 3.11, each of a frame's blocks is three `int`s, of which the last is the depth.
 const BLOCK_BYTES: u64 = 12;
@@ -44,7 +46,7 @@ impl PythonHeap<'_> {
     pub fn locals(&mut self, frame: &LiveFrame) -> Vec<(u64, u64)> {
         let names = self.local_names(frame);
         let first = frame.address.wrapping_add(self.layout.locals);
-        let values = self.words(first, names.len() as u64);
+        let values = self.references(first, names.len() as u64);
         let mut locals = Vec::new();
         for (name, mut value) in names.into_iter().zip(values) {
             if &*self.class_name(value) == "cell" {
@@ -85,7 +87,12 @@ impl PythonHeap<'_> {
 
     fn operand_slots(&mut self, frame: &LiveFrame, count: u64) -> Vec<u64> {
         let offset = self.layout.locals + self.local_names(frame).len() as u64 * WORD;
-        self.words(frame.address.wrapping_add(offset), count.min(MOST_OPERANDS))
+        self.references(frame.address.wrapping_add(offset), count.min(MOST_OPERANDS))
+    }
+
+    fn references(&mut self, address: u64, count: u64) -> Vec<u64> {
+        let words = self.words(address, count).into_iter();
+        words.map(|word| word & !REFERENCE_FLAGS).collect()
     }
 
     fn bound_to(&mut self, method: u64) -> Option<u64> {
@@ -115,13 +122,23 @@ impl PythonHeap<'_> {
         }
 
         let mut blocks = Vec::new();
+        let mut below = 0;
         for (depth, slot) in (1..).zip(self.operand_slots(frame, depth)) {
-            if let Some(manager) = self.bound_to(slot) {
-                let mut own = handlers.iter();
-                let handler = own.find(|handler| handler.saves_place && handler.depth == depth);
+            let mut own = handlers.iter();
+            let handler = own.find(|handler| handler.saves_place && handler.depth == depth);
+            let is_unbound = self.layout.minor >= 14
+                && handler.is_some()
+                && FUNCTION_CLASSES.contains(&&*self.class_name(below));
+            let manager = if is_unbound {
+                Some(slot)
+            } else {
+                self.bound_to(slot)
+            };
+            if let Some(manager) = manager {
                 let line = handler.and_then(|handler| frame.line_at(handler.target));
                 blocks.push(WithBlock { manager, line });
             }
+            below = slot;
         }
         blocks
     }
