@@ -15,15 +15,13 @@
 static void report_library(u64 address)
 {
 	static u32 reports;
-	struct thread *thread = LOAD(reports) < MOST_REPORTS && !maps_have(address) ? enter() : NULL;
+	struct thread *thread = LOAD(reports) < MOST_REPORTS ? enter() : NULL;
+	int saved_errno = errno;
 
 	if (!thread)
 		return;
-
-	int saved_errno = errno;
-
-	ADD(reports, 1);
-	if (channel_lock()) {
+	if (!maps_have(address) && channel_lock()) {
+		ADD(reports, 1);
 		maps_expect(address);
 		maps_report();
 		channel_unlock();

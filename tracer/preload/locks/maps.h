@@ -10,7 +10,7 @@
 bool maps_init(void);
 /* Reads the mappings now, while the program has yet to enter a sandbox. */
 void maps_read(void);
-/* Without the channel's lock, the answer is only a hint. */
+/* Only after enter(). Without the channel's lock, the answer is only a hint. */
 bool maps_have(u64 address);
 /* Has them read again before they are next reported, if this code lies outside them. */
 void maps_expect(u64 address);
