@@ -23,6 +23,8 @@ enum lock_flag {
 	LOCK_TENTATIVE = 32,  /* the call that takes it may yet fail */
 	LOCK_PARKED = 64,     /* given up for a condition wait, whose end has no probe */
 	LOCK_ROBUST = 128,    /* made to be left held */
+	/* Only the library sets this. */
+	LOCK_UNSHARED = 1 << 15, /* the thread has made it, and has yet to share it */
 };
 
 /* What a thread does. `lock` and `value` are fields of the `struct lock_event`. */
@@ -38,6 +40,8 @@ enum lock_event_kind {
 	LOCK_EVENT_ABANDONED,	 /* leaves `lock` held; `value` is an `enum departure` */
 	LOCK_EVENT_RETIRED,	 /* `lock` has been destroyed or freed */
 	LOCK_EVENT_WAITED,	 /* waited `value` nanoseconds for `lock` */
+	LOCK_EVENT_READ_AGAIN,	 /* asks again to read `lock`, which prefers writers; its hold follows */
+	LOCK_EVENT_JOINED,  /* joined tid `value` under `lock`; its own hold follows, and that thread's */
 	LOCK_EVENT_COUNTED, /* passed `lock.address` to a rule's hook; `value` has its `count_hook` bits */
 	LOCK_EVENT_MODULE,  /* the same for the kernel module at `lock.address`, whose name follows */
 	LOCK_EVENT_PROCESS, /* a process begins, by fork or by exec as `value` says */

@@ -12,6 +12,7 @@ mod endings;
 mod goroutines;
 mod hangs;
 mod java;
+mod latent;
 mod orders;
 mod outputs;
 mod preload;

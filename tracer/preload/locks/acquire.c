@@ -34,7 +34,9 @@ HOT_CODE void check_nested(struct thread *thread, struct hold *wanted)
 	/* A lock that was made anew over a held one is another lock. */
 	if (own->generation && wanted->generation && own->generation != wanted->generation)
 		drop_hold(thread, (struct hold *)own);
-	else if (!is_recursive && !(own->flags & wanted->flags & LOCK_SHARED))
+	else if (own->flags & wanted->flags & LOCK_SHARED)
+		check_second_read(thread, own, wanted);
+	else if (!is_recursive)
 		report_with_holds(thread, LOCK_EVENT_ORDER, wanted);
 }
 
@@ -127,7 +129,7 @@ NOINLINE int release_slowly(struct thread *thread, struct hold *hold)
 	struct hold ended = *hold;
 	u64 now_ns = 0, held_ns = end_hold(thread, hold, &now_ns);
 
-	leave(thread);
+	leave_after_handover(thread);
 	int result = real.unlock[ended.type](ended.lock);
 
 	if (held_ns && enter()) {

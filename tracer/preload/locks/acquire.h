@@ -62,14 +62,24 @@ INLINE int call_real(const struct request *request)
 
 /* Gives the lock a generation, if it has room for one and none yet. */
 INLINE struct hold hold_of(struct thread *thread, void *lock, enum lock_type type, u32 flags,
-			   const struct frame *frame)
+			   enum wait_kind wait_kind, const struct frame *frame)
 {
-	struct stack *stack = stack_at(&thread->recent, frame);
+	struct stack *stack = stack_if_recent(&thread->recent, frame);
+
+	if (UNLIKELY(!stack))
+		stack = wait_kind == FOREVER ? note_taken_on_new_stack(thread, lock, type, flags, frame)
+					     : stack_at(&thread->recent, frame);
+
 	u64 *word = spare_word(lock, type);
 	u64 generation = word ? LOAD(*word) : 0;
 
-	if (UNLIKELY(word && (s64)generation < FIRST_GENERATION))
+	if (UNLIKELY(word && (s64)generation < FIRST_GENERATION)) {
+		bool is_first_use = generation < FIRST_GENERATION;
+
 		generation = generation_of(thread, lock, type, stack);
+		if (is_first_use && wait_kind == FOREVER)
+			note_taken_first(thread, (struct hold){lock, generation, stack, type, flags});
+	}
 	if (UNLIKELY(!word) && type == LOCK_MUTEX && mutex_kind(lock) & MUTEX_ROBUST)
 		flags |= HOLD_ROBUST;
 	return (struct hold){lock, generation, stack, type, flags};
@@ -116,7 +126,8 @@ INLINE int acquire(struct request request, const struct frame *frame)
 	if (UNLIKELY(!thread))
 		return have_real() ? call_real(&request) : 0;
 
-	struct hold hold = hold_of(thread, request.lock, request.type, request.flags, frame);
+	struct hold hold =
+		hold_of(thread, request.lock, request.type, request.flags, request.wait_kind, frame);
 	bool has_deadline = request.wait_kind == TIMED || request.wait_kind == CLOCKED;
 
 	/* Before the wait, which may never end. */
@@ -156,7 +167,7 @@ INLINE int release(void *lock, enum lock_type type, const struct frame *frame)
 			drop_hold(thread, hold);
 		else
 			check_stray_release(thread, lock, type, frame);
-		leave(thread);
+		leave_after_handover(thread);
 	} else if (!have_real()) {
 		return 0;
 	}

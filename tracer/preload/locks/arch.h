@@ -81,6 +81,15 @@ static inline bool is_process_shared(const void *lock, enum lock_type type)
 	return type == LOCK_RWLOCK && ((const pthread_rwlock_t *)lock)->__data.__shared;
 }
 
+/* Whether a writer that waits keeps new readers out. PTHREAD_RWLOCK_PREFER_WRITER_NP does not. */
+static inline bool prefers_writers(const pthread_rwlock_t *lock)
+{
+	extern bool has_old_rwlocks;
+	unsigned kind = lock->__data.__flags;
+
+	return has_old_rwlocks ? (u8)kind != 0 : kind == PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP;
+}
+
 /*
  * A word of the lock that glibc never reads and every initialiser zeroes, if it has one to itself.
  */

@@ -31,6 +31,13 @@
 #define HOT_CODE __attribute__((hot))
 #define HOT_DATA __attribute__((section(".data")))
 
+/* Leaves no frame of the hook in the stacks that a sanitizer or a heap profiler takes. */
+#if __has_attribute(optimize)
+#define TAIL_CALLS __attribute__((optimize("optimize-sibling-calls")))
+#else
+#define TAIL_CALLS
+#endif
+
 #define LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
 #define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
 #define ADD(place, amount) __atomic_add_fetch(&(place), amount, __ATOMIC_SEQ_CST)

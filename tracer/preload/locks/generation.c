@@ -29,9 +29,12 @@ NOINLINE u64 generation_of(struct thread *thread, void *lock, enum lock_type typ
 		u64 generation = (u64)taker_number(thread) << TAKER_SHIFT |
 				 counted_generation(thread->new_locks++) | (origin ?: taken_at->number);
 
+		if (!SWAP_IF(*word, old, generation | (old & WAITED_FOR)))
+			continue;
 		/* A thread that takes the lock in between sees a digest that no other lock has. */
-		if (SWAP_IF(*word, old, generation | (old & WAITED_FOR)) && digest)
+		if (digest)
 			ADD(*digest, digest_salt(lock));
+		note_first_use(thread, lock);
 	}
 }
 

@@ -63,8 +63,10 @@ EXPORT int pthread_spin_unlock(pthread_spinlock_t *lock)
 /* Passes on the result of an initialiser. */
 static int initialised(int result, void *lock, enum lock_type type, const struct frame *frame)
 {
-	if (result == 0)
+	if (result == 0) {
 		note_origin(lock, type, frame);
+		note_made(lock, sizeof(pthread_mutex_t));
+	}
 	return result;
 }
 
@@ -151,7 +153,8 @@ static int await(void *condition, void *mutex, enum wait_kind wait_kind, clockid
 	bool is_for_gil = false;
 
 	if (thread) {
-		again = hold_of(thread, mutex, LOCK_MUTEX, 0, frame);
+		again = hold_of(thread, mutex, LOCK_MUTEX, 0, FOREVER, frame);
+		note_handover();
 		hold = find_hold(thread, mutex);
 		if (hold)
 			give_up_for_wait(thread, hold);

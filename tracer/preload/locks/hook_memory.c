@@ -10,13 +10,6 @@
 #include "other_checkers.h"
 #include "real.h"
 
-/* Leaves no frame of the hook in the stacks that a sanitizer or a heap profiler takes. */
-#if __has_attribute(optimize)
-#define TAIL_CALLS __attribute__((optimize("optimize-sibling-calls")))
-#else
-#define TAIL_CALLS
-#endif
-
 INLINE bool may_free_locks(void)
 {
 	return lock_ids_exist() || (current && current->depth);

@@ -51,6 +51,10 @@ static void find_locks(void)
 	FIND(mutex_init, "pthread_mutex_init");
 	FIND(rwlock_init, "pthread_rwlock_init");
 	FIND(spin_init, "pthread_spin_init");
+	FIND(thread_create, "pthread_create");
+	FIND(thread_join, "pthread_join");
+	FIND(sem_post, "sem_post");
+	FIND(barrier_wait, "pthread_barrier_wait");
 	real.cond_wait = find_version("pthread_cond_wait", "GLIBC_2.3.2");
 	real.cond_timedwait = find_version("pthread_cond_timedwait", "GLIBC_2.3.2");
 }
@@ -59,8 +63,11 @@ static void find_locks(void)
 static void find_newer(int minor_version)
 {
 	has_old_rwlocks = minor_version < NEW_RWLOCKS_SINCE;
-	if (minor_version >= C11_THREADS_SINCE || !is_glibc)
+	if (minor_version >= C11_THREADS_SINCE || !is_glibc) {
 		FIND(mtx_init, "mtx_init");
+		FIND(thrd_create, "thrd_create");
+		FIND(thrd_join, "thrd_join");
+	}
 	if (minor_version >= CLOCKED_WAITS_SINCE) {
 		FIND(mutex.clocked, "pthread_mutex_clocklock");
 		FIND(reader.clocked, "pthread_rwlock_clockrdlock");
@@ -112,6 +119,9 @@ NOINLINE bool resolve(void)
 	for (const char *digit = is_glibc ? gnu_get_libc_version() + strlen("2.") : ""; *digit >= '0';
 	     digit++)
 		minor_version = minor_version * 10 + *digit - '0';
+	FIND(malloc, "malloc");
+	FIND(calloc, "calloc");
+	FIND(aligned_alloc, "aligned_alloc");
 	FIND(free, "free");
 	FIND(realloc, "realloc");
 	find_locks();

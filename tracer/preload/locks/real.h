@@ -2,6 +2,7 @@
 /* The functions that the hooks stand in front of. */
 #pragma once
 
+#include <semaphore.h>
 #include <spawn.h>
 
 #include "common.h"
@@ -25,6 +26,15 @@ struct real {
 	int (*cond_wait)(void *, void *);
 	int (*cond_timedwait)(void *, void *, const struct timespec *);
 	int (*cond_clockwait)(void *, void *, clockid_t, const struct timespec *);
+	int (*thread_create)(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
+	int (*thread_join)(pthread_t, void **);
+	int (*thrd_create)(void *, int (*)(void *), void *);
+	int (*thrd_join)(pthread_t, int *);
+	int (*sem_post)(sem_t *);
+	int (*barrier_wait)(pthread_barrier_t *);
+	void *(*malloc)(size_t);
+	void *(*calloc)(size_t, size_t);
+	void *(*aligned_alloc)(size_t, size_t);
 	void (*free)(void *);
 	void *(*realloc)(void *, size_t);
 	size_t (*usable_size)(void *); /* NULL unless it belongs to the same allocator as `free` */

@@ -56,16 +56,32 @@ INLINE bool stack_matches(const struct recent_stack *note, const struct frame *f
 	return true;
 }
 
-INLINE struct stack *stack_at(struct recent_stacks *recent, const struct frame *frame)
+INLINE u16 *recent_set(struct recent_stacks *recent, const struct frame *frame)
 {
 	u64 hash = scatter(frame->return_address ^ (u64)frame << FRAME_SHIFT, HASH_BITS);
-	u16 *set = recent->sets[hash % RECENT_SETS];
+
+	return recent->sets[hash % RECENT_SETS];
+}
+
+/* NULL unless the thread has been on this stack lately. */
+INLINE struct stack *stack_if_recent(struct recent_stacks *recent, const struct frame *frame)
+{
+	const u16 *set = recent_set(recent, frame);
 
 	for (int way = 0; way < RECENT_WAYS && LIKELY(set[way] && recent->epoch == stack_epoch); way++) {
 		const struct recent_stack *note = recent_stack_at(recent, set[way]);
 
-		if (LIKELY(stack_matches(note, frame)))
+		if (LIKELY(stack_matches(note, frame))) {
+			/* So that the caller need not test it. */
+			if (!note->stack)
+				__builtin_unreachable();
 			return note->stack;
+		}
 	}
-	return recent_stacks_add(recent, set, frame);
+	return NULL;
+}
+
+INLINE struct stack *stack_at(struct recent_stacks *recent, const struct frame *frame)
+{
+	return stack_if_recent(recent, frame) ?: recent_stacks_add(recent, recent_set(recent, frame), frame);
 }

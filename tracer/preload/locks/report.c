@@ -41,7 +41,8 @@ static struct lock_info describe(struct thread *thread, const struct hold *hold)
 		.stack = stack_report(hold->stack),
 		.thread = thread->serial,
 		.type = hold->type,
-		.flags = (hold->flags & REPORTED_FLAGS) | origin << ORIGIN_FLAGS_SHIFT,
+		.flags = (hold->flags & REPORTED_FLAGS) | origin << ORIGIN_FLAGS_SHIFT |
+			 (is_unshared(thread, hold->lock) ? LOCK_UNSHARED : 0),
 	};
 }
 
@@ -125,8 +126,12 @@ NOINLINE void report_with_holds(struct thread *thread, enum lock_event_kind kind
 	}
 
 	struct lock_event event = {.kind = kind, .lock = describe(thread, wanted)};
+	bool is_final = kind == LOCK_EVENT_ORDER && !(event.lock.flags & LOCK_UNSHARED);
 
-	if (channel_write(event, held, count * sizeof(*held)) && kind == LOCK_EVENT_ORDER)
+	/* An order on an unshared lock will mean more if it is repeated. */
+	for (u32 i = 0; i < count; i++)
+		is_final &= !(held[i].flags & LOCK_UNSHARED);
+	if (channel_write(event, held, count * sizeof(*held)) && is_final)
 		remember_order(thread, wanted, newest);
 	channel_unlock();
 }
@@ -181,5 +186,20 @@ NOINLINE void report(struct thread *thread, enum lock_event_kind kind, u64 value
 	struct lock_info other = holder ? describe(holder, held) : (struct lock_info){};
 
 	channel_write(event, &other, holder ? sizeof(other) : 0);
+	channel_unlock();
+}
+
+void report_join(struct thread *thread, struct stack *join, const struct hold *held,
+		 const struct past_hold *taken)
+{
+	if (!channel_lock())
+		return;
+
+	struct lock_info holds[] = {describe(thread, held), describe(thread, &taken->hold)};
+	struct lock_event event = {.kind = LOCK_EVENT_JOINED, .value = taken->tid, .lock = holds[0]};
+
+	event.lock.stack = stack_report(join);
+	holds[1].thread = taken->serial;
+	channel_write(event, holds, sizeof(holds));
 	channel_unlock();
 }

@@ -72,6 +72,7 @@ static void retire_thread(struct thread *thread)
 	contention_end_wait(thread);
 	tallies_send(thread);
 	check_thread_exit(thread);
+	keep_taken_locks(thread);
 	if (thread->reported_in == channel_process())
 		channel_send(
 			(struct lock_event){.kind = LOCK_EVENT_THREAD_END, .lock.thread = thread->serial},
@@ -212,6 +213,11 @@ NOINLINE struct thread *thread_begin(void)
 		thread->serial = ADD(last_serial, 1);
 		forget_history(thread);
 		thread->tid = SYSTEM_CALL(SYS_gettid);
+		thread->has_made_memory = true;
+		thread->taken_count = 0;
+		/* Each thread must note the locks that it takes on a stack, so none is recent yet. */
+		memset(thread->recent.sets, 0, sizeof(thread->recent.sets));
+		thread->recent.used_words = 0;
 		pthread_setspecific(exit_key, thread);
 		current = thread;
 	}

@@ -2,8 +2,10 @@
 /* What each thread holds, and the way into and out of the library. */
 #pragma once
 
+#include "latent.h"
 #include "order_digest.h"
 #include "recent_stacks.h"
+#include "unshared.h"
 
 #define MAX_HELD 2048
 #define MAX_REVOKED 16
@@ -53,7 +55,13 @@ enum thread_state {
 struct thread {
 	struct recent_stacks recent;
 	struct order_digests digests;
-	volatile bool is_busy; /* it is inside the library */
+	union {
+		struct {
+			volatile bool is_busy; /* it is inside the library */
+			bool has_made_memory; /* or may have, since it last released a lock: see unshared.h */
+		};
+		volatile u16 both_flags;
+	};
 	bool has_revoked;
 	u8 exit_rounds;
 	u32 depth;  /* how many locks it holds */
@@ -67,6 +75,8 @@ struct thread {
 	struct thread *next;
 	struct hold held[MAX_HELD];
 	struct thread_timing timing;
+	u32 taken_count; /* only the last ones are kept: see latent.h */
+	struct hold taken[MAX_TAKEN_LOCKS];
 };
 
 extern __thread struct thread *current;
@@ -99,6 +109,13 @@ INLINE void leave(struct thread *thread)
 {
 	__atomic_signal_fence(__ATOMIC_SEQ_CST);
 	thread->is_busy = false;
+}
+
+/* A release may hand objects to other threads. One store says so and leaves, which costs no more. */
+INLINE void leave_after_handover(struct thread *thread)
+{
+	__atomic_signal_fence(__ATOMIC_SEQ_CST);
+	thread->both_flags = 0;
 }
 
 INLINE struct hold *find_hold(struct thread *thread, const void *lock)

@@ -37,6 +37,11 @@ pub fn lock_step(
             held: held.collect(),
         },
         abi::LOCK_EVENT_RESUMED => Action::Resumed,
+        abi::LOCK_EVENT_READ_AGAIN => Action::ReadAgain(held.next()?),
+        abi::LOCK_EVENT_JOINED => Action::JoinUnder {
+            held: held.next()?,
+            taken: held.next()?.into(),
+        },
         abi::LOCK_EVENT_NOT_HELD => Action::ReleaseFree,
         abi::LOCK_EVENT_NOT_OWNER => Action::ReleaseOthers(held.next()),
         abi::LOCK_EVENT_HELD_EARLIER => Action::ReleaseEarlier,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cordon_model::invariants::{Actor, CheckStep, Hold, LockOrigin, Object, Space, Stack};
+use cordon_model::invariants::{Action, Actor, CheckStep, Hold, LockOrigin, Object, Space, Stack};
 use rustc_hash::FxHashMap;
 
 use crate::core::abi;
@@ -79,6 +79,16 @@ impl PreloadedProcess {
                 step.object.name = Some(GIL_NAME.into());
                 return Some(step);
             }
+            abi::LOCK_EVENT_JOINED => {
+                let mut step = lock_step(event, payload, |lock| self.hold(lock, names))?;
+                // The joined thread has ended, and is no longer among those that are known.
+                if let Action::JoinUnder { taken, .. } = &mut step.action {
+                    let joined = Arc::make_mut(&mut taken.thread);
+                    joined.pid = pid;
+                    joined.tid = self.shares_pid_namespace.then_some(event.value as u32);
+                }
+                return Some(step);
+            }
             _ => return lock_step(event, payload, |lock| self.hold(lock, names)),
         }
         None
@@ -101,11 +111,14 @@ impl PreloadedProcess {
                 ..Actor::default()
             }),
         };
+        // Any thread can reach a global, whoever initialised it.
+        let is_unshared = lock.has(abi::LOCK_UNSHARED) && self.code.locate(lock.address).is_none();
         let name = names.variable(&self.code, lock.address);
         Hold {
             object: Object {
                 origin: self.origin(lock).filter(|_| name.is_none()),
                 name,
+                is_unshared,
                 ..lock.object(self.space)
             },
             mode: lock.mode(),

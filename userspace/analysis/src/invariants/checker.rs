@@ -12,6 +12,7 @@ use super::checkpoint::Checkpoints;
 use super::contention::Waits;
 use super::findings::Findings;
 use super::hangs::Hangs;
+use super::latent;
 use super::locks::LockChecker;
 use super::suppress::Suppressions;
 use super::wording;
@@ -129,6 +130,7 @@ impl Checker {
         if !self.ending.is_some_and(TargetEnding::is_clean) {
             summary.violations.extend(self.hangs.possible());
         }
+        latent::drop_those_that_happened(&mut summary.violations);
         append(&mut summary, self.replayed_earlier.clone());
         append(&mut summary, self.replayed.clone());
 

@@ -11,6 +11,7 @@ use cordon_model::invariants::{Action, CheckStep, Hold, Mode, Space};
 use rustc_hash::FxHashMap;
 
 use super::findings::Findings;
+use super::latent;
 use super::orders::{Cycle, LockOrder, LockOrders, Witness};
 use super::wording;
 
@@ -64,6 +65,10 @@ impl LockChecker {
             Action::ReleaseEarlier => {
                 program.held_earlier_until.insert(thread, time);
                 findings.doubt_orders_of(step.object.space, thread);
+            }
+            Action::ReadAgain(first) => findings.add(latent::second_read(step, first)),
+            Action::JoinUnder { held, taken } => {
+                findings.add(latent::join_under_lock(step, held, taken))
             }
             Action::ReleaseFree => findings.add(wording::release_free(step)),
             Action::ReleaseOthers(hold) => {

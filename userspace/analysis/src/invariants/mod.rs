@@ -11,6 +11,7 @@ mod checkpoint;
 mod contention;
 mod findings;
 mod hangs;
+mod latent;
 mod locks;
 mod orders;
 mod reference_count;

@@ -50,7 +50,7 @@ impl Evidence {
         self.violation.doubt = doubt.map(Into::into);
     }
 
-    fn add_hold(&mut self, hold: &Hold) {
+    pub fn add_hold(&mut self, hold: &Hold) {
         let what = format!("took {}", name_with_mode(&hold.object, hold.mode));
         self.add_stack(&hold.thread, &what, &hold.place);
     }

@@ -38,6 +38,8 @@ pub struct Object {
     /// Why a cycle through it proves little, as when the input would not notice another lock taking
     /// its place.
     pub doubt: Option<&'static str>,
+    /// The thread that acts has made it, and has yet to let another thread have it.
+    pub is_unshared: bool,
     pub class: Class,
     pub name: Option<Arc<str>>,
     /// Given for a lock that is in no named variable, if the input knows it.
@@ -127,6 +129,13 @@ pub enum Action {
         held: Vec<Hold>,
     },
     Resumed,
+    /// Asks to read a lock that prefers writers, and that it reads already by this hold.
+    ReadAgain(Hold),
+    /// Has joined a thread while it `held` the lock, which that thread had `taken` earlier.
+    JoinUnder {
+        held: Hold,
+        taken: Box<Hold>,
+    },
     ReleaseFree,
     /// Releases what another thread holds.
     ReleaseOthers(Option<Hold>),

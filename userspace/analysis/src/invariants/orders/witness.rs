@@ -10,6 +10,7 @@ const ONE_THREAD: &str =
     "the orders come from too few threads to deadlock, unless more threads run this code";
 const BRIEF: &str =
     "one of the waits has a short timeout, which may be a deliberate way to back off";
+const UNSHARED: &str = "a thread had just made one of the locks, and nothing shows that another thread could reach it yet";
 
 /// Whether a witness's thread then held a lock that the input did not know of.
 pub type IsStale<'a> = &'a dyn Fn(&Witness) -> bool;
@@ -81,6 +82,10 @@ impl Witness {
         self.order.wanted.address
     }
 
+    fn is_unshared(&self) -> bool {
+        self.hold().object.is_unshared || self.order.wanted.is_unshared
+    }
+
     /// Whether it was taken under this lock, in this mode.
     pub fn is_under(&self, guard: GuardLock) -> bool {
         let mut held = self.order.held.iter();
@@ -93,6 +98,7 @@ impl Witness {
         let mut guards = ours.held.iter().map(GuardLock::of);
         (ours.thread.id, ours.mode, ours.is_brief)
             == (theirs.thread.id, theirs.mode, theirs.is_brief)
+            && (!self.is_unshared() || other.is_unshared())
             && guards.all(|guard| other.is_under(guard))
     }
 
@@ -111,7 +117,9 @@ impl Witness {
     pub fn doubt(&self, others: &[Self], is_stale: IsStale) -> Option<&'static str> {
         let order = &self.order;
         let mut threads = others.iter().map(|other| other.order.thread.id);
-        if threads.any(|thread| thread == order.thread.id) {
+        if self.is_unshared() {
+            Some(UNSHARED)
+        } else if threads.any(|thread| thread == order.thread.id) {
             Some(ONE_THREAD)
         } else if order.is_brief {
             Some(BRIEF)
