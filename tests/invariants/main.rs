@@ -9,6 +9,7 @@ mod budget;
 mod contention;
 mod corpus;
 mod endings;
+mod glibc_waits;
 mod goroutines;
 mod hangs;
 mod java;

@@ -90,3 +90,25 @@ $(GO_CHECKED): tests/invariants/programs/goroutines.go
 	go build -buildvcs=false $(GO_FLAGS) -o $@ $< >&2
 
 $(PROGRAMS)/corpus/hung/constructor-joins: | $(PROGRAMS)/joining_plugin.so
+
+# Hung programs of the corpus, on other C and C++ libraries or built in other ways.
+FLAVOURED := $(addprefix $(PROGRAMS)/flavoured/, \
+	$(addprefix glibc-2.28/,mutex-types inheriting-mutexes second-read nobody-signals) \
+	$(addprefix static/,mutex-types crossed-onces static-guard) \
+	$(addprefix stripped/,join-holding static-guard) \
+	unoptimised/static-guard libcxxabi/static-guard musl/nobody-signals)
+
+programs: $(FLAVOURED) $(PROGRAMS)/killed_owner $(PROGRAMS)/timer_posts
+
+$(PROGRAMS)/flavoured/glibc-2.28/%: FLAVOUR = --sysroot=$$root -B $$root/usr/lib64 -L $$root/lib64 \
+	-Wl,--dynamic-linker=$$root/lib64/ld-linux-x86-64.so.2,--disable-new-dtags,-rpath=$$root/lib64
+$(PROGRAMS)/flavoured/static/%: FLAVOUR = -static
+$(PROGRAMS)/flavoured/stripped/%: FLAVOUR = -static -s
+$(PROGRAMS)/flavoured/unoptimised/%: FLAVOUR = -O0 -g0
+$(PROGRAMS)/flavoured/libcxxabi/%: FLAVOUR = -lc++abi
+$(PROGRAMS)/flavoured/musl/%: CC = musl-gcc
+$(FLAVOURED): $(wildcard tests/invariants/corpus/hung/*.c*) tests/invariants/corpus/corpus.h
+	@mkdir -p $(@D)
+	root=$$(tests/vm/fetch-glibc 2.28) && \
+		$(if $(filter %/$(@F).cc,$^),$(CXX) -std=c++20,$(CC) -D_GNU_SOURCE) $(CFLAGS) -pthread -o $@ \
+		$(filter %/$(@F).c %/$(@F).cc,$^) $(FLAVOUR) >&2

@@ -67,9 +67,9 @@ fn ends_with_call(code: &[u8]) -> bool {
 
 /// In order, from the index of the unwind tables, which even a stripped binary has.
 fn read_starts(binary: &Binary) -> Vec<u64> {
-    let starts = binary
-        .file()
-        .and_then(|file| elf::parse(file, starts_in).ok()?);
+    let starts = binary.file().and_then(|file| {
+        elf::parse(file, |elf| starts_in(elf).or_else(|| starts_in_tables(elf))).ok()?
+    });
     starts.unwrap_or_default()
 }
 
@@ -84,4 +84,24 @@ fn starts_in(elf: &Elf) -> Option<Vec<u64>> {
     };
     let starts = offsets.iter().step_by(2).map(start);
     index.starts_with(&INDEX_ENCODING).then(|| starts.collect())
+}
+
+/// A static program may have no index. Each record of the tables has its length, a link that is 0
+/// unless it describes a function, and then that function's offset from there.
+fn starts_in_tables(elf: &Elf) -> Option<Vec<u64>> {
+    let section = elf.section_by_name(".eh_frame")?;
+    let (words, _) = section.data().ok()?.as_chunks::<4>();
+    let mut starts = Vec::new();
+    let mut at = 0;
+    while let Some(&[length, link, offset, ..]) = words.get(at..) {
+        if link != [0; 4] {
+            let field = section
+                .address()
+                .wrapping_add(size_of_val(&words[..at + 2]) as u64);
+            starts.push(field.wrapping_add_signed(i32::from_le_bytes(offset).into()));
+        }
+        at += 1 + u32::from_le_bytes(length) as usize / size_of::<u32>();
+    }
+    starts.sort_unstable();
+    Some(starts)
 }

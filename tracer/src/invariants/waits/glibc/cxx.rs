@@ -8,6 +8,7 @@ use crate::invariants::waits::view::ProcessView;
 
 /// The library's own frames come first on a stack.
 const FRAMES_READ: usize = 20;
+const RETRYING_WAIT: &str = "::__libcpp_atomic_wait(";
 
 /// A type of the library, and how its frames are known.
 struct CxxType {
@@ -89,6 +90,20 @@ pub fn wait(process: &mut ProcessView, site: &CallSite) -> Option<Wait> {
         what,
         ..Wait::on_object(found.class, site.futex.address, name, site.wakers.clone())
     })
+}
+
+/// libc++ wakes a thread from an endless wait for an atomic every two seconds, only to look again.
+pub fn discount_retry(process: &mut ProcessView, site: &CallSite, wait: &mut Wait) {
+    let mut frames = site.stack.frames.iter().take(FRAMES_READ);
+    if !wait.has_timeout || !frames.any(|frame| frame.function.contains(RETRYING_WAIT)) {
+        return;
+    }
+    let futex = site.futex;
+    wait.has_timeout = process.read_u32(futex.address) != Some(futex.expected);
+    let located = process.code.locate(futex.address);
+    if located.is_some_and(|futex| futex.module().contains("/libc++")) {
+        wait.doubt = Some("libc++ would notice a change that nobody announced".into());
+    }
 }
 
 impl CxxType {

@@ -60,7 +60,8 @@ pub fn wait(
         if function != ACQUIRE && (futex.is_private || !function.contains("+0x")) {
             return None;
         }
-        let releasers = gnu_releasers(process, site, initialisers)?;
+        let releasers = gnu_releasers(process, site, initialisers);
+        let releasers = releasers.unwrap_or_else(|| site.wakers.clone());
         return Some(wait_on(process, futex.address, releasers));
     }
 
@@ -158,7 +159,7 @@ impl AcquireCall {
             self.is_acquire(process, &code, end)
                 && (end == self.return_address || code.mentions(process, setup, self.guard))
         });
-        let Some(acquired) = acquired.filter(|&end| is_same_function(process, end, address)) else {
+        let Some(acquired) = acquired else {
             return Some(StackSign::Weak);
         };
 

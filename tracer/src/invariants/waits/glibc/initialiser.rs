@@ -3,7 +3,7 @@
 use cordon_model::invariants::{Holder, Releasers};
 use rustc_hash::FxHashMap;
 
-use super::site::{CallSite, frames_at};
+use super::site::CallSite;
 use crate::invariants::waits::view::ProcessView;
 
 /// Each search reads every thread's stack.
@@ -69,11 +69,7 @@ fn search(
 }
 
 /// Whether two return addresses are in one function, with all that is inlined into it.
-pub fn is_same_function(process: &mut ProcessView, one: u64, other: u64) -> bool {
+pub fn is_same_function(process: &ProcessView, one: u64, other: u64) -> bool {
     let start_of = |address| process.code.locate(address)?.function_start();
-    if let Some(start) = start_of(one) {
-        return start_of(other) == Some(start);
-    }
-    let mut name_of = |address| Some(frames_at(process, address).last()?.function.clone());
-    name_of(one) == name_of(other)
+    start_of(one).is_some_and(|start| start_of(other) == Some(start))
 }

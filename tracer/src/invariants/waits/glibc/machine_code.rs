@@ -23,14 +23,10 @@ pub struct MachineCode {
 impl MachineCode {
     /// Up to a return address, from the start of its function or `most_bytes` earlier.
     pub fn before(process: &ProcessView, end: u64, most_bytes: u64) -> Option<Self> {
-        let function = process.code.locate(end)?.function_start();
-        let start = end.saturating_sub(most_bytes).max(function.unwrap_or(0));
-        let mut starts = [start, start.max(end & !(procfs::page_size() - 1))].into_iter();
-        // With no function's start to go by, the first may lie before all the code.
-        starts.find_map(|start| {
-            let bytes = read_code(process, start..end)?;
-            Some(Self { start, bytes })
-        })
+        let function = process.code.locate(end)?.function_start()?;
+        let start = end.saturating_sub(most_bytes).max(function);
+        let bytes = read_code(process, start..end)?;
+        Some(Self { start, bytes })
     }
 
     pub fn bytes_from(&self, address: u64) -> &[u8] {

@@ -54,13 +54,12 @@ impl WaitReader for GlibcReader {
             let Some(site) = self.sites.of(process, index) else {
                 continue;
             };
-            if let Some(wait) = self.wait_at(process, &site) {
+            if let Some(mut wait) = self.wait_at(process, &site) {
+                wait.has_timeout = site.futex.has_timeout;
+                cxx::discount_retry(process, &site, &mut wait);
                 let thread = &mut process.threads[index];
                 thread.is_open_to_handlers = OPEN_TO_HANDLERS.contains(&wait.class);
-                thread.wait = Some(Wait {
-                    has_timeout: site.futex.has_timeout,
-                    ..wait
-                });
+                thread.wait = Some(wait);
             }
         }
     }
@@ -75,7 +74,8 @@ impl GlibcReader {
         match site.caller {
             FutexCaller::Glibc => self.glibc_wait_at(process, site),
             FutexCaller::Unnamed => descriptor::join(process, site, owners)
-                .or_else(|| mutex::wait(process, site, owners)),
+                .or_else(|| mutex::wait(process, site, owners))
+                .or_else(|| self.streams.wait(process, site, owners)),
             FutexCaller::SyscallFunction => guard::wait(process, site, owners, initialisers)
                 .or_else(|| cxx::wait(process, site)),
         }

@@ -206,7 +206,7 @@ fn wait_on(process: &mut ProcessView, site: &CallSite, mutex: u64) -> Wait {
     if !is_loaders {
         return Wait::on_object("mutex", mutex, name, site.wakers.clone());
     }
-    let what = if site.is_in("dl_iterate_phdr") {
+    let what = if site.is_in("dl_iterate_phdr") || name.is_some_and(|name| name.contains("write")) {
         "the loader's lock on its list of libraries"
     } else {
         "the loader's lock"

@@ -98,6 +98,9 @@ fn search(process: &ProcessView, site: &CallSite, object: &str, owner: u32) -> S
     let is_of_one_family = matches!(site.wakers, Releasers::AnyThreadOf(_));
     match found[..] {
         [(tid, _)] if is_of_one_family || sees_every_process() => SharedOwner::Thread(tid),
+        [] if is_alive(owner) => SharedOwner::Gone {
+            doubt: Some("a thread with the owner's id is alive, and may map the lock again"),
+        },
         [] if is_of_one_family || sees_every_process() => SharedOwner::Gone { doubt: None },
         [] => SharedOwner::Gone {
             doubt: Some("the owner may be in a process that cordon cannot see"),

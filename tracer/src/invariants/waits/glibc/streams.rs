@@ -4,6 +4,7 @@ use cordon_model::invariants::{Holder, Releasers, Wait};
 use rustc_hash::FxHashMap;
 
 use super::descriptor::local_tid_at;
+use super::inner_locks::is_inner_lock;
 use super::owners::{Owners, read_again};
 use super::site::CallSite;
 use crate::invariants::waits::view::ProcessView;
@@ -32,7 +33,7 @@ impl StdioStreams {
         site: &CallSite,
         owners: &mut Owners,
     ) -> Option<Wait> {
-        let lock = site.futex.address;
+        let lock = is_inner_lock(site).then_some(site.futex.address)?;
         let descriptor = process.read_u64(lock.checked_add(STREAM_OWNER_OFFSET)?)?;
         let owner = local_tid_at(process, descriptor)?;
         let name = self.standard_name(process, site);
