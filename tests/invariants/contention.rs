@@ -87,6 +87,20 @@ fn a_violation_names_heap_locks_by_their_origins() {
 }
 
 #[test]
+fn a_hang_names_a_heap_lock_by_its_origin() {
+    let (report, _) = Sandbox::new().check("--stop-on-deadlock -- contenders heap_hang");
+    let mut violations = report.confirmed().into_iter();
+    let hang = violations.find(|found| found["kind"] == "hang").unwrap();
+    let message = text(&hang["message"]);
+    assert!(message.contains("(made in open_account at "), "{message}");
+    let mut objects = hang["objects"].as_array().unwrap().iter();
+    assert!(
+        objects.any(|lock| lock["origin"][0]["function"] == "open_account"),
+        "{hang}"
+    );
+}
+
+#[test]
 fn busy_python_threads_wait_for_the_interpreters_lock() {
     // It prints the sum of its threads' lives, and the length of the run.
     let script = "

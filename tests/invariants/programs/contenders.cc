@@ -240,6 +240,14 @@ static void robust_orders()
 	std::thread([=] { nest(journal, account); }).join();
 }
 
+static void heap_hang()
+{
+	pthread_mutex_t *account = open_account();
+
+	OK(pthread_mutex_lock(account));
+	std::thread([=] { pthread_mutex_lock(account); }).join();
+}
+
 /* Timed waits for work, on a condition that lies just before its mutex, as Python's does. */
 static void idle()
 {
@@ -285,6 +293,8 @@ int main(int count, char **arguments)
 		heap_orders();
 	else if (mode == "robust_orders")
 		robust_orders();
+	else if (mode == "heap_hang")
+		heap_hang();
 	else if (mode == "idle")
 		idle();
 	else

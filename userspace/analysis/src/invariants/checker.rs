@@ -14,6 +14,7 @@ use super::findings::Findings;
 use super::hangs::Hangs;
 use super::latent;
 use super::locks::LockChecker;
+use super::origins::AwaitedOrigins;
 use super::suppress::Suppressions;
 use super::wording;
 use crate::core::account::Account;
@@ -25,6 +26,7 @@ pub struct Checker {
     locks: LockChecker,
     abandoned: AbandonedLocks,
     hangs: Hangs,
+    origins: AwaitedOrigins,
     balances: Balances,
     waits: Waits,
     findings: Findings,
@@ -80,6 +82,7 @@ impl Checker {
             Event::End(space, ending) => {
                 self.locks.end(*space);
                 self.abandoned.end(*space);
+                self.origins.end(*space);
                 self.balances.end(*space, *ending, &mut self.findings);
             }
             Event::Waits(graph) => {
@@ -88,7 +91,8 @@ impl Checker {
                     still_runs: !graph.has_ended,
                     ..TargetEnding::default()
                 });
-                self.hangs.judge(graph, &mut self.findings);
+                let graph = self.origins.name_locks(graph);
+                self.hangs.judge(&graph, &mut self.findings);
             }
             Event::Ended(ending) => self.ending = Some(*ending),
             Event::NamedProcessEnded(_) => {}
@@ -104,6 +108,7 @@ impl Checker {
 
     fn step(&mut self, step: &CheckStep) {
         self.abandoned.step(step, &mut self.findings);
+        self.origins.step(step);
         match &step.action {
             Action::Waited(waits) => self.waits.add_waits(step, *waits),
             Action::KeptWaiting(holds) => self.waits.add_holds(step, *holds),

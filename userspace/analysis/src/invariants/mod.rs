@@ -14,6 +14,7 @@ mod hangs;
 mod latent;
 mod locks;
 mod orders;
+mod origins;
 mod reference_count;
 mod suppress;
 mod wording;

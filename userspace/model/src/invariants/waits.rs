@@ -49,6 +49,8 @@ pub struct Wait {
     pub address: Option<u64>,
     /// A variable's name, or a file's.
     pub name: Option<String>,
+    /// Where a lock that is in no variable came from, if the preload library saw that.
+    pub origin: Stack,
     /// Completes "waits for", as in "mutex `a`" or "room in pipe 1234".
     pub what: String,
     pub has_timeout: bool,
@@ -118,6 +120,7 @@ impl Wait {
             class,
             address: None,
             name: None,
+            origin: Stack::default(),
             what,
             has_timeout: false,
             releasers,

@@ -203,6 +203,6 @@ pub fn object_row(wait: &Wait) -> ObjectRow {
         class: wait.class.into(),
         name: wait.name.clone(),
         address: address.unwrap_or_default(),
-        origin: Vec::new(),
+        origin: wait.origin.to_vec(),
     }
 }
