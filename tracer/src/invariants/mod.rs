@@ -20,13 +20,13 @@ mod runtimes;
 mod uprobes;
 mod waits;
 
+use cordon_model::Target;
 use cordon_model::invariants::{Location, Rules};
-use cordon_model::{Event, Target};
 
 use crate::core::bpf::Context;
 use crate::core::error::Result;
 use crate::core::feature::{Feature, FeatureOptions, Startup};
-use crate::core::probe::{Probe, Sink};
+use crate::core::probe::Probe;
 use command::CommandPlan;
 pub use kernel::{KernelChecks, KernelLock};
 use kernel::{KernelProbe, LogProbe};
@@ -99,12 +99,11 @@ impl Options {
     }
 
     fn look_once(&self, family: Family, startup: &mut Startup) {
-        let events = vec![
+        startup.events.extend([
             events::rules(self.rules.clone()),
             events::unchecked("the order and use of locks, which one look cannot show"),
             events::no_locks_to_watch("one look attaches nothing"),
-        ];
-        startup.probes.push(Box::new(OpeningEvents { events }));
+        ]);
         let runtimes = RuntimeFinder::default();
         startup.probes.push(Box::new(runtimes.clone()));
         let waits = WaitsProbe::new(family, runtimes, Watch::Once);
@@ -190,36 +189,8 @@ impl FeatureOptions for Options {
             probes.push(Box::new(WaitsProbe::new(family, runtimes, self.watch)));
         }
 
-        startup
-            .probes
-            .push(Box::new(OpeningEvents { events: opening }));
+        startup.events.extend(opening);
         startup.probes.extend(probes);
         Ok(())
-    }
-}
-
-/// What the checker must have before any step. It comes before the other probes.
-struct OpeningEvents {
-    events: Vec<Event>,
-}
-
-impl Probe for OpeningEvents {
-    fn drain(&mut self, sink: Sink) -> Result<()> {
-        for event in self.events.drain(..) {
-            sink(event);
-        }
-        Ok(())
-    }
-
-    fn round(&mut self, sink: Sink) -> Result<()> {
-        self.drain(sink)
-    }
-
-    fn finish(&mut self, sink: Sink) -> Result<()> {
-        self.drain(sink)
-    }
-
-    fn census(&mut self) -> Result<Option<usize>> {
-        Ok(None)
     }
 }

@@ -50,7 +50,7 @@ impl WaitReader for OwnerlessReader {
             };
 
             let thread = &mut process.threads[index];
-            thread.is_open_to_handlers = matches!(class, "channel" | "condition");
+            thread.is_open_to_handlers = false;
             if let Some(wait) = &mut thread.wait {
                 let name = wait.name.take();
                 let named = Wait::on_object(class, futex.address, name, wait.releasers.clone());
