@@ -6,14 +6,13 @@
 
 use std::collections::BTreeMap;
 
-use cordon_model::Event;
 use cordon_model::rdma::{self, Sender};
+use cordon_model::{Event, NS_PER_SECOND};
 
 use crate::core::perfetto::{TraceScope, TraceWriter, TrackSource};
 use crate::core::table::with_pid;
 
 const UNIT: &str = "bytes/s";
-const NS_PER_SECOND: f64 = 1e9;
 /// With more counters than this, those at 0 are forgotten. One that moves again gets a new track.
 const MAX_COUNTERS: usize = 10_000;
 
@@ -88,7 +87,7 @@ impl RateTracks {
         if tick_ns <= self.last_tick_ns {
             return;
         }
-        let seconds = (tick_ns - self.last_tick_ns) as f64 / NS_PER_SECOND;
+        let seconds = (tick_ns - self.last_tick_ns) as f64 / NS_PER_SECOND as f64;
         let from_ns = scope.place(self.last_tick_ns).max(scope.window.start);
         let is_shown = from_ns < scope.place(tick_ns).min(scope.window.end);
         self.last_tick_ns = tick_ns;

@@ -5,9 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use cordon_model::NS_PER_SECOND;
 use nix::time::ClockId;
-
-pub const NS_PER_SECOND: u64 = 1_000_000_000;
 
 static NAMESPACE_OFFSETS: LazyLock<NamespaceOffsets> = LazyLock::new(NamespaceOffsets::read);
 

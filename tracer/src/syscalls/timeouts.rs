@@ -1,9 +1,9 @@
 //! From the `timespec` or `timeval` that a call was given, to how long it was prepared to wait.
 
-use cordon_model::{Arg, Call, NS_PER_US, Op, Timeout};
+use cordon_model::{Arg, Call, NS_PER_SECOND, NS_PER_US, Op, Timeout};
 use nix::time::ClockId;
 
-use crate::core::clock::{NS_PER_SECOND, host_time_ns, monotonic_ns};
+use crate::core::clock::{host_time_ns, monotonic_ns};
 
 /// A deadline was worked out some moments before its call, so finer digits are noise.
 const DEADLINE_DIGITS: u32 = 3;

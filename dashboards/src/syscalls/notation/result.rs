@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::LazyLock;
 
+use cordon_model::linux::MAX_ERRNO;
 use cordon_model::syscalls::parameters::Structure;
 use cordon_model::{Parameter, Returns, errno_name};
 use cordon_store::strace::names::NameSet;
@@ -14,7 +15,6 @@ use super::{file_structures, signals, times};
 
 /// `ERESTART_RESTARTBLOCK`.
 pub(super) const RESTART_BLOCK: i64 = 516;
-const MAX_ERRNO: i64 = 4095;
 
 impl CallWriter<'_> {
     pub fn result(&mut self) {

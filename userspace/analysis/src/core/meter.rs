@@ -1,6 +1,7 @@
 //! A running total, and its rate.
 
-const NS_PER_SECOND: f64 = 1e9;
+use cordon_model::NS_PER_SECOND;
+
 const WINDOW_NS: u64 = 1_000_000_000;
 /// A rate over less than this says more about when the samples fell than about the sender.
 const SHORTEST_WINDOW_NS: u64 = 200_000_000;
@@ -78,7 +79,7 @@ fn per_second(amount: u64, nanoseconds: u64) -> Option<f64> {
     if nanoseconds == 0 {
         return None;
     }
-    let rate = amount as f64 * NS_PER_SECOND / nanoseconds as f64;
+    let rate = amount as f64 * NS_PER_SECOND as f64 / nanoseconds as f64;
     Some((rate * HUNDREDTHS).round() / HUNDREDTHS)
 }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::extras::Extras;
 use super::signature::{Arg, Op};
 use super::syscall::Syscall;
-use crate::core::linux::CLONE_THREAD;
+use crate::core::linux::{CLONE_THREAD, MAX_ERRNO};
 use crate::core::run::ThreadId;
 
 /// A path as the program passed it.
@@ -127,7 +127,6 @@ pub fn errno_name(errno: i32) -> Option<&'static str> {
 }
 
 const NS_PER_MS: u64 = 1_000_000;
-const MAX_ERRNO: i64 = 4095;
 /// `ERESTARTSYS` and its kin, which ask the kernel to run the call again and never reach the
 /// program.
 const RESTART_CODES: [i64; 4] = [512, 513, 514, 516];
