@@ -32,6 +32,10 @@ const UNSAMPLED_COST: f64 = 1.2;
 /// The cost is stated again when it has passed this share of a core, and has grown this many times.
 const NOTABLE_SHARE: f64 = 0.01;
 const NOTABLE_GROWTH: f64 = 4.0;
+/// Waits for a CPU are counted only if the probes take this share of a core, and this part of the
+/// program's CPU time.
+const LEAST_SHARE_FOR_CROWDING: f64 = 0.001;
+const LEAST_PART_FOR_CROWDING: f64 = 0.1;
 
 /// The uprobes on locks.
 pub struct LockProbes {
@@ -175,13 +179,16 @@ impl BudgetWatch {
 
         let cpu_use = &mut lock(&self.state).cpu_use;
         let time = cpu_use.take_time();
+        let target_share = time.map(|time| time.div_duration_f64(window.length));
         // That reads a file for each thread, so cheap probes are spared it.
-        let may_matter = share >= NOTABLE_SHARE && self.budget.is_finite();
+        let may_matter = self.budget.is_finite()
+            && share >= LEAST_SHARE_FOR_CROWDING
+            && target_share.is_some_and(|used| share >= used * LEAST_PART_FOR_CROWDING);
         LockProbeCost {
             calls_per_second: window.hits_per_second(),
             of_a_call,
             share,
-            target_share: time.map(|time| time.div_duration_f64(window.length)),
+            target_share,
             crowding: if may_matter {
                 cpu_use.take_crowding()
             } else {
