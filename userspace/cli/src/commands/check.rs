@@ -53,14 +53,14 @@ struct CheckFlags {
     /// Write the report here
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
-    /// Also keep the findings as a recording, for `report` and `top --replay`
+    /// Also keep the findings as a recording, to report on or to replay
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
     /// How to watch pthread locks
     #[arg(long, value_name = "HOW", default_value = "auto", ignore_case = true)]
     user_locks: UserLocksName,
     /// The share of one core that uprobes on locks may cost before they are detached [default: 25%,
-    /// but no limit for CMD or with --user-locks uprobe]
+    /// but no limit for CMD, or if uprobes are asked for by name]
     #[arg(long, value_name = "PERCENT", value_parser = percentage)]
     uprobe_budget: Option<f64>,
     /// Check the kernel too: its locks, their contention, module references and memory errors.
