@@ -110,6 +110,22 @@ fn a_wait_that_nothing_can_end_is_confirmed() {
 }
 
 #[test]
+fn a_cycle_is_followed_through_a_native_method() {
+    let sandbox = Sandbox::new();
+    let jvm = start(&sandbox, "", "native");
+    let report = look_until(&sandbox, &jvm, |report| !report.verdicts().is_empty());
+    report.assert_verdicts(&["hang confirmed"]);
+
+    let row = row_of(&report, "in C").unwrap();
+    assert_eq!(row["object"]["name"], "native_lock");
+    assert_eq!(row["holders"][0]["thread"]["name"], "in Java");
+    let frames = row["frames"].as_array().unwrap().iter();
+    let names: Vec<_> = frames.map(|frame| text(&frame["function"])).collect();
+    let crossing = ["Java_JavaWaits_lockNative", "JavaWaits.lockNative"];
+    assert!(names.windows(2).any(|pair| pair == crossing), "{names:?}");
+}
+
+#[test]
 fn a_wait_that_a_callback_could_end_is_only_possible() {
     assert_hang("signal", "possible", "handles SIGTERM");
     assert_hang("hook", "possible", "shutdown hook");

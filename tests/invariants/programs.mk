@@ -4,8 +4,9 @@ CORPUS := $(basename $(call corpus-files,c cc rs go)) \
 CHECKED := $(addprefix $(PROGRAMS)/,bank gobjects pool hazards hazards-static channel_hazards \
 	abandoning alike_locks confined contenders crowd framed handovers lock_loops lock_orders \
 	plugin.so locking_allocator.so)
+CHECKED += $(PROGRAMS)/JavaWaits.class $(PROGRAMS)/java_native.so
 
-programs: $(CORPUS:tests/invariants/%=$(PROGRAMS)/%) $(CHECKED) $(PROGRAMS)/JavaWaits.class
+programs: $(CORPUS:tests/invariants/%=$(PROGRAMS)/%) $(CHECKED)
 
 # A tail call would take its caller off the stacks that the tests read.
 define build-checked

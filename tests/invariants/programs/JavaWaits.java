@@ -113,6 +113,26 @@ public class JavaWaits {
         });
     }
 
+    static native void lockNative();
+
+    /** One thread holds a pthread mutex and wants a monitor, and another the reverse. */
+    @SuppressWarnings("restricted")
+    static void throughNative() {
+        System.load(System.getProperty("java.class.path") + "/java_native.so");
+        CountDownLatch monitorIsHeld = new CountDownLatch(1);
+        start("in Java", Thread.State.WAITING, () -> {
+            lockNative();
+            monitorIsHeld.await();
+            outer(monitor);
+        });
+        start("in C", Thread.State.RUNNABLE, () -> {
+            synchronized (monitor) {
+                monitorIsHeld.countDown();
+                lockNative();
+            }
+        });
+    }
+
     static class Finalized {
         @Override
         @SuppressWarnings({"deprecation", "removal"})
@@ -141,6 +161,7 @@ public class JavaWaits {
             case "abandoned" -> abandon();
             case "nested-monitors" -> nestedMonitors();
             case "nested-locks" -> nestedLocks();
+            case "native" -> throughNative();
             case "signal" -> handleSignal();
             case "hook" -> Runtime.getRuntime().addShutdownHook(new Thread(never::countDown));
             case "finalizer" -> kept = new Finalized();

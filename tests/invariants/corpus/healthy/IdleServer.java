@@ -1,6 +1,5 @@
 /*
  * No thread has a timeout, but one waits for a client, which is a child that takes its time.
- * Shows: for `java.util.concurrent.CountDownLatch`
  */
 import java.io.IOException;
 import java.net.InetAddress;

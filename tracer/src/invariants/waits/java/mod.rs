@@ -195,10 +195,13 @@ fn set_wait(thread: &mut ThreadView, mut wait: Wait, has_timeout: bool) {
     thread.wait = Some(wait);
 }
 
+/// Puts the frames of a native method above the Java ones.
 fn add_native_frames(process: &mut ProcessView, index: usize) {
+    let Some(java) = process.threads[index].stack.take() else {
+        return;
+    };
     let native = process.stack_of(index);
-    let is_native = |frame: &&Frame| frame.module.is_some() && frame.language.is_none();
-    let java = process.threads[index].stack.take().unwrap_or_default();
+    let is_native = |frame: &&Frame| frame.module_name().is_some_and(|it| it != tables::LIBRARY);
     let frames = native.frames.iter().take_while(is_native).chain(&*java);
     process.threads[index].stack = Some(frames.cloned().collect());
 }
