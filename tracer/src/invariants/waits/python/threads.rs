@@ -67,7 +67,9 @@ impl PythonThreads {
         }
         if let Some(mut later) = heap.afresh() {
             for (thread, view) in threads.all.iter_mut().zip(&process.threads) {
-                if !view.is_still {
+                // A wait is dropped in any case if its thread turns out to have run.
+                let is_blocked = view.wait.as_ref().is_some_and(|wait| !wait.has_timeout);
+                if !view.is_still && !is_blocked {
                     thread.keep_lasting_frames(&mut later);
                 }
             }
@@ -88,6 +90,11 @@ impl PythonThreads {
             .iter()
             .any(|it| it.ident.is_none_or(|own| own == ident))
         {
+            return false;
+        }
+        // A thread's structure begins with its own address, unless it has been unmapped. A library of
+        // green threads may give an object's address as an ident.
+        if ![0, ident].contains(&later.word(ident, 0)) {
             return false;
         }
         let states = thread_states(later, self.runtime);
