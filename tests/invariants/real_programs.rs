@@ -77,6 +77,11 @@ impl Service<'_> {
     /// Leaves it idle, loads it and stops it, all under `check`. In each state, a second `check`
     /// looks at it once.
     fn assert_unharmed(&self, sandbox: &Sandbox) {
+        self.assert_unharmed_under("", sandbox);
+    }
+
+    /// `launcher` starts cordon.
+    fn assert_unharmed_under(&self, launcher: &str, sandbox: &Sandbox) {
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr();
         let variables = format!(
             "port={}; services={PROJECT}/tests/invariants/services",
@@ -91,8 +96,8 @@ impl Service<'_> {
 
         let start = format!("echo $$ >pid; exec {} >log 2>&1", self.start);
         sandbox.write("start", &script(&start));
-        let whole_run = "cordon check --format json -o whole.json -- sh start";
-        let mut cordon = ProcessGroup::start(sandbox, whole_run);
+        let whole_run = format!("{launcher} cordon check --format json -o whole.json -- sh start");
+        let mut cordon = ProcessGroup::start(sandbox, &whole_run);
         eventually("it serves", || {
             assert!(cordon.0.is_running(), "{}", sandbox.read("log"));
             sandbox.attempt(&script(self.ping)).status == Some(0)
@@ -194,6 +199,8 @@ fn an_open_mpi_job() {
     let sandbox = Sandbox::new();
     let source = format!("{PROJECT}/tests/invariants/services/ranks.c");
     sandbox.run(&format!("mkfifo orders answer && mpicc -o ranks {source}"));
+    // mpirun listens on every address, whatever it is told.
+    let own_network = r#"unshare --net sh -c 'ip link set lo up && exec "$@"' -"#;
     let work = format!("printf w >orders; test $(cat answer) = {SUM}");
     Service {
         start: "mpirun --allow-run-as-root --oversubscribe --bind-to none --timeout 110 \
@@ -203,7 +210,7 @@ fn an_open_mpi_job() {
         load: &work,
         stop: "printf s >orders",
     }
-    .assert_unharmed(&sandbox);
+    .assert_unharmed_under(own_network, &sandbox);
 }
 
 #[test]
