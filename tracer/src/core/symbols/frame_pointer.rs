@@ -17,6 +17,8 @@ const MOST_PROLOGUE_BYTES: u64 = 1024;
 /// offsets from the section's start.
 const INDEX_ENCODING: [u8; 4] = [0x01, 0x1b, 0x03, 0x3b];
 const INDEX_HEADER_BYTES: usize = 12;
+/// `mov %rsp, %rbp`
+const SETS_FRAME_POINTER: [u8; 3] = [0x48, 0x89, 0xe5];
 const LONGEST_CALL_BYTES: usize = 7;
 
 /// The least distance from the stack pointer to the frame pointer, at this address.
@@ -26,7 +28,9 @@ pub(super) fn room_for_variables(located: &BinaryAddress) -> u64 {
         let size = (located.address - start).min(MOST_PROLOGUE_BYTES);
         binary.read_at_address(start, size as usize)
     });
-    prologue.map_or(0, |code| first_stack_adjustment(&code))
+    prologue.map_or(0, |code| {
+        saved_register_bytes(&code) + first_stack_adjustment(&code)
+    })
 }
 
 /// The start of the last function that begins before this address, as the file numbers it.
@@ -35,6 +39,33 @@ pub(super) fn function_start(located: &BinaryAddress) -> Option<u64> {
     let starts = binary.function_starts.get_or_init(|| read_starts(binary));
     let earlier = &starts[..starts.partition_point(|&start| start < located.address)];
     earlier.last().copied()
+}
+
+/// What the prologue pushes once it has set the frame pointer. Compilers put other instructions among
+/// the pushes, and the count stops at the first of those that is not a common one.
+fn saved_register_bytes(code: &[u8]) -> u64 {
+    let mut windows = code.windows(SETS_FRAME_POINTER.len());
+    let Some(at) = windows.position(|window| window == SETS_FRAME_POINTER) else {
+        return 0;
+    };
+    let mut rest = &code[at + SETS_FRAME_POINTER.len()..];
+    let mut bytes = 0;
+    loop {
+        if let [0x40..=0x4f, unprefixed @ ..] = rest {
+            rest = unprefixed;
+        }
+        rest = match rest {
+            [0x50..=0x57, next @ ..] => {
+                bytes += size_of::<u64>() as u64;
+                next
+            }
+            // mov, movsxd or xor between registers; mov of a small constant; lea from %rip
+            [0x89 | 0x63 | 0x31, 0xc0..=0xff, next @ ..] => next,
+            [0xb8..=0xbf, _, _, _, 0, next @ ..] => next,
+            [0x8d, mode, _, _, _, _, next @ ..] if mode & 0b1100_0111 == 0b101 => next,
+            _ => return bytes,
+        };
+    }
 }
 
 fn first_stack_adjustment(code: &[u8]) -> u64 {
@@ -104,4 +135,17 @@ fn starts_in_tables(elf: &Elf) -> Option<Vec<u64>> {
     }
     starts.sort_unstable();
     Some(starts)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn saved_registers_are_counted_among_other_instructions() {
+        // push %rbp; mov %rsp, %rbp; push %r13; mov %rdi, %r13; push %r12; push %rbx; sub $0x50, %rsp
+        let prologue = b"\x55\x48\x89\xe5\x41\x55\x49\x89\xfd\x41\x54\x53\x48\x83\xec\x50";
+        assert_eq!(saved_register_bytes(prologue), 24);
+        assert_eq!(saved_register_bytes(&prologue[4..]), 0);
+    }
 }

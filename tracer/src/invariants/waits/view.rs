@@ -90,12 +90,6 @@ impl ThreadView {
 }
 
 impl ProcessView<'_> {
-    /// The thread that the process itself knows by this id.
-    pub fn thread_by_local_tid(&self, local_tid: u32) -> Option<&ThreadView> {
-        let mut threads = self.threads.iter();
-        threads.find(|thread| thread.tid().is_some() && thread.status.local_tid == local_tid)
-    }
-
     /// For a wait that any of its threads could end.
     pub fn any_thread(&self) -> Releasers {
         Releasers::AnyThreadOf(vec![self.pid])

@@ -95,7 +95,7 @@ impl Owners {
                     let verdict = (Releasers::Nobody(why), doubt.map(String::from));
                     still_names(process, owner).then_some(verdict)
                 }
-                SharedOwner::Ambiguous => None,
+                SharedOwner::Unknown => None,
             };
         }
 

@@ -30,7 +30,7 @@ pub enum SharedOwner {
     Gone {
         doubt: Option<&'static str>,
     },
-    Ambiguous,
+    Unknown,
 }
 
 /// Searches for them on behalf of one process.
@@ -61,6 +61,10 @@ impl SharedOwners {
         let read = || shared_mappings(process.live_tid);
         let mut mappings = self.mappings.get_or_insert_with(read).iter();
         let mapping = mappings.find(|mapping| mapping.addresses.contains(&owner.lock))?;
+        // A lock that keeps changing hands is not worth a search.
+        if !process.threads[site.index].is_still {
+            return Some(SharedOwner::Unknown);
+        }
         let answer = || {
             let found = search(process, site, &mapping.object, owner.local_tid);
             (Instant::now(), found)
@@ -105,7 +109,7 @@ fn search(process: &ProcessView, site: &CallSite, object: &str, owner: u32) -> S
         [] => SharedOwner::Gone {
             doubt: Some("the owner may be in a process that cordon cannot see"),
         },
-        _ => SharedOwner::Ambiguous,
+        _ => SharedOwner::Unknown,
     }
 }
 
