@@ -265,6 +265,6 @@ def memcached() -> None:
 
 if __name__ == "__main__":
     with scratch_folder():
-        for part in (lock_costs, memory, servers, postmark, corpus):
+        for part in (lock_costs, memory, redis, memcached, postmark, corpus):
             if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
                 part()
