@@ -1,10 +1,9 @@
 //! A token bucket of search steps, which each new order adds to.
 //!
 //! The searches of a whole run therefore take time in proportion to its orders, and no one of them
-//! keeps cordon from its signals for more than a moment. A step is about one look-up in a table.
+//! keeps cordon from its signals for more than a moment. A step is a look at one edge.
 
 const CAPACITY: usize = 600_000;
-const STEPS_PER_ORDER: usize = 64;
 
 /// A search gave up, so there may be a cycle that it did not find.
 #[derive(Debug)]
@@ -22,8 +21,8 @@ impl Default for SearchBudget {
 }
 
 impl SearchBudget {
-    pub fn earn(&mut self) {
-        self.steps = CAPACITY.min(self.steps + STEPS_PER_ORDER);
+    pub fn earn(&mut self, steps: usize) {
+        self.steps = CAPACITY.min(self.steps + steps);
     }
 
     /// Pays for work before it is done. Work that is refused costs nothing.

@@ -29,6 +29,9 @@ pub use witness::{Cycle, HELD_EARLIER, IsStale, LockOrder, Witness};
 
 /// About half a gibibyte.
 const MAX_EDGES: usize = 1_000_000;
+const RANK_STEPS_PER_ORDER: usize = 64;
+/// Fewer, since a real tangle uses them all, and cordon hears a signal only between batches of orders.
+const CYCLE_STEPS_PER_ORDER: usize = 24;
 /// Putting one order of a cycle into words costs about as much as this many steps of a search.
 const STEPS_TO_REPORT_AN_ORDER: usize = 64;
 
@@ -65,8 +68,8 @@ impl LockOrders {
             outcome.unchecked = Some(TOO_MANY_EDGES);
             return outcome;
         }
-        self.rank_budget.earn();
-        self.cycle_budget.earn();
+        self.rank_budget.earn(RANK_STEPS_PER_ORDER);
+        self.cycle_budget.earn(CYCLE_STEPS_PER_ORDER);
         if self.threads.len() < MAX_LENGTH {
             self.threads.insert(new.order.thread.id);
         }
