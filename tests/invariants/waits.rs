@@ -194,3 +194,16 @@ fn a_hang_can_be_suppressed() {
     assert_eq!((outcome.status, report.verdicts()), (Some(0), vec![]));
     assert_eq!(report.0["suppressed_violations"], 1);
 }
+
+#[test]
+fn anybody_may_post_a_semaphore_while_it_has_a_name() {
+    let sandbox = Sandbox::new();
+    let name = format!("cordon-test-{}", std::process::id());
+    let mut waiter = sandbox.spawn(&format!("named_semaphore /{name}"));
+    waiter.await_stdout("ready");
+    let named = await_blocked(&sandbox, waiter.pid(), 1);
+    fs::remove_file(format!("/dev/shm/sem.{name}")).unwrap();
+
+    named.assert_verdicts(&[]);
+    await_blocked(&sandbox, waiter.pid(), 1).assert_verdicts(&["hang confirmed"]);
+}

@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::ops::Range;
+use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -56,7 +57,8 @@ pub struct SharedMapping {
     pub addresses: Range<u64>,
     /// Its device and inode.
     pub object: String,
-    /// No process can map it by opening a name.
+    inode: u64,
+    /// The name by which it was mapped has gone, if it ever had one.
     is_nameless: bool,
 }
 
@@ -122,8 +124,9 @@ impl<'a> Peers<'a> {
         let Some(mapping) = own.find(|mapping| mapping.addresses.contains(&address)) else {
             return process.any_thread();
         };
+        let is_nameless = mapping.is_nameless && !has_other_name(process.live_tid, mapping.inode);
         // A thread that has run since the last look may have forked a sharer since.
-        if !mapping.is_nameless || !process.threads[index].is_still {
+        if !is_nameless || !process.threads[index].is_still {
             return Releasers::Outside;
         }
 
@@ -167,7 +170,12 @@ fn open_files(processes: impl Iterator<Item = (u32, u32)>) -> OpenFiles {
     files
 }
 
-pub fn shared_mappings(tid: u32) -> Vec<SharedMapping> {
+pub /// `sem_open` maps a new semaphore by a temporary name, and only then links it to its own.
+fn has_other_name(tid: u32, inode: u64) -> bool {
+    entries_of(format!("/proc/{tid}/root/dev/shm")).any(|entry| entry.ino() == inode)
+}
+
+fn shared_mappings(tid: u32) -> Vec<SharedMapping> {
     let maps = fs::read(format!("/proc/{tid}/maps")).unwrap_or_default();
     let text = String::from_utf8_lossy(&maps);
     text.lines().filter_map(parse_shared_mapping).collect()
@@ -185,6 +193,7 @@ fn parse_shared_mapping(line: &str) -> Option<SharedMapping> {
     Some(SharedMapping {
         addresses: hex(start)?..hex(end)?,
         object: format!("{device} {inode}"),
+        inode: inode.parse().ok()?,
         is_nameless: is_of_a_family && line.ends_with(" (deleted)"),
     })
 }

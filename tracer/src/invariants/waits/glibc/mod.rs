@@ -32,8 +32,8 @@ use rwlock::Rwlocks;
 use site::{CallSite, CallSites, FutexCaller, PAUSE};
 use streams::StdioStreams;
 
-/// The classes of wait that a signal handler could plausibly end.
-const OPEN_TO_HANDLERS: [&str; 3] = ["semaphore", "condition", "atomic"];
+/// The classes of wait that a signal handler may end. It may not signal a condition.
+const OPEN_TO_HANDLERS: [&str; 2] = ["semaphore", "atomic"];
 
 /// Tells the futexes of glibc and the C++ runtime for what they are.
 #[derive(Default)]
