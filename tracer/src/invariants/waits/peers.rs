@@ -170,12 +170,12 @@ fn open_files(processes: impl Iterator<Item = (u32, u32)>) -> OpenFiles {
     files
 }
 
-pub /// `sem_open` maps a new semaphore by a temporary name, and only then links it to its own.
+/// `sem_open` maps a new semaphore by a temporary name, and only then links it to its own.
 fn has_other_name(tid: u32, inode: u64) -> bool {
     entries_of(format!("/proc/{tid}/root/dev/shm")).any(|entry| entry.ino() == inode)
 }
 
-fn shared_mappings(tid: u32) -> Vec<SharedMapping> {
+pub fn shared_mappings(tid: u32) -> Vec<SharedMapping> {
     let maps = fs::read(format!("/proc/{tid}/maps")).unwrap_or_default();
     let text = String::from_utf8_lossy(&maps);
     text.lines().filter_map(parse_shared_mapping).collect()
