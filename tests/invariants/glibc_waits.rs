@@ -53,7 +53,7 @@ fn a_static_program_is_followed_with_or_without_its_symbols() {
 
 #[test]
 fn the_initialiser_of_a_static_variable_is_found_however_it_was_built() {
-    for flavour in ["static", "stripped", "unoptimised", "libcxxabi"] {
+    for flavour in ["static", "stripped", "unoptimised", "pic", "libcxxabi"] {
         let words = ["2 threads wait for one", "is initialising"];
         assert_flavour_hangs(&format!("{flavour}/static-guard"), &words);
     }

@@ -97,7 +97,7 @@ FLAVOURED := $(addprefix $(PROGRAMS)/flavoured/, \
 	$(addprefix glibc-2.28/,mutex-types inheriting-mutexes second-read nobody-signals) \
 	$(addprefix static/,mutex-types crossed-onces static-guard) \
 	$(addprefix stripped/,join-holding static-guard) \
-	unoptimised/static-guard libcxxabi/static-guard musl/nobody-signals)
+	$(addsuffix /static-guard,unoptimised pic libcxxabi) musl/nobody-signals)
 
 programs: $(FLAVOURED) $(PROGRAMS)/killed_owner $(PROGRAMS)/timer_posts
 
@@ -106,6 +106,7 @@ $(PROGRAMS)/flavoured/glibc-2.28/%: FLAVOUR = --sysroot=$$root -B $$root/usr/lib
 $(PROGRAMS)/flavoured/static/%: FLAVOUR = -static
 $(PROGRAMS)/flavoured/stripped/%: FLAVOUR = -static -s
 $(PROGRAMS)/flavoured/unoptimised/%: FLAVOUR = -O0 -g0
+$(PROGRAMS)/flavoured/pic/%: FLAVOUR = -fPIC -Wl,--no-relax -s
 $(PROGRAMS)/flavoured/libcxxabi/%: FLAVOUR = -lc++abi
 $(PROGRAMS)/flavoured/musl/%: CC = musl-gcc
 $(FLAVOURED): $(wildcard tests/invariants/corpus/hung/*.c*) tests/invariants/corpus/corpus.h

@@ -17,7 +17,7 @@ static std::mutex interpreter;
 }
 
 // Each caller has its own copy.
-[[gnu::always_inline]] static inline int table()
+[[gnu::always_inline]] inline int table()
 {
 	static int size = build();
 	return size;

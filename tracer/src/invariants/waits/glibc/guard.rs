@@ -154,12 +154,10 @@ impl AcquireCall {
 
         let earliest = address.saturating_sub(MOST_INITIALISER_BYTES);
         let mut ends = (earliest.max(code.start)..address).rev();
-        let acquired = ends.find(|&end| {
-            let setup = end.saturating_sub(MOST_SETUP_BYTES)..end;
-            self.is_acquire(process, &code, end)
-                && (end == self.return_address || code.mentions(process, setup, self.guard))
-        });
-        let Some(acquired) = acquired else {
+        let is_for_guard = |&end: &u64| {
+            self.is_acquire(process, &code, end) && self.is_given_guard(process, &code, end)
+        };
+        let Some(acquired) = ends.find(is_for_guard) else {
             return Some(StackSign::Weak);
         };
 
@@ -170,6 +168,13 @@ impl AcquireCall {
             return Some(StackSign::Proof);
         }
         Some(StackSign::Likely)
+    }
+
+    fn is_given_guard(&self, process: &mut ProcessView, code: &MachineCode, end: u64) -> bool {
+        let setup = end.saturating_sub(MOST_SETUP_BYTES)..end;
+        end == self.return_address
+            || code.mentions(process, setup.clone(), self.guard)
+            || code.copied_argument(process, setup) == Some(self.guard)
     }
 
     fn is_acquire(&self, process: &mut ProcessView, code: &MachineCode, end: u64) -> bool {

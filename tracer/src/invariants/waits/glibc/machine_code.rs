@@ -11,6 +11,9 @@ use crate::invariants::waits::view::ProcessView;
 pub const LONGEST_CALL_BYTES: u64 = 6;
 const OPERAND_BYTES: u64 = 4;
 const LONGEST_STUB_BYTES: u64 = 11;
+/// The bits of a ModR/M byte that name a register, and the rest of it where the other one is `%rdi`.
+const REGISTER_MASK: u8 = 0b0011_1000;
+const TO_RDI: u8 = 0b1100_0111;
 const ENDBR64: &[u8] = b"\xf3\x0f\x1e\xfa";
 const BND_PREFIX: &[u8] = b"\xf2";
 
@@ -65,6 +68,24 @@ impl MachineCode {
         self.variables(process, part).contains(&variable)
     }
 
+    /// The variable that this part passes as a first argument from another register, which may have been
+    /// loaded at the very start of the function.
+    pub fn copied_argument(&self, process: &mut ProcessView, part: Range<u64>) -> Option<u64> {
+        let (copy_end, register) = part.rev().find_map(|end| match *self.bytes_before(end) {
+            // mov %register, %rdi
+            [.., prefix @ (0x48 | 0x4c), 0x89, mode] if mode & !REGISTER_MASK == TO_RDI => {
+                Some((end, (prefix, mode & REGISTER_MASK)))
+            }
+            _ => None,
+        })?;
+        let load_end = (self.start..copy_end).rev().find(|&end| {
+            matches!(*self.bytes_before(end), [.., prefix, 0x8b | 0x8d, mode, _, _, _, _]
+                if is_relative(mode) && (prefix, mode & REGISTER_MASK) == register)
+        })?;
+        let operand = load_end - OPERAND_BYTES..load_end;
+        self.variables(process, operand).pop()
+    }
+
     /// In order, the aligned addresses in binaries that this part may take or load.
     pub fn variables(&self, process: &mut ProcessView, part: Range<u64>) -> Vec<u64> {
         let mut found = Vec::new();
@@ -97,7 +118,7 @@ impl MachineCode {
 
 /// Whether a ModR/M byte says that the operand is an offset from the instruction pointer.
 fn is_relative(mode: u8) -> bool {
-    mode & 0b1100_0111 == 0b0000_0101
+    mode & !REGISTER_MASK == 0b0000_0101
 }
 
 fn relative(next_instruction: u64, offset: [u8; 4]) -> u64 {
