@@ -30,6 +30,11 @@ static void take(pthread_mutex_t *outer, pthread_mutex_t *inner)
 		OK(pthread_mutex_unlock(&earlier));
 		break;
 	case 1:
+		OK(pthread_mutex_lock(&earlier));
+		OK(pthread_mutex_lock(outer));
+		OK(pthread_mutex_unlock(&earlier));
+		break;
+	case 2:
 		OK(pthread_mutex_lock(outer));
 		pthread_cond_timedwait(&never, outer, &past);
 		break;

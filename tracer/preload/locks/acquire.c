@@ -115,7 +115,7 @@ u64 end_hold(struct thread *thread, struct hold *hold, u64 *now_ns)
 	struct hold ended = *hold;
 
 	drop_hold(thread, hold);
-	if (ended.flags & HOLD_OUTERMOST && thread->digests.unsaved)
+	if (ended.flags & HOLD_DIGESTED && thread->digests.unsaved)
 		save_digest(thread, &ended);
 	if (!may_have_waiters(ended.lock, ended.type) || find_hold(thread, ended.lock))
 		return 0;

@@ -11,6 +11,9 @@
 #include "real.h"
 #include "report.h"
 
+/* Under more locks than this, a trylock does not become the digested hold. */
+#define MAX_TAKEOVER_DEPTH 8
+
 /* How long a call may wait for its lock. */
 enum wait_kind {
 	TRY,
@@ -97,13 +100,16 @@ INLINE void add_hold(struct thread *thread, struct hold hold)
 }
 
 /* The thread has just taken the lock. */
-INLINE void begin_hold(struct thread *thread, struct hold hold)
+INLINE void begin_hold(struct thread *thread, struct hold hold, enum wait_kind wait_kind)
 {
 	u64 *digest = digest_word(hold.lock, hold.type);
+	bool takes_over = wait_kind == TRY && thread->depth <= MAX_TAKEOVER_DEPTH && !thread->digests.unsaved;
 
-	if (digest && !thread->depth) {
-		begin_outermost_hold(&thread->digests, hold.lock, digest);
-		hold.flags |= HOLD_OUTERMOST;
+	if (digest && (!thread->depth || takes_over)) {
+		for (u32 i = 0; takes_over && i < thread->depth; i++)
+			thread->held[i].flags &= ~HOLD_DIGESTED;
+		begin_digested_hold(&thread->digests, hold.lock, digest);
+		hold.flags |= HOLD_DIGESTED;
 	}
 	if (UNLIKELY(may_have_waiters(hold.lock, hold.type)))
 		time_hold(thread, hold.lock);
@@ -149,7 +155,7 @@ INLINE int acquire(struct request request, const struct frame *frame)
 		result = wait_for(thread, &again, &wanted);
 	}
 	if (LIKELY(result == 0) || result == EOWNERDEAD)
-		begin_hold(thread, hold);
+		begin_hold(thread, hold, request.wait_kind);
 	leave(thread);
 	return result;
 }

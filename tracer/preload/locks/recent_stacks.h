@@ -71,6 +71,9 @@ INLINE struct stack *stack_if_recent(struct recent_stacks *recent, const struct 
 	for (int way = 0; way < RECENT_WAYS && LIKELY(set[way] && recent->epoch == stack_epoch); way++) {
 		const struct recent_stack *note = recent_stack_at(recent, set[way]);
 
+		/* Stacks tend to come in the order in which they were noted. */
+		__builtin_prefetch((const char *)note - CACHE_LINE_BYTES);
+		__builtin_prefetch((const char *)note - 2 * CACHE_LINE_BYTES);
 		if (LIKELY(stack_matches(note, frame))) {
 			/* So that the caller need not test it. */
 			if (!note->stack)

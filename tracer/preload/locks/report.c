@@ -9,7 +9,7 @@
 
 #define REPORTED_FLAGS (LOCK_SHARED | LOCK_BRIEF)
 /* An order that went into no digest must not pass for one that did. */
-#define KEY_FLAGS (REPORTED_FLAGS | HOLD_OUTERMOST)
+#define KEY_FLAGS (REPORTED_FLAGS | HOLD_DIGESTED)
 /* A key has a hold's flags above the bits that addresses use. */
 #define KEY_FLAGS_SHIFT 48
 
@@ -64,25 +64,32 @@ INLINE u64 key_of(struct hold *hold)
 
 /* An order's hash, and its hashes without the identity of one lock, which order_digest.h uses. */
 struct order_keys {
+	bool has_digested_hold;
 	u64 whole;
-	u64 without_outermost;
+	u64 without_digested;
 	u64 without_wanted;
 };
 
-/* The thread must hold a lock. */
 INLINE struct order_keys order_keys(struct thread *thread, struct hold *wanted)
 {
-	u64 outermost = key_of(&thread->held[0]), last = key_of(wanted), middle = GOLDEN_RATIO;
+	u64 digested = 0, others = GOLDEN_RATIO;
 
-	for (u32 i = 1; i < thread->depth; i = next_reported(thread, i))
-		middle = mix(middle, key_of(&thread->held[i]));
+	for (u32 i = 0; i < thread->depth; i = next_reported(thread, i)) {
+		u64 key = key_of(&thread->held[i]);
 
-	u64 without_outermost = mix(middle, last);
+		if (thread->held[i].flags & HOLD_DIGESTED)
+			digested = key | 1;
+		else
+			others = mix(others, key);
+	}
+
+	u64 without_digested = mix(mix(others, 0), key_of(wanted));
 
 	return (struct order_keys){
-		.whole = mix(without_outermost, outermost) ?: 1,
-		.without_outermost = without_outermost,
-		.without_wanted = mix(mix(middle, outermost), wanted->flags & KEY_FLAGS),
+		.has_digested_hold = digested,
+		.whole = mix(without_digested, digested) ?: 1,
+		.without_digested = without_digested,
+		.without_wanted = mix(mix(others, digested), wanted->flags & KEY_FLAGS),
 	};
 }
 
@@ -95,9 +102,9 @@ static void remember_order(struct thread *thread, struct hold *wanted, lock_id n
 
 	if (word)
 		ADD(*word, mix(keys.without_wanted, reporter));
-	if (thread->held[0].flags & HOLD_OUTERMOST) {
-		thread->digests.outermost += mix(keys.without_outermost, reporter);
-		thread->digests.unsaved += mix(keys.without_outermost, reporter);
+	if (keys.has_digested_hold) {
+		thread->digests.of_hold += mix(keys.without_digested, reporter);
+		thread->digests.unsaved += mix(keys.without_digested, reporter);
 	}
 	order_cache_add(keys.whole, thread->serial, newest);
 }
@@ -145,8 +152,8 @@ static NOINLINE void look_up_order(struct thread *thread, struct hold *wanted, s
 		report_with_holds(thread, LOCK_EVENT_ORDER, wanted);
 		return;
 	}
-	if (thread->held[0].flags & HOLD_OUTERMOST && !digests->are_unsound)
-		add_known_pair(digests, digests->outermost, keys.without_outermost);
+	if (keys.has_digested_hold && !digests->are_unsound)
+		add_known_pair(digests, digests->of_hold, keys.without_digested);
 	if (word)
 		add_known_pair(digests, read_digest(wanted->lock, word), keys.without_wanted);
 }
@@ -157,8 +164,7 @@ void report_order_if_new(struct thread *thread, struct hold *wanted)
 	struct order_keys keys = order_keys(thread, wanted);
 	u64 *word = digest_word(wanted->lock, wanted->type);
 
-	if (thread->held[0].flags & HOLD_OUTERMOST &&
-	    LIKELY(is_known_pair(digests, digests->outermost, keys.without_outermost)))
+	if (keys.has_digested_hold && LIKELY(is_known_pair(digests, digests->of_hold, keys.without_digested)))
 		return;
 	if (!word || !is_known_pair(digests, read_digest(wanted->lock, word), keys.without_wanted))
 		look_up_order(thread, wanted, keys);

@@ -13,9 +13,9 @@
 #define TALLY_BITS 5
 
 enum hold_flag {
-	HOLD_ROBUST = 1 << 8,	  /* made to be left held */
-	HOLD_INHERITED = 1 << 9,  /* taken before a fork */
-	HOLD_OUTERMOST = 1 << 10, /* a mutex taken under no other lock: see order_digest.h */
+	HOLD_ROBUST = 1 << 8,	 /* made to be left held */
+	HOLD_INHERITED = 1 << 9, /* taken before a fork */
+	HOLD_DIGESTED = 1 << 10, /* the one hold, at most, whose digest the thread has read */
 };
 
 struct hold {
