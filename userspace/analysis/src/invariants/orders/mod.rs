@@ -31,7 +31,7 @@ pub use witness::{Cycle, HELD_EARLIER, IsStale, LockOrder, Witness};
 const MAX_EDGES: usize = 1_000_000;
 const RANK_STEPS_PER_ORDER: usize = 64;
 /// Fewer, since a real tangle uses them all, and cordon hears a signal only between batches of orders.
-const CYCLE_STEPS_PER_ORDER: usize = 24;
+const CYCLE_STEPS_PER_ORDER: usize = 12;
 /// Putting one order of a cycle into words costs about as much as this many steps of a search.
 const STEPS_TO_REPORT_AN_ORDER: usize = 64;
 
