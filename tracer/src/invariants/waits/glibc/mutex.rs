@@ -170,10 +170,10 @@ pub fn refused(process: &mut ProcessView, site: &CallSite, owners: &mut Owners) 
     let mut wait = wait_on(process, site, mutex.address);
     let owner = mutex.owner_field();
     owners.assign(process, site, owner, &mut wait);
-    // The cycle is the better account, as long as it lasts.
+    // The cycle is the better account, unless the owner has left it and settled into another wait.
     let is_in_cycle = owners.position_of(owner.local_tid).is_some_and(|index| {
-        let futex = process.threads[index].futex;
-        index == site.index || futex.is_some_and(|it| is_for_inheritance(it) && !it.has_timeout)
+        let thread = &process.threads[index];
+        index == site.index || thread.wait.is_none() || thread.futex.is_some_and(is_for_inheritance)
     });
     if !is_in_cycle && !matches!(wait.releasers, Releasers::Nobody(_)) {
         wait.releasers = Releasers::Nobody(REFUSED.into());
