@@ -63,7 +63,6 @@ enum departure {
 	LEFT_BY_EXIT,
 	LEFT_BY_FORK,
 	LEFT_FOR_USER_SPACE,
-	LEFT_SHARED_BY_EXIT, /* another thread has taken it before */
 	LEFT_GLOBAL_BY_EXIT, /* it is a global variable, or is shared between processes */
 };
 

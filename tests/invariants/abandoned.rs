@@ -27,7 +27,6 @@ fn assert_verdict(cases: &[&str], expected: Option<&str>) {
 fn it_is_confirmed_if_another_thread_can_wait() {
     let cases = [
         "global abandon",
-        "heap use abandon run-on",
         "heap abandon time-out",
         "heap abandon wait-in-thread run-on",
     ];
@@ -38,8 +37,8 @@ fn it_is_confirmed_if_another_thread_can_wait() {
 fn it_is_possible_if_nothing_shows_that() {
     let cases = [
         "heap use abandon",
-        "heap abandon run-on",
-        "heap use abandon free run-on",
+        "heap use abandon run-on",
+        "stack use abandon run-on",
     ];
     assert_verdict(&cases, Some("possible"));
 }

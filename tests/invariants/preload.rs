@@ -46,6 +46,28 @@ fn it_survives_allocators_that_lock() {
 }
 
 #[test]
+fn it_survives_glibcs_debugging_allocator() {
+    let debugging = "MALLOC_CHECK_=3 LD_PRELOAD=libc_malloc_debug.so.0";
+    assert_survives(debugging, "hazards allocations bug allocations");
+}
+
+#[test]
+fn it_calls_no_allocator_before_its_constructor_and_still_sees_main_return() {
+    let (report, outcome) = Sandbox::new().check("-- own_allocator");
+    assert_eq!(outcome.stdout, "done\n", "{outcome:?}");
+    report.assert_verdicts(&[]);
+}
+
+#[test]
+fn it_reads_nothing_before_a_condition_that_only_looks_like_the_gil() {
+    let script = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).wait_at_start_of_page())";
+    let extension = "$(type -P hazards | xargs dirname)/python_extension.so";
+    let (_, outcome) = Sandbox::new().check(&format!("-- python3 -c '{script}' {extension}"));
+    let timed_out = nix::errno::Errno::ETIMEDOUT as i32;
+    assert_eq!(outcome.stdout, format!("{timed_out}\n"), "{outcome:?}");
+}
+
+#[test]
 fn it_asks_for_nothing_that_glibc_2_17_lacks() {
     let sandbox = Sandbox::new();
     let library = sandbox.run("cordon check -- printenv LD_PRELOAD");

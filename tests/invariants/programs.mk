@@ -3,7 +3,7 @@ CORPUS := $(basename $(call corpus-files,c cc rs go)) \
 	$(patsubst %.java,%.class,$(call corpus-files,java))
 CHECKED := $(addprefix $(PROGRAMS)/,bank gobjects pool hazards hazards-static channel_hazards \
 	abandoning alike_locks confined contenders crowd framed named_semaphore handovers lock_loops lock_orders \
-	plugin.so locking_allocator.so)
+	own_allocator plugin.so locking_allocator.so)
 CHECKED += $(PROGRAMS)/JavaWaits.class $(PROGRAMS)/java_native.so
 
 programs: $(CORPUS:tests/invariants/%=$(PROGRAMS)/%) $(CHECKED)

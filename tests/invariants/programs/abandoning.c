@@ -3,7 +3,7 @@
 
 #include "../corpus/corpus.h"
 
-/* Longer than a shutdown is taken to last, and than a wait must be to count as stuck. */
+/* Longer than a wait must be to count as stuck. */
 #define LONG_SECONDS 4
 
 static MUTEX(global);
@@ -34,6 +34,10 @@ static void exit_program(void)
 
 int main(int count, char **arguments)
 {
+	MUTEX(on_stack);
+
+	if (!strcmp(arguments[1], "stack"))
+		lock = &on_stack;
 	if (!strcmp(arguments[1], "global"))
 		lock = &global;
 	if (!strcmp(arguments[1], "heap"))
@@ -48,8 +52,6 @@ int main(int count, char **arguments)
 			abandon();
 		else if (!strcmp(*step, "abandon-at-exit"))
 			atexit(abandon);
-		else if (!strcmp(*step, "free"))
-			free(lock);
 		else if (!strcmp(*step, "wait-in-thread"))
 			start(take);
 		else if (!strcmp(*step, "time-out"))

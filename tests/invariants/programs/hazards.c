@@ -4,6 +4,7 @@
  * before.
  */
 #include <dlfcn.h>
+#include <malloc.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdbool.h>
@@ -43,6 +44,17 @@ static void use_new_locks(void)
 
 	nest(&pair[0], &pair[1]);
 	free(pair);
+}
+
+/* Mixes the calls that the library hooks with those that it does not. */
+static void allocations(void)
+{
+	void *blocks[] = {malloc(100), calloc(1, 100), aligned_alloc(64, 128), memalign(64, 100)};
+
+	for (size_t i = 0; i < sizeof(blocks) / sizeof(*blocks); i++) {
+		assert(malloc_usable_size(blocks[i]) >= 100);
+		free(realloc(blocks[i], 200));
+	}
 }
 
 static void churn(void)
@@ -207,6 +219,7 @@ static const struct mode {
 	void (*run)(void);
 } modes[] = {
 	MODE(bug),
+	MODE(allocations),
 	MODE(forks),
 	MODE(bug_in_child),
 	MODE(signals),

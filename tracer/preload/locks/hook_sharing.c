@@ -6,6 +6,7 @@
 
 #include "aside.h"
 #include "real.h"
+#include "thread_exit.h"
 #include "unshared.h"
 
 void __lsan_do_leak_check(void) __attribute__((weak));
@@ -57,12 +58,14 @@ EXPORT TAIL_CALLS int pthread_create(pthread_t *thread, const pthread_attr_t *at
 {
 	if (!have_real())
 		return EAGAIN;
+	before_new_thread();
 	note_handover();
 	return real.thread_create(thread, attributes, function, argument);
 }
 
 EXPORT int thrd_create(thrd_t *thread, thrd_start_t function, void *argument)
 {
+	before_new_thread();
 	note_handover();
 	return have_real() && real.thrd_create ? real.thrd_create(thread, function, argument) : thrd_error;
 }

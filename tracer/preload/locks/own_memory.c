@@ -1,4 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
+#include <linux/futex.h>
+
 #include "common.h"
 
 /* It follows the bytes that were asked for, which so begin on a page. */
@@ -68,6 +70,15 @@ void wipe(void *memory, size_t bytes)
 bool is_mapped(const void *address)
 {
 	return SYSTEM_CALL(SYS_msync, (u64)address & ~(PAGE_BYTES - 1ULL), 1, MS_ASYNC) != -ENOMEM;
+}
+
+/* The kernel compares the page's first word, and then wakes no waiter and moves none. */
+bool is_readable(const void *address)
+{
+	u64 page = (u64)address & ~(PAGE_BYTES - 1ULL);
+	long result = SYSTEM_CALL(SYS_futex, page, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0, page, 0);
+
+	return result == 0 || result == -EAGAIN;
 }
 
 size_t memory_reserved_bytes(void)

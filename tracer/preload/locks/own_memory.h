@@ -17,6 +17,8 @@ void *reserve_once(void *place, size_t bytes);
 void wipe(void *memory, size_t bytes);
 /* Whether the page of any address, such as a lock's, is still there. */
 bool is_mapped(const void *address);
+/* The same, and the page is not PROT_NONE. */
+bool is_readable(const void *address);
 
 size_t memory_reserved_bytes(void);
 /* Undoes mlockall for all that is reserved, now and later. */

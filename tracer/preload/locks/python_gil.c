@@ -45,8 +45,8 @@ static bool has_shape_of_gil(const void *condition, const void *mutex)
 
 	if (mutex != &gil->mutex)
 		return false;
-	/* In any other program, the page before the condition's may not be mapped. */
-	if ((u64)gil / PAGE_BYTES != (u64)condition / PAGE_BYTES && !Py_IsInitialized)
+	/* Unless this is the GIL, the page before the condition's may not be there. */
+	if ((u64)gil / PAGE_BYTES != (u64)condition / PAGE_BYTES && !(Py_IsInitialized && is_readable(gil)))
 		return false;
 	return gil->is_locked == 1 && (u64)gil->last_holder >= PAGE_BYTES && gil->interval_us &&
 	       gil->interval_us <= MAX_INTERVAL_US;

@@ -29,6 +29,26 @@ static void *find_version(const char *name, const char *version)
 	return (dlvsym ? dlvsym(RTLD_NEXT, name, version) : NULL) ?: dlsym(RTLD_NEXT, name);
 }
 
+bool is_in_same_file(const void *one, const void *other)
+{
+	/* Not that of a sanitizer in the program, which would then start, and call the hooks. */
+	typeof(dladdr) *find_file = dlsym(RTLD_NEXT, "dladdr");
+	Dl_info of_one, of_other;
+
+	return find_file && find_file(one, &of_one) && find_file(other, &of_other) &&
+	       of_one.dli_fbase == of_other.dli_fbase;
+}
+
+/* glibc's debugging allocator has no default versions, so dlsym passes over it and gives libc's. */
+static void *find_allocator(const char *name, const char *version)
+{
+	void *plain = dlsym(RTLD_NEXT, name), *versioned = is_glibc ? find_version(name, version) : plain;
+
+	if (versioned != plain && is_in_same_file(plain, dlsym(RTLD_NEXT, "gnu_get_libc_version")))
+		return versioned;
+	return plain;
+}
+
 static void find_locks(void)
 {
 	FIND(mutex.try, "pthread_mutex_trylock");
@@ -80,13 +100,8 @@ static void find_newer(int minor_version)
 
 static void find_the_rest(void)
 {
-	/* Not that of a sanitizer in the program, which would then start, and call the hooks. */
-	typeof(dladdr) *find_file = dlsym(RTLD_NEXT, "dladdr");
-	Dl_info of_free, of_size;
-
-	FIND(usable_size, "malloc_usable_size");
-	if (!find_file || !find_file(real.free, &of_free) || !find_file(real.usable_size, &of_size) ||
-	    of_free.dli_fbase != of_size.dli_fbase)
+	real.usable_size = find_allocator("malloc_usable_size", "GLIBC_2.2.5");
+	if (!is_in_same_file(real.free, real.usable_size))
 		real.usable_size = NULL;
 	FIND(munmap, "munmap");
 	FIND(dlclose, "dlclose");
@@ -119,11 +134,11 @@ NOINLINE bool resolve(void)
 	for (const char *digit = is_glibc ? gnu_get_libc_version() + strlen("2.") : ""; *digit >= '0';
 	     digit++)
 		minor_version = minor_version * 10 + *digit - '0';
-	FIND(malloc, "malloc");
-	FIND(calloc, "calloc");
-	FIND(aligned_alloc, "aligned_alloc");
-	FIND(free, "free");
-	FIND(realloc, "realloc");
+	real.malloc = find_allocator("malloc", "GLIBC_2.2.5");
+	real.calloc = find_allocator("calloc", "GLIBC_2.2.5");
+	real.aligned_alloc = find_allocator("aligned_alloc", "GLIBC_2.16");
+	real.free = find_allocator("free", "GLIBC_2.2.5");
+	real.realloc = find_allocator("realloc", "GLIBC_2.2.5");
 	find_locks();
 	find_newer(minor_version);
 	find_the_rest();

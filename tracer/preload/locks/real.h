@@ -58,6 +58,8 @@ extern struct real real;
 extern bool is_resolved, is_glibc;
 
 bool resolve(void);
+/* Whether two addresses belong to one program or library. It takes the loader's lock. */
+bool is_in_same_file(const void *one, const void *other);
 
 /*
  * False only for a call that the search for these functions has itself caused, through the

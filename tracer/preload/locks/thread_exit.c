@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 #include "thread_exit.h"
 
+#include <dlfcn.h>
 #include <stdlib.h>
 
+#include "aside.h"
 #include "cfi.h"
 #include "channel.h"
-#include "generation.h"
 #include "lock_ids.h"
 #include "misuse.h"
 #include "proc_self.h"
@@ -20,6 +21,7 @@ struct span {
 };
 
 static bool is_process_exiting;
+static __thread bool owes_destructor;
 /* The process whose main thread has called pthread_exit. */
 static u32 main_ended_in;
 
@@ -32,10 +34,28 @@ static void note_process_exit(void *unused)
  * No hook sees a return from main. But exit runs its caller's destructors before any atexit handler,
  * and nothing else runs the main thread's.
  */
-void watch_for_process_exit(void)
+static void register_destructor(void)
 {
 	if (__cxa_thread_atexit_impl)
 		__cxa_thread_atexit_impl(note_process_exit, NULL, &is_process_exiting);
+}
+
+/* Registering calls calloc. If that is the program's own, its constructors have yet to set it up. */
+void watch_for_process_exit(void)
+{
+	if (is_in_same_file(dlsym(RTLD_DEFAULT, "calloc"), &is_process_exiting))
+		register_destructor();
+	else
+		owes_destructor = true;
+}
+
+/* The C library is about to call calloc itself. */
+void before_new_thread(void)
+{
+	if (owes_destructor && !LOAD(is_aside)) {
+		owes_destructor = false;
+		register_destructor();
+	}
 }
 
 EXPORT void exit(int status)
@@ -66,14 +86,12 @@ static bool will_another_thread_run(void)
 	return !LOAD(is_process_exiting) && count_threads() != 1 + ended;
 }
 
-static enum departure departure_from(const struct thread *thread, const struct hold *hold)
+static enum departure departure_from(const struct hold *hold)
 {
-	u32 first_taker = first_taker_of(hold->generation);
-
 	/* The second is true of any address in the image of a program or library. */
 	if (is_process_shared(hold->lock, hold->type) || cfi_rule((u64)hold->lock + 1).is_in_file)
 		return LEFT_GLOBAL_BY_EXIT;
-	return first_taker && first_taker != taker_number(thread) ? LEFT_SHARED_BY_EXIT : LEFT_BY_EXIT;
+	return LEFT_BY_EXIT;
 }
 
 static void report_holds(struct thread *thread, struct span stack)
@@ -95,7 +113,7 @@ static void report_holds(struct thread *thread, struct span stack)
 			lock_ids_register(hold->lock, &hold->generation);
 			channel_unlock();
 		}
-		report_abandoned(thread, hold, departure_from(thread, hold));
+		report_abandoned(thread, hold, departure_from(hold));
 	}
 }
 

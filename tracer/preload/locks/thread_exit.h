@@ -9,4 +9,5 @@
 
 /* For the main thread, as the library is loaded. */
 void watch_for_process_exit(void);
+void before_new_thread(void);
 void check_thread_exit(struct thread *thread);

@@ -87,7 +87,6 @@ fn departure(value: u64) -> Departure {
         abi::LEFT_BY_FORK => Departure::Fork,
         abi::LEFT_FOR_USER_SPACE => Departure::ReturnToUser,
         abi::LEFT_GLOBAL_BY_EXIT => Departure::Exit(Reach::Global),
-        abi::LEFT_SHARED_BY_EXIT => Departure::Exit(Reach::Shared),
         _ => Departure::Exit(Reach::Unknown),
     }
 }

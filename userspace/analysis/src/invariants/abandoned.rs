@@ -3,11 +3,11 @@
 //! That is confirmed only if somebody can still wait for the lock:
 //!
 //! - a thread does wait for it; or
-//! - it is a global variable, which any thread that outlives the holder can reach; or
-//! - another thread has taken it before, and the program then runs on without freeing it.
+//! - it is a global variable, which any thread that outlives the holder can reach.
 //!
 //! Otherwise it is possible, since it may be a step of a shutdown, or part of an object that nobody
-//! uses again. The inputs leave out what nobody could wait for, as when the whole process exits.
+//! uses again. Time alone shows nothing: a lock on a stack goes away unseen when its function returns.
+//! The inputs leave out what nobody could wait for, as when the whole process exits.
 
 use cordon_model::invariants::{Action, CheckStep, Departure, Mode, Object, Reach, Space};
 use rustc_hash::FxHashMap;
@@ -15,8 +15,6 @@ use rustc_hash::FxHashMap;
 use super::findings::{Evidence, Findings};
 use super::wording;
 
-/// Longer than the last steps of a shutdown take.
-const RUNS_ON_NS: u64 = 2_000_000_000;
 /// A shorter wait may be reported late, and so be from before the exit.
 const PROMPTLY_REPORTED_NS: u64 = 1_000_000;
 /// Later ones are still reported, but their verdicts are not revised.
@@ -39,8 +37,6 @@ struct AbandonedLock {
     step: CheckStep,
     reach: Reach,
     mode: Mode,
-    /// The time of the first tick after the exit.
-    since_ns: Option<u64>,
 }
 
 impl AbandonedLocks {
@@ -70,16 +66,6 @@ impl AbandonedLocks {
         }
     }
 
-    pub fn tick(&mut self, now_ns: u64, findings: &mut Findings) {
-        let outlived = self.in_doubt.extract_if(|_, lock| {
-            let since_ns = *lock.since_ns.get_or_insert(now_ns);
-            lock.reach == Reach::Shared && now_ns.saturating_sub(since_ns) >= RUNS_ON_NS
-        });
-        for (_, lock) in outlived {
-            lock.confirm(findings);
-        }
-    }
-
     pub fn end(&mut self, space: Space) {
         self.in_doubt.retain(|lock, _| lock.0 != space);
         self.stuck.retain(|thread, _| thread.0 != space);
@@ -94,7 +80,6 @@ impl AbandonedLocks {
             step: step.clone(),
             reach,
             mode,
-            since_ns: None,
         };
         let is_global = reach == Reach::Global || step.object.name.is_some();
         let mut waits = self.stuck.values();

@@ -42,7 +42,6 @@ impl Account for Checker {
     fn observe(&mut self, event: &Event, _run: &mut RunState) {
         match event {
             Event::Invariant(event) => self.check(event),
-            Event::Tick { time_ns } => self.abandoned.tick(*time_ns, &mut self.findings),
             Event::Start(_) => append(&mut self.replayed_earlier, mem::take(&mut self.replayed)),
             _ => {}
         }

@@ -182,8 +182,6 @@ pub enum Departure {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
     Unknown,
-    /// Another thread has taken it.
-    Shared,
     /// It is a global variable, or is shared between processes.
     Global,
 }
