@@ -80,6 +80,7 @@ enum aside_reason {
 	ASIDE_FOR_SECCOMP,
 	ASIDE_FOR_MLOCKALL,
 	ASIDE_FOR_MEMORY_LIMIT,
+	ASIDE_FOR_CHILD_SECCOMP, /* only in a child of vfork */
 };
 
 /* A lock, as one thread holds it or asks for it. */

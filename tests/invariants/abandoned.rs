@@ -47,6 +47,8 @@ fn it_is_possible_if_nothing_shows_that() {
 fn it_is_no_violation_if_nobody_can_wait() {
     let cases = [
         "thread-local abandon",
+        "mapped abandon-unreadable",
+        "stack take start-sleeper end-main-thread",
         "global abandon-at-exit",
         "global abandon-at-exit exit-in-thread",
         "global take end-main-thread",

@@ -189,6 +189,25 @@ fn an_inherited_filter_keeps_the_library_out() {
 }
 
 #[test]
+fn a_child_of_vfork_confines_only_itself() {
+    for (step, why) in [
+        ("limit_vfork_child", "true, while its address space"),
+        ("filter_vfork_child", "children that entered a seccomp"),
+    ] {
+        for rest in ["bug", "exec confined bug"] {
+            let report = run_confined(&format!("{step} {rest}"));
+            report.assert_verdicts(&["lock-order confirmed"]);
+            report.assert_unchecked(why);
+        }
+    }
+}
+
+#[test]
+fn a_signal_handler_may_set_a_limit_during_a_wait() {
+    run_confined("limit_during_wait forward").assert_unchecked("address space is limited");
+}
+
+#[test]
 fn filters_are_tried_on_every_system_call_of_the_library() {
     /// Made only before `main`, or for the program itself.
     const EXEMPT: [&str; 3] = ["execve", "get_robust_list", "seccomp"];
@@ -247,9 +266,14 @@ fn mlockall_has_all_of_its_allowance() {
     run_limited("-l 3584", "forward lock_all backward fill", RESIDUE_KIB)
         .assert_unchecked("mlockall");
 
-    // Beside other threads, only the ring can be unmapped.
     let steps = "start_workers lock_all stop_workers fill";
-    run_limited("-l 6144", steps, 3 * 1024).assert_unchecked("mlockall");
+    run_limited("-l 4096", steps, RESIDUE_KIB).assert_unchecked("mlockall");
+}
+
+#[test]
+fn a_thread_that_exits_is_given_no_arena() {
+    let steps = "start_workers stop_workers lock_all fill";
+    run_limited("-l 8192", steps, RESIDUE_KIB);
 }
 
 #[test]

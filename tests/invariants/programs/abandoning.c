@@ -20,11 +20,23 @@ static void abandon(void)
 	in_thread(take);
 }
 
+static void take_and_hide(void)
+{
+	lock = mmap(NULL, sizeof(*lock), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	take();
+	OK(mprotect(lock, sizeof(*lock), PROT_NONE));
+}
+
 static void time_out(void)
 {
 	struct timespec deadline = after_ms(CLOCK_REALTIME, 500);
 
 	assert(pthread_mutex_timedlock(lock, &deadline) == ETIMEDOUT);
+}
+
+static void run_on(void)
+{
+	sleep(LONG_SECONDS);
 }
 
 static void exit_program(void)
@@ -50,14 +62,18 @@ int main(int count, char **arguments)
 			take();
 		else if (!strcmp(*step, "abandon"))
 			abandon();
+		else if (!strcmp(*step, "abandon-unreadable"))
+			in_thread(take_and_hide);
 		else if (!strcmp(*step, "abandon-at-exit"))
 			atexit(abandon);
 		else if (!strcmp(*step, "wait-in-thread"))
 			start(take);
+		else if (!strcmp(*step, "start-sleeper"))
+			start(run_on);
 		else if (!strcmp(*step, "time-out"))
 			time_out();
 		else if (!strcmp(*step, "run-on"))
-			sleep(LONG_SECONDS);
+			run_on();
 		else if (!strcmp(*step, "exit-in-thread"))
 			in_thread(exit_program);
 		else

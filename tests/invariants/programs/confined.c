@@ -5,6 +5,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <seccomp.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -17,6 +18,7 @@
 #define KIB 1024
 #define SMALL_STACK_BYTES (64 * KIB)
 #define WORKERS 3
+#define LOCKED_WITH_WAITERS 2
 
 static MUTEX(planted_a);
 static MUTEX(planted_b);
@@ -25,8 +27,8 @@ static volatile bool must_stop;
 static volatile long rounds[WORKERS];
 
 /* What the library calls, and this program does not. */
-static const int unused_calls[] = {SYS_prctl, SYS_socket, SYS_gettid,  SYS_getpid,
-				   SYS_poll,  SYS_msync,  SYS_munlock, SYS_sched_getaffinity};
+static const int unused_calls[] = {SYS_prctl, SYS_socket, SYS_gettid, SYS_getpid,
+				   SYS_poll,  SYS_msync,  SYS_munlock};
 
 static void install(const int *refused, size_t count, unsigned flags, bool by_prctl)
 {
@@ -178,6 +180,59 @@ static void limit_address_space(void)
 	OK(setrlimit(RLIMIT_AS, &(struct rlimit){16 * KIB * KIB, 16 * KIB * KIB}));
 }
 
+/* The child takes the step, and then starts a program. */
+static void after_vfork(void (*step)(void))
+{
+	int status;
+
+	if (!vfork()) {
+		step();
+		execlp("true", "true", NULL);
+		_exit(1);
+	}
+	assert(wait(&status) > 0 && status == 0);
+}
+
+static void limit_vfork_child(void)
+{
+	after_vfork(limit_address_space);
+}
+
+static void filter_vfork_child(void)
+{
+	after_vfork(filter);
+}
+
+static void limit_on_signal(int number)
+{
+	limit_address_space();
+}
+
+/* The holder is another process, so this one has no other thread. */
+static void limit_during_wait(void)
+{
+	pthread_mutex_t *lock =
+		mmap(NULL, sizeof(*lock), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	volatile int *word = &lock->__data.__lock;
+	pthread_mutexattr_t shared;
+
+	OK(pthread_mutexattr_init(&shared));
+	OK(pthread_mutexattr_setpshared(&shared, PTHREAD_PROCESS_SHARED));
+	OK(pthread_mutex_init(lock, &shared));
+	signal(SIGUSR1, limit_on_signal);
+	if (!fork()) {
+		OK(pthread_mutex_lock(lock));
+		while (*word != LOCKED_WITH_WAITERS)
+			usleep(1000);
+		OK(kill(getppid(), SIGUSR1));
+		_exit(pthread_mutex_unlock(lock));
+	}
+	while (!*word)
+		usleep(1000);
+	OK(pthread_mutex_lock(lock));
+	OK(pthread_mutex_unlock(lock));
+}
+
 /* Prints how many KiB more it can map, under a limit. */
 static void fill(void)
 {
@@ -203,11 +258,27 @@ static void exit_thread(void)
 static const struct {
 	const char *name;
 	void (*take)(void);
-} steps[] = {STEP(strict),	   STEP(strict_by_syscall),  STEP(filter),	  STEP(filter_all_threads),
-	     STEP(filter_sockets), STEP(filter_an_argument), STEP(filter_reboot), STEP(filter_one_thread),
-	     STEP(forward),	   STEP(backward),	     STEP(bug),		  STEP(start_workers),
-	     STEP(stop_workers),   STEP(fork_child),	     STEP(lock_all),	  STEP(limit_address_space),
-	     STEP(fill),	   STEP(exit_thread)};
+} steps[] = {STEP(strict),
+	     STEP(strict_by_syscall),
+	     STEP(filter),
+	     STEP(filter_all_threads),
+	     STEP(filter_sockets),
+	     STEP(filter_an_argument),
+	     STEP(filter_reboot),
+	     STEP(filter_one_thread),
+	     STEP(forward),
+	     STEP(backward),
+	     STEP(bug),
+	     STEP(start_workers),
+	     STEP(stop_workers),
+	     STEP(fork_child),
+	     STEP(lock_all),
+	     STEP(limit_address_space),
+	     STEP(fill),
+	     STEP(exit_thread),
+	     STEP(limit_vfork_child),
+	     STEP(filter_vfork_child),
+	     STEP(limit_during_wait)};
 
 int main(int count, char **arguments)
 {

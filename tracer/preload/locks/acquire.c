@@ -75,13 +75,16 @@ NOINLINE int wait_for(struct thread *thread, const struct request *request, stru
 		contention_begin_wait(thread, request->lock, request->type, start);
 	leave(thread);
 	int result = request->wait_kind == FOREVER ? wait_until_stuck(request) : call_real(request);
+	bool is_stuck = result == ETIMEDOUT && request->wait_kind == FOREVER;
 
-	enter();
-	if (result == ETIMEDOUT && request->wait_kind == FOREVER) {
+	if (!enter())
+		return is_stuck ? call_real(request) : result;
+	if (is_stuck) {
 		check_stuck(thread, wanted);
 		leave(thread);
 		result = call_real(request);
-		enter();
+		if (!enter())
+			return result;
 		report(thread, LOCK_EVENT_RESUMED, 0, wanted, NULL, NULL);
 	}
 	contention_end_wait(thread);

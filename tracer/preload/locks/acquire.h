@@ -33,7 +33,10 @@ struct request {
 	const struct timespec *deadline;
 };
 
-/* Leaves the library while it waits, so that a signal handler may jump out. */
+/*
+ * Leaves the library while it waits, so that a signal handler may jump out. If the library stands aside
+ * meanwhile, the thread stays outside, and `current` is NULL.
+ */
 int wait_for(struct thread *thread, const struct request *request, struct hold *wanted);
 /* Checks a request that is made while the thread holds other locks. */
 void check_nested(struct thread *thread, struct hold *wanted);
@@ -153,6 +156,8 @@ INLINE int acquire(struct request request, const struct frame *frame)
 		struct hold wanted = hold;
 
 		result = wait_for(thread, &again, &wanted);
+		if (UNLIKELY(!current))
+			return result;
 	}
 	if (LIKELY(result == 0) || result == EOWNERDEAD)
 		begin_hold(thread, hold, request.wait_kind);

@@ -3,19 +3,29 @@
 
 #include "channel.h"
 #include "lock_ids.h"
-#include "proc_self.h"
 #include "thread.h"
 
 /* A thread may never leave: a debugger may have stopped it, or a signal handler jumped out. */
 #define PATIENCE_NS (2 * SECOND_NS)
 
+/* A thread with no state pins on each free, so threads must seldom share a counter. */
+#define PIN_COUNTER_BITS 6
+
 bool is_aside;
-static s32 pins;
+__thread volatile u32 is_aside_until_exec;
+static struct {
+	_Alignas(CACHE_LINE_BYTES) s32 count;
+} pins[1 << PIN_COUNTER_BITS];
+
+INLINE s32 *own_pins(void)
+{
+	return &pins[scatter((u64)thread_pointer(), PIN_COUNTER_BITS)].count;
+}
 
 bool pin(void)
 {
-	ADD(pins, 1);
-	if (LIKELY(!__atomic_load_n(&is_aside, __ATOMIC_SEQ_CST)))
+	ADD(*own_pins(), 1);
+	if (LIKELY(!__atomic_load_n(&is_aside, __ATOMIC_SEQ_CST) && !is_aside_until_exec))
 		return true;
 	unpin();
 	return false;
@@ -23,12 +33,12 @@ bool pin(void)
 
 void unpin(void)
 {
-	ADD(pins, -1);
+	ADD(*own_pins(), -1);
 }
 
 void pins_reset(void)
 {
-	pins = 0;
+	memset(pins, 0, sizeof(pins));
 }
 
 static void nap(void)
@@ -38,7 +48,10 @@ static void nap(void)
 
 static bool is_pinned(void)
 {
-	return LOAD(pins) > 0;
+	for (size_t i = 0; i < LENGTH(pins); i++)
+		if (LOAD(pins[i].count) > 0)
+			return true;
+	return false;
 }
 
 static bool wait_while(bool (*condition)(void))
@@ -67,21 +80,24 @@ void stand_aside(enum aside_reason reason)
 	if (__atomic_exchange_n(&is_aside, true, __ATOMIC_SEQ_CST))
 		return;
 
-	/* The child of a vfork has one thread, but shares its memory with its parent's. */
-	bool is_alone = count_threads() == 1 && current && current->tid == SYSTEM_CALL(SYS_gettid);
 	bool is_quiet = !is_inside && wait_while(is_pinned);
 
 	threads_dismiss();
 	/* enter() has no fence, so its store to `is_busy` needs a moment to show. */
-	if (!is_alone)
-		nap();
+	nap();
 	if (!is_quiet || !wait_while(is_another_thread_busy))
 		return;
 
 	threads_forget();
 	lock_ids_reset();
 	channel_unmap_ring();
-	/* Another thread may be in a wait, with pointers into the rest. */
-	if (is_alone)
-		memory_give_back();
+	memory_give_back();
+}
+
+/* The flag is that of the parent's thread. The kernel zeroes it as the child execs or dies. */
+void stand_aside_until_exec(void)
+{
+	channel_send_aside(ASIDE_FOR_CHILD_SECCOMP);
+	SYSTEM_CALL(SYS_set_tid_address, &is_aside_until_exec);
+	is_aside_until_exec = true;
 }

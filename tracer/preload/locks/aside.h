@@ -5,15 +5,21 @@
  *
  * Other threads may be inside the library at that moment, and stand_aside() waits for them. A thread
  * shows that it is inside by its `is_busy` flag, or by a pin where it may have no state of its own.
+ * A thread that was waiting for a lock learns of it from enter(), so the flags that enter() uses are
+ * all that stays mapped.
  */
 #pragma once
 
 #include "common.h"
 
 extern bool is_aside;
+extern __thread volatile u32 is_aside_until_exec;
 
 /* Returns once no other thread is inside the library, and its memory has been given back. */
 void stand_aside(enum aside_reason reason);
+
+/* For the child of a vfork, as it enters a sandbox. Its parent is still watched. */
+void stand_aside_until_exec(void);
 
 /* False if the library has stood aside. Otherwise stand_aside() waits for the unpin(). */
 bool pin(void);

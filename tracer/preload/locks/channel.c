@@ -27,6 +27,8 @@ struct lock_channel *channel;
  * library's fork handler is not enough: the program's may run first, and _Fork() runs none.
  */
 static struct futex_lock *table_lock;
+/* On the same page, so only a child that shares this memory sees it. NULL if the page is not zeroed. */
+static u32 *memory_owner;
 static u32 process, visible_pid;
 static bool shares_cordons_pids;
 /* The last wait for a lock was in vain, so there is no other until a try succeeds. */
@@ -104,7 +106,8 @@ static bool make_table_lock(void)
 	if (!table_lock)
 		return false;
 	/* If a sandbox refuses this, there is still the fork handler. */
-	SYSTEM_CALL(SYS_madvise, table_lock, PAGE_BYTES, MADV_WIPEONFORK);
+	if (!SYSTEM_CALL(SYS_madvise, table_lock, PAGE_BYTES, MADV_WIPEONFORK))
+		memory_owner = (u32 *)(table_lock + 1);
 	return true;
 }
 
@@ -141,9 +144,22 @@ void channel_register_process(enum process_start start)
 			shares_cordons_pids = false;
 		self.visible_pid = shares_cordons_pids ? self.pid : 0;
 	}
+	if (memory_owner)
+		*memory_owner = self.pid;
 	SYSTEM_CALL(SYS_prctl, PR_GET_NAME, self.comm);
 	process = ADD(channel->processes, 1);
 	channel_send(event, &self, sizeof(self));
+}
+
+bool is_vfork_child(void)
+{
+	if (!memory_owner || !pin())
+		return false;
+
+	u32 owner = *memory_owner;
+
+	unpin();
+	return owner && owner != SYSTEM_CALL(SYS_getpid);
 }
 
 void channel_send_aside(enum aside_reason reason)

@@ -44,3 +44,5 @@ void channel_send(struct lock_event event, const void *payload, size_t size);
 /* Wakes cordon, which otherwise reads four times a second. */
 void channel_wake_reader(void);
 void channel_count_loss(void);
+/* Whether this process runs in its parent's memory, and so with its parent's copy of the library. */
+bool is_vfork_child(void);

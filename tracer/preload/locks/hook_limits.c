@@ -27,14 +27,15 @@ bool is_address_space_tight(void)
 
 INLINE bool is_watching(void)
 {
-	return channel && !LOAD(is_aside);
+	return channel && !LOAD(is_aside) && !is_aside_until_exec;
 }
 
 static int after_new_limit(int resource, int result)
 {
 	bool bears_on_memory = resource == RLIMIT_AS || resource == RLIMIT_DATA;
 
-	if (!result && bears_on_memory && is_watching() && is_address_space_tight())
+	/* The limit of a child of vfork is not its parent's. The program that it starts will see it. */
+	if (!result && bears_on_memory && is_watching() && is_address_space_tight() && !is_vfork_child())
 		stand_aside(ASIDE_FOR_MEMORY_LIMIT);
 	return result;
 }
@@ -59,8 +60,12 @@ LIMIT_HOOKS(64)
 /* The kernel compares the limit with the size of all the mappings, used or not. */
 static bool could_lock_all_alone(void)
 {
+	if (!pin())
+		return false;
+
 	u64 own_bytes = memory_reserved_bytes() + CHANNEL_BYTES;
 
+	unpin();
 	return status_number("VmSize:") * KIB <= limit_of(RLIMIT_MEMLOCK) + own_bytes;
 }
 
@@ -74,9 +79,10 @@ EXPORT int mlockall(int flags)
 		result = real.mlockall(flags);
 	}
 	/* All of the allowance is left to the program. */
-	if (!result && is_watching()) {
+	if (!result && is_watching() && pin()) {
 		memory_unlock();
 		SYSTEM_CALL(SYS_munlock, channel, CHANNEL_BYTES);
+		unpin();
 	}
 	return result;
 }

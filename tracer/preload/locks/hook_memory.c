@@ -4,6 +4,7 @@
 #include <link.h>
 #include <stdlib.h>
 
+#include "aside.h"
 #include "channel.h"
 #include "lock_ids.h"
 #include "misuse.h"
@@ -28,10 +29,12 @@ INLINE void check_block(void *block, const struct frame *frame)
 	 * A thread is not set up from here: it may be past its last destructor, freeing its own
 	 * storage.
 	 */
-	if (current)
+	if (current) {
 		check_reuse(block, real.usable_size(block), frame);
-	else
+	} else if (pin()) {
 		retire_locks(block, real.usable_size(block));
+		unpin();
+	}
 }
 
 EXPORT TAIL_CALLS void free(void *block)

@@ -9,6 +9,7 @@
 
 #include "aside.h"
 #include "channel.h"
+#include "proc_self.h"
 #include "real.h"
 #include "seccomp_filter.h"
 #include "thread.h"
@@ -17,9 +18,25 @@
 #define TEXT_OF(macro) QUOTED(macro)
 #define QUOTED(words) #words
 
+/* The environment may be the parent's, whose other children must still find cordon. */
+static void before_sandbox_in_vfork_child(const struct sock_fprog *filter)
+{
+	/* Before Linux 5.9, a new program cannot tell a second filter from the first. */
+	if (status_number("Seccomp:") && !status_number("Seccomp_filters:"))
+		channel_hide_from_new_programs();
+	if (!filter || !filter_allows_library(filter))
+		stand_aside_until_exec();
+}
+
 /* `filter` is NULL for strict mode. */
 static void before_sandbox(const struct sock_fprog *filter)
 {
+	if (is_aside_until_exec)
+		return;
+	if (is_vfork_child()) {
+		before_sandbox_in_vfork_child(filter);
+		return;
+	}
 	/* Another library's constructor may come before this one's. */
 	if (!current)
 		thread_begin();

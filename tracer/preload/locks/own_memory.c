@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 #include <linux/futex.h>
+#include <sys/param.h>
 
 #include "common.h"
 
@@ -8,6 +9,7 @@ struct region {
 	struct region *next;
 	void *start;
 	size_t size;
+	size_t kept_from, kept_to; /* the offsets of the pages that are never given back */
 };
 
 static struct region *regions;
@@ -33,15 +35,25 @@ static void *map(size_t size)
 	return (void *)address;
 }
 
+static size_t region_size(size_t bytes)
+{
+	return roundup(bytes + sizeof(struct region), PAGE_BYTES);
+}
+
+static struct region *region_of(void *start, size_t bytes)
+{
+	return (struct region *)(start + region_size(bytes)) - 1;
+}
+
 void *reserve(size_t bytes)
 {
-	size_t size = (bytes + sizeof(struct region) + PAGE_BYTES - 1) / PAGE_BYTES * PAGE_BYTES;
+	size_t size = region_size(bytes);
 	char *start = map(size);
 
 	if (!start)
 		return NULL;
 
-	struct region *region = (struct region *)(start + size) - 1;
+	struct region *region = region_of(start, bytes);
 
 	region->start = start;
 	region->size = size;
@@ -97,12 +109,23 @@ void memory_unlock(void)
 		SYSTEM_CALL(SYS_munlock, region->start, region->size);
 }
 
+void memory_keep(void *memory, size_t bytes, size_t from, size_t to)
+{
+	struct region *region = region_of(memory, bytes);
+
+	region->kept_from = from / PAGE_BYTES * PAGE_BYTES;
+	region->kept_to = roundup(to, PAGE_BYTES);
+}
+
 void memory_give_back(void)
 {
 	while (regions) {
 		struct region region = *regions;
 
 		regions = region.next;
-		SYSTEM_CALL(SYS_munmap, region.start, region.size);
+		if (region.kept_from)
+			SYSTEM_CALL(SYS_munmap, region.start, region.kept_from);
+		if (region.kept_to < region.size)
+			SYSTEM_CALL(SYS_munmap, region.start + region.kept_to, region.size - region.kept_to);
 	}
 }

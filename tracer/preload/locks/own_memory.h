@@ -23,5 +23,7 @@ bool is_readable(const void *address);
 size_t memory_reserved_bytes(void);
 /* Undoes mlockall for all that is reserved, now and later. */
 void memory_unlock(void);
-/* Unmaps it all. No thread may use the library's tables again. */
+/* Has memory_give_back() leave the part between two offsets, of what reserve(bytes) gave. */
+void memory_keep(void *memory, size_t bytes, size_t from, size_t to);
+/* Unmaps all the rest. No thread may use the library's tables again. */
 void memory_give_back(void);

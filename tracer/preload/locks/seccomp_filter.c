@@ -9,12 +9,11 @@
 #define MAX_OPEN_BRANCHES 32
 
 /* All that the library may call once it has started. A test compares this with the sources. */
-static const u16 library_calls[] = {SYS_clock_gettime, SYS_close, SYS_futex, SYS_getpid, SYS_gettid,
-				    SYS_madvise, SYS_mmap, SYS_mprotect, SYS_msync, SYS_munlock, SYS_munmap,
-				    SYS_newfstatat, SYS_openat, SYS_poll, SYS_prctl, SYS_prlimit64, SYS_read,
-				    SYS_readlinkat,
-				    /* Through pthread_getattr_np, which also allocates. */
-				    SYS_brk, SYS_fstat, SYS_getrandom, SYS_sched_getaffinity};
+static const u16 library_calls[] = {SYS_clock_gettime, SYS_close,      SYS_futex,	   SYS_getpid,
+				    SYS_gettid,	       SYS_madvise,    SYS_mmap,	   SYS_mprotect,
+				    SYS_msync,	       SYS_munlock,    SYS_munmap,	   SYS_newfstatat,
+				    SYS_openat,	       SYS_poll,       SYS_prctl,	   SYS_prlimit64,
+				    SYS_read,	       SYS_readlinkat, SYS_set_tid_address};
 
 /* One way through the filter. */
 struct filter_path {

@@ -253,6 +253,10 @@ bool is_another_thread_busy(void)
 
 void threads_forget(void)
 {
+	for (struct thread *thread = LOAD(threads); thread; thread = thread->next)
+		if (thread->state == THREAD_RUNNING)
+			memory_keep(thread, sizeof(*thread), offsetof(struct thread, is_busy),
+				    offsetof(struct thread, state));
 	STORE(threads, NULL);
 }
 
@@ -287,6 +291,8 @@ NOINLINE bool thread_drop_revoked(struct thread *thread)
 {
 	__atomic_store_n(&thread->has_revoked, false, __ATOMIC_SEQ_CST);
 	if (LOAD(is_aside)) {
+		/* This may be a signal handler, and the code that it interrupted about to enter. */
+		STORE(thread->has_revoked, true);
 		current = NULL;
 		leave(thread);
 		return false;

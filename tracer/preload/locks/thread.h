@@ -89,6 +89,7 @@ bool thread_drop_revoked(struct thread *thread);
 /* For stand_aside(). After the first, each thread lets go of its state when it next enters. */
 void threads_dismiss(void);
 bool is_another_thread_busy(void);
+/* Each thread that runs keeps its fields from `is_busy` up to `state`, which it reads on the way in. */
 void threads_forget(void);
 
 /* NULL if the call must pass straight through. */

@@ -12,6 +12,14 @@
 #include "proc_self.h"
 #include "real.h"
 
+/* Every glibc's descriptor of a thread is at least this long, and has the stack's bounds in this part. */
+#define DESCRIPTOR_BYTES 2048
+/* The rest of the descriptor, and what the alignment of thread-local variables leaves above it. */
+#define MAX_PADDING_BYTES (64 << 10)
+/* The usual limit. Whatever the limit is, the kernel places no mapping this close below the top. */
+#define MAIN_STACK_BYTES (8 << 20)
+
+extern void *__libc_stack_end __attribute__((weak, visibility("default")));
 /* Registers a destructor of the calling thread. Since glibc 2.18. */
 int __cxa_thread_atexit_impl(void (*)(void *), void *, void *library) __attribute__((weak));
 
@@ -66,17 +74,26 @@ EXPORT void exit(int status)
 	__builtin_unreachable();
 }
 
-/* With its thread-local variables. */
+/*
+ * With its thread-local variables. pthread_getattr_np allocates, which would give the thread an arena
+ * of 64 MiB. But glibc's descriptor of a thread lies at the top of its stack, and has the stack's start
+ * and size side by side. No other two of its words span both this frame and the descriptor.
+ */
 static struct span own_stack(void)
 {
-	struct span stack = {};
-	pthread_attr_t attributes;
+	const u64 *words = thread_pointer();
+	u64 frame = (u64)THIS_FRAME, main_top = &__libc_stack_end ? (u64)__libc_stack_end : 0;
 
-	if (!pthread_getattr_np(pthread_self(), &attributes)) {
-		pthread_attr_getstack(&attributes, &stack.start, &stack.size);
-		pthread_attr_destroy(&attributes);
+	for (size_t i = 0; i + 1 < DESCRIPTOR_BYTES / sizeof(*words); i++) {
+		u64 start = words[i], size = words[i + 1];
+		bool ends_at_descriptor = start + size - ((u64)words + DESCRIPTOR_BYTES) < MAX_PADDING_BYTES;
+
+		if (ends_at_descriptor && start >= PAGE_BYTES && size < frame && frame - start < size)
+			return (struct span){(void *)start, size};
 	}
-	return stack;
+	if (main_top - frame < MAIN_STACK_BYTES)
+		return (struct span){(void *)(main_top - MAIN_STACK_BYTES), MAIN_STACK_BYTES};
+	return (struct span){};
 }
 
 static bool will_another_thread_run(void)
@@ -104,7 +121,7 @@ static void report_holds(struct thread *thread, struct span stack)
 		if (hold->flags & (HOLD_ROBUST | HOLD_INHERITED) || find_hold(thread, hold->lock) != hold)
 			continue;
 		/* The library may never have seen its memory go. */
-		if (is_own || !is_mapped(hold->lock))
+		if (is_own || !is_readable(hold->lock))
 			continue;
 		if (!is_outlived && !is_process_shared(hold->lock, hold->type))
 			continue;

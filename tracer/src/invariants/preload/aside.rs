@@ -16,6 +16,7 @@ pub fn describe(program: &str, reason: u64) -> String {
         }
         abi::ASIDE_FOR_VALGRIND => ", which runs under Valgrind",
         abi::ASIDE_FOR_SECCOMP => " and what it starts, from when it entered a seccomp sandbox",
+        abi::ASIDE_FOR_CHILD_SECCOMP => "'s children that entered a seccomp sandbox after vfork",
         abi::ASIDE_FOR_MLOCKALL => ", from when mlockall needed the room under RLIMIT_MEMLOCK",
         abi::ASIDE_FOR_MEMORY_LIMIT => ", while its address space is limited to less than 1 GiB",
         _ => "",
