@@ -76,6 +76,12 @@ impl WaitingProgram {
         }
     }
 
+    #[track_caller]
+    fn assert_passed(&self, report: &Report, status: Option<i32>) {
+        let outcome = (status, report.verdicts());
+        assert_eq!(outcome, (Some(0), vec![]), "{}: {:#}", self.name, report.0);
+    }
+
     fn start_checked(&self, sandbox: &Sandbox) -> (Report, Option<i32>) {
         let mut check = ProcessGroup::start(
             sandbox,
@@ -154,14 +160,7 @@ fn a_hung_program_is_caught_after_it_has_hung() {
 fn a_healthy_program_passes_when_cordon_starts_it() {
     for_each_program("healthy", |program, sandbox| {
         let (report, status) = program.start_checked(sandbox);
-        let outcome = (status, report.verdicts());
-        assert_eq!(
-            outcome,
-            (Some(0), vec![]),
-            "{}: {:#}",
-            program.name,
-            report.0
-        );
+        program.assert_passed(&report, status);
         program.assert_shown(sandbox, &["Shows: ", "Started shows: "]);
     });
 }
@@ -174,14 +173,7 @@ fn a_healthy_program_passes_as_it_stands() {
         healthy.0.await_stdout("ready");
         for _ in 0..2 {
             let (report, status) = look_once(sandbox, healthy.0.pid());
-            let outcome = (status, report.verdicts());
-            assert_eq!(
-                outcome,
-                (Some(0), vec![]),
-                "{}: {:#}",
-                program.name,
-                report.0
-            );
+            program.assert_passed(&report, status);
         }
         program.assert_shown(sandbox, &["Shows: ", "Attached shows: "]);
     });

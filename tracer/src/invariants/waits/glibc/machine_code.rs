@@ -103,9 +103,7 @@ impl MachineCode {
                     Some(relative(end, [a, b, c, d]))
                 }
                 // mov $variable, %register
-                [.., 0xb8..=0xc7, a, b, c, d] => {
-                    Some(u32::from_le_bytes([a, b, c, d]).into())
-                }
+                [.., 0xb8..=0xc7, a, b, c, d] => Some(u32::from_le_bytes([a, b, c, d]).into()),
                 _ => None,
             };
             found.extend(address.filter(|&address: &u64| {
