@@ -89,7 +89,7 @@ fn a_stack_that_needs_the_frame_pointer_is_whole() {
     framed.await_stdout("ready");
     let report = await_blocked(&sandbox, framed.pid(), 1);
     let found = functions(&report.list("blocked")[0]["frames"]);
-    assert_eq!(found[1..], ["inner", "outer", "main"]);
+    assert_eq!(found[1..], ["inner", "middle", "outer", "main"]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 /*
  * Sleeps for ever under functions that keep frame pointers, and whose variables are full of old return
- * addresses. It is built without optimisation.
+ * addresses or have never been touched. It is built without optimisation.
  */
 #include "../corpus/corpus.h"
 
@@ -12,15 +12,22 @@ static void litter(int depth)
 
 static void inner(void)
 {
-	__attribute__((unused)) volatile char unset[512];
+	__attribute__((unused)) volatile char unset[1 << 20];
 
 	pause();
+}
+
+static void middle(void)
+{
+	__attribute__((unused)) volatile char unset[512];
+
+	inner();
 }
 
 static void outer(void)
 {
 	litter(100);
-	inner();
+	middle();
 }
 
 int main(void)

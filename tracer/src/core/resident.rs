@@ -56,6 +56,23 @@ impl ResidentMemory {
         bytes
     }
 
+    pub fn read_u32(&mut self, address: u64) -> Option<u32> {
+        let bytes = self.read(address, size_of::<u32>());
+        Some(u32::from_le_bytes(bytes.try_into().ok()?))
+    }
+
+    pub fn read_u64(&mut self, address: u64) -> Option<u64> {
+        let bytes = self.read(address, size_of::<u64>());
+        Some(u64::from_le_bytes(bytes.try_into().ok()?))
+    }
+
+    /// The 64-bit words in `size` bytes, as far as they can be read.
+    pub fn read_words(&mut self, address: u64, size: usize) -> Vec<u64> {
+        let bytes = self.read(address, size);
+        let (words, _) = bytes.as_chunks();
+        words.iter().copied().map(u64::from_le_bytes).collect()
+    }
+
     fn page(&mut self, number: usize) -> Option<&[u8]> {
         if !self.pages.contains_key(&number) {
             let page = self.read_page(number);

@@ -16,6 +16,8 @@ use crate::core::elf::{self, Elf};
 /// As many as `perf record` keeps.
 const MAX_FRAMES: usize = 127;
 const WORD_BYTES: u64 = 8;
+/// For a frame pointer, above the variables that the prologue made room for.
+const MOST_SEARCHED_BYTES: u64 = 16 << 10;
 
 /// One binary's unwind tables, at the file's own addresses so that every process can share them.
 pub type UnwindTables = UnwinderX86_64<Arc<[u8]>>;
@@ -39,17 +41,26 @@ pub struct Unwinder {
     cache: CacheX86_64,
 }
 
-/// The memory from a thread's stack pointer upwards.
-#[derive(Clone, Copy)]
-struct StackCopy<'a> {
-    start: u64,
-    bytes: &'a [u8],
-}
+/// Gives the word at an address of the stack.
+type StackWords<'a> = &'a dyn Fn(u64) -> Option<u64>;
 
 impl Unwinder {
     /// Gives `ip` and then each return address, until the stack, the copy or the known code ends.
     /// `stack` is the memory from `sp` upwards.
     pub fn unwind(&mut self, space: &AddressSpace, registers: Registers, stack: &[u8]) -> Vec<u64> {
+        self.unwind_by(space, registers, &|address| {
+            let rest = stack.get(address.wrapping_sub(registers.sp) as usize..)?;
+            Some(u64::from_le_bytes(*rest.first_chunk()?))
+        })
+    }
+
+    /// The same for a stack that is read as the walk goes, and so may be of any size.
+    pub fn unwind_by(
+        &mut self,
+        space: &AddressSpace,
+        registers: Registers,
+        stack: StackWords,
+    ) -> Vec<u64> {
         let mut addresses = vec![registers.ip];
         if contain_panic(|| self.walk(space, registers, stack, &mut addresses)).is_none() {
             *self = Self::default();
@@ -61,13 +72,9 @@ impl Unwinder {
         &mut self,
         space: &AddressSpace,
         registers: Registers,
-        stack: &[u8],
+        stack: StackWords,
         addresses: &mut Vec<u64>,
     ) {
-        let stack = StackCopy {
-            start: registers.sp,
-            bytes: stack,
-        };
         let mut state = UnwindRegsX86_64::new(registers.ip, registers.sp, registers.bp);
         let mut address = registers.ip;
         while addresses.len() < MAX_FRAMES {
@@ -97,16 +104,18 @@ impl Unwinder {
         located: &BinaryAddress,
         is_innermost: bool,
         state: &mut UnwindRegsX86_64,
-        stack: StackCopy,
+        stack: StackWords,
     ) -> Option<u64> {
         let before = *state;
         if let Some(caller) = self.step_in_binary(located, is_innermost, state, stack) {
             return Some(caller);
         }
-        let mut bp = before.sp().checked_add(room_for_variables(located))?;
-        while !is_return_address(space, stack.word_at(bp.checked_add(WORD_BYTES)?)?) {
-            bp += WORD_BYTES;
-        }
+        let lowest = before.sp().checked_add(room_for_variables(located))?;
+        let highest = lowest.checked_add(MOST_SEARCHED_BYTES)?;
+        let mut slots = (lowest..highest).step_by(WORD_BYTES as usize);
+        let bp = slots.find(|slot| {
+            stack(slot + WORD_BYTES).is_some_and(|word| is_return_address(space, word))
+        })?;
         *state = before;
         state.set_bp(bp);
         self.step_in_binary(located, is_innermost, state, stack)
@@ -118,7 +127,7 @@ impl Unwinder {
         located: &BinaryAddress,
         is_innermost: bool,
         state: &mut UnwindRegsX86_64,
-        stack: StackCopy,
+        stack: StackWords,
     ) -> Option<u64> {
         let binary = &located.binary;
         if !binary.is_64_bit {
@@ -141,7 +150,7 @@ impl Unwinder {
                         .unwrap_or_default()
                 };
                 let tables = binary.unwind_tables.get_or_init(read);
-                let mut read_word = |address| stack.word_at(address).ok_or(());
+                let mut read_word = |address| stack(address).ok_or(());
                 tables
                     .unwind_frame(frame, state, &mut self.cache, &mut read_word)
                     .ok()?
@@ -150,32 +159,23 @@ impl Unwinder {
     }
 }
 
-impl StackCopy<'_> {
-    fn word_at(self, address: u64) -> Option<u64> {
-        let rest = self
-            .bytes
-            .get(address.wrapping_sub(self.start) as usize..)?;
-        Some(u64::from_le_bytes(*rest.first_chunk()?))
-    }
-}
-
 /// The stub that makes Go's system calls has no frame, so the frame pointer would skip its caller.
 /// Any other function saves that pointer at the top of its frame.
-fn step_over_go_frame(size: u64, state: &mut UnwindRegsX86_64, stack: StackCopy) -> Option<u64> {
+fn step_over_go_frame(size: u64, state: &mut UnwindRegsX86_64, stack: StackWords) -> Option<u64> {
     let top = state.sp().checked_add(size)?;
     if size >= WORD_BYTES {
-        state.set_bp(stack.word_at(top - WORD_BYTES)?);
+        state.set_bp(stack(top - WORD_BYTES)?);
     }
     state.set_sp(top.checked_add(WORD_BYTES)?);
-    stack.word_at(top)
+    stack(top)
 }
 
 /// The frame pointer points to the caller's, and the return address is above that.
-fn step_by_frame_pointer(state: &mut UnwindRegsX86_64, stack: StackCopy) -> Option<u64> {
+fn step_by_frame_pointer(state: &mut UnwindRegsX86_64, stack: StackWords) -> Option<u64> {
     let saved = Some(state.bp()).filter(|&saved| saved >= state.sp())?;
     state.set_sp(saved.checked_add(2 * WORD_BYTES)?);
-    state.set_bp(stack.word_at(saved)?);
-    stack.word_at(saved + WORD_BYTES)
+    state.set_bp(stack(saved)?);
+    stack(saved + WORD_BYTES)
 }
 
 fn read_tables(binary: &Binary) -> Option<UnwindTables> {

@@ -88,8 +88,8 @@ fn polled(process: &mut ProcessView, array: u64, count: u64) -> Option<Vec<(u32,
     }
     let mut ends = Vec::new();
     for entry in (0..count).map(|index| array + index * size_of::<libc::pollfd>() as u64) {
-        let fd = process.read_u32(entry)?;
-        let events = process.read_u32(entry + size_of::<u32>() as u64)? as i16;
+        let fd = process.memory.read_u32(entry)?;
+        let events = process.memory.read_u32(entry + size_of::<u32>() as u64)? as i16;
         let end = match events & libc::POLLOUT {
             0 => PipeEnd::Read,
             _ => PipeEnd::Write,

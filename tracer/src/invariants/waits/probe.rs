@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
-use std::thread::sleep;
+use std::thread::{JoinHandle, sleep};
 use std::time::{Duration, Instant};
 
 use cordon_model::{Event, invariants};
@@ -50,6 +50,7 @@ struct SamplerThread {
     /// Dropping it asks for the last looks.
     running: Sender<()>,
     looks: Receiver<Look>,
+    handle: JoinHandle<()>,
 }
 
 impl WaitsProbe {
@@ -74,8 +75,12 @@ impl WaitsProbe {
         let watch = self.watch;
         let runtimes = self.runtimes.clone();
         let work = move || sample(Sampler::new(family, runtimes), watch, &stop, &sender);
-        spawn_without_signals("waits", work).map_err(Error::io("start a thread"))?;
-        self.thread = Some(SamplerThread { running, looks });
+        let handle = spawn_without_signals("waits", work).map_err(Error::io("start a thread"))?;
+        self.thread = Some(SamplerThread {
+            running,
+            looks,
+            handle,
+        });
         Ok(())
     }
 
@@ -106,20 +111,30 @@ impl Probe for WaitsProbe {
 
     fn finish(&mut self, sink: Sink) -> Result<()> {
         self.start()?;
-        let Some(SamplerThread { running, looks }) = self.thread.take() else {
+        let Some(SamplerThread {
+            running,
+            looks,
+            handle,
+        }) = self.thread.take()
+        else {
             return Ok(());
         };
         drop(running);
-        loop {
+        let cause = loop {
             match looks.recv_timeout(LAST_LOOK_DEADLINE) {
                 Ok(look) => self.deliver(look, sink),
-                Err(RecvTimeoutError::Disconnected) => return Ok(()),
-                Err(RecvTimeoutError::Timeout) => break,
+                Err(RecvTimeoutError::Timeout) => {
+                    break "the kernel did not let their memory be read in time";
+                }
+                Err(RecvTimeoutError::Disconnected) => match handle.join() {
+                    Ok(()) => return Ok(()),
+                    Err(_) => break "cordon's reader failed, which is a bug in cordon",
+                },
             }
-        }
-        sink(events::unchecked(
-            "what the threads wait for now, since the kernel did not let their memory be read in time",
-        ));
+        };
+        sink(events::unchecked(format!(
+            "what the threads wait for now, since {cause}"
+        )));
         Ok(())
     }
 

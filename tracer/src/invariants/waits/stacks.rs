@@ -1,5 +1,6 @@
 //! The stacks of threads that are asleep.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use cordon_model::invariants::Stack;
@@ -10,8 +11,6 @@ use crate::core::resident::ResidentMemory;
 use crate::core::symbols::python::Interpreters;
 use crate::core::symbols::{AddressSpace, Registers, Unwinder};
 use crate::invariants::name_cache::{NameCache, bounded_entry};
-
-const MOST_STACK_BYTES: usize = 64 << 10;
 
 /// One thread's stack, innermost first.
 #[derive(Default)]
@@ -47,8 +46,9 @@ impl StackReader {
                 sp: call.sp,
                 bp: Registers::UNKNOWN_BP,
             };
-            let copy = memory.read(call.sp, MOST_STACK_BYTES);
-            let addresses = self.unwinder.unwind(code, registers, &copy);
+            let memory = RefCell::new(memory);
+            let word_at = |address| memory.borrow_mut().read_u64(address);
+            let addresses = self.unwinder.unwind_by(code, registers, &word_at);
             let frames = self.names.stack(code, &addresses);
             Arc::new(ThreadStack { addresses, frames })
         };

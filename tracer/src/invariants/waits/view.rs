@@ -109,22 +109,12 @@ impl ProcessView<'_> {
         let candidates = (last.saturating_sub(MOST_BEFORE_ROBUST_LIST)..=last).rev();
         let mut aligned = candidates.step_by(THREAD_ALIGNMENT as usize);
         // An empty list points to itself too.
-        aligned.find(|&start| start < list && self.read_u64(start) == Some(start))
+        aligned.find(|&start| start < list && self.memory.read_u64(start) == Some(start))
     }
 
     /// The global or static variable at this address.
     pub fn variable(&mut self, address: u64) -> Option<String> {
         let name = self.stacks.names.variable(self.code, address)?;
         Some(name.as_ref().to_owned())
-    }
-
-    pub fn read_u32(&mut self, address: u64) -> Option<u32> {
-        let bytes = self.memory.read(address, size_of::<u32>());
-        Some(u32::from_le_bytes(bytes.try_into().ok()?))
-    }
-
-    pub fn read_u64(&mut self, address: u64) -> Option<u64> {
-        let bytes = self.memory.read(address, size_of::<u64>());
-        Some(u64::from_le_bytes(bytes.try_into().ok()?))
     }
 }

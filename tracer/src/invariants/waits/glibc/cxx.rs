@@ -99,7 +99,7 @@ pub fn discount_retry(process: &mut ProcessView, site: &CallSite, wait: &mut Wai
         return;
     }
     let futex = site.futex;
-    wait.has_timeout = process.read_u32(futex.address) != Some(futex.expected);
+    wait.has_timeout = process.memory.read_u32(futex.address) != Some(futex.expected);
     let located = process.code.locate(futex.address);
     if located.is_some_and(|futex| futex.module().contains("/libc++")) {
         wait.doubt = Some("libc++ would notice a change that nobody announced".into());

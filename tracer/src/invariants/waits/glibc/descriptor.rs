@@ -17,9 +17,12 @@ const JOINABLE_STATES: [u32; 2] = [1, 2];
 
 /// The id of the thread that is described at this address. `None` if that is no descriptor.
 pub fn local_tid_at(process: &mut ProcessView, descriptor: u64) -> Option<u32> {
-    let is_descriptor = process.read_u64(descriptor)? == descriptor
-        && process.read_u64(descriptor.checked_add(SELF_OFFSET)?)? == descriptor;
-    is_descriptor.then(|| process.read_u32(descriptor + TID_OFFSET))?
+    let is_descriptor = process.memory.read_u64(descriptor)? == descriptor
+        && process
+            .memory
+            .read_u64(descriptor.checked_add(SELF_OFFSET)?)?
+            == descriptor;
+    is_descriptor.then(|| process.memory.read_u32(descriptor + TID_OFFSET))?
 }
 
 /// The kernel wakes the joiner through a word of the descriptor, and never as a private futex. The

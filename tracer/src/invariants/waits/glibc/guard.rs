@@ -69,7 +69,7 @@ pub fn wait(
     let owner = OwnerField {
         lock: guard,
         address: guard + LLVM_OWNER_OFFSET,
-        local_tid: process.read_u32(guard + LLVM_OWNER_OFFSET)?,
+        local_tid: process.memory.read_u32(guard + LLVM_OWNER_OFFSET)?,
         is_process_shared: false,
     };
     let mut wait = wait_on(process, guard, site.wakers.clone());

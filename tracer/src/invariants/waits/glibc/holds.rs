@@ -57,7 +57,9 @@ impl RecordedHolds {
 
     pub fn place_of(&self, process: &mut ProcessView, hold: RecordedHold) -> Option<Stack> {
         let layout = self.layout.as_ref()?;
-        let depth = process.read_u32(member(hold.stack, layout.stack_depth))? as usize;
+        let depth = process
+            .memory
+            .read_u32(member(hold.stack, layout.stack_depth))? as usize;
         let size = depth.min(MOST_FRAMES) * WORD_BYTES as usize;
         let addresses = read_words(process, member(hold.stack, layout.stack_addresses), size);
         (!addresses.is_empty()).then(|| trim(&process.stacks.names.stack(process.code, &addresses)))
@@ -84,29 +86,35 @@ fn read_holds(
     by_lock: &mut HoldsByLock,
 ) -> Option<()> {
     let mut allowance = 0..MOST_RECORDS;
-    let mut thread = process.read_u64(layout.thread_list)?;
+    let mut thread = process.memory.read_u64(layout.thread_list)?;
     while thread != 0 {
         allowance.next()?;
-        let is_running =
-            process.read_u32(member(thread, layout.thread_state))? == layout.running_state;
+        let is_running = process
+            .memory
+            .read_u32(member(thread, layout.thread_state))?
+            == layout.running_state;
         let mut is_set = |flag| process.memory.read(member(thread, flag), 1) != [0];
         let is_current =
             is_running && !is_set(layout.thread_is_busy) && !is_set(layout.thread_has_revoked);
-        let local_tid = process.read_u32(member(thread, layout.thread_tid))?;
-        let depth = process.read_u32(member(thread, layout.thread_depth))?;
+        let local_tid = process.memory.read_u32(member(thread, layout.thread_tid))?;
+        let depth = process
+            .memory
+            .read_u32(member(thread, layout.thread_depth))?;
         let mut hold = member(thread, layout.thread_holds);
         for _ in 0..if is_current { depth } else { 0 } {
             allowance.next()?;
-            let lock = process.read_u64(member(hold, layout.hold_lock))?;
-            let flags = process.read_u32(member(hold, layout.hold_flags))?;
+            let lock = process.memory.read_u64(member(hold, layout.hold_lock))?;
+            let flags = process.memory.read_u32(member(hold, layout.hold_flags))?;
             by_lock.entry(lock).or_default().push(RecordedHold {
                 local_tid,
                 is_shared: flags & abi::LOCK_SHARED != 0,
-                stack: process.read_u64(member(hold, layout.hold_stack))?,
+                stack: process.memory.read_u64(member(hold, layout.hold_stack))?,
             });
             hold = member(hold, layout.hold_bytes);
         }
-        thread = process.read_u64(member(thread, layout.thread_next))?;
+        thread = process
+            .memory
+            .read_u64(member(thread, layout.thread_next))?;
     }
     Some(())
 }

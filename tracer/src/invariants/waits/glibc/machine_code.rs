@@ -55,11 +55,11 @@ impl MachineCode {
                 let target = relative(end, [a, b, c, d]);
                 let code = read_code(process, target..target.checked_add(LONGEST_STUB_BYTES)?)?;
                 match slot_of_stub(target, &code) {
-                    Some(slot) => process.read_u64(slot),
+                    Some(slot) => process.memory.read_u64(slot),
                     None => Some(target),
                 }
             }
-            [.., 0xff, 0x15, a, b, c, d] => process.read_u64(relative(end, [a, b, c, d])),
+            [.., 0xff, 0x15, a, b, c, d] => process.memory.read_u64(relative(end, [a, b, c, d])),
             _ => None,
         }
     }
@@ -96,7 +96,7 @@ impl MachineCode {
                 [.., 0x8b, mode, a, b, c, d] if is_relative(mode) => {
                     let slot = relative(end, [a, b, c, d]);
                     let slot = process.code.locate(slot).map(|_| slot);
-                    slot.and_then(|slot| process.read_u64(slot))
+                    slot.and_then(|slot| process.memory.read_u64(slot))
                 }
                 // lea variable(%rip), %register
                 [.., 0x8d, mode, a, b, c, d] if is_relative(mode) => {

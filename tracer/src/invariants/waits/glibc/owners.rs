@@ -136,8 +136,7 @@ impl Owners {
 
 /// Reads memory anew, where the process's view keeps what it read first.
 pub fn read_again(process: &ProcessView, address: u64) -> Option<u32> {
-    let bytes = ResidentMemory::of(process.live_tid)?.read(address, size_of::<u32>());
-    Some(u32::from_le_bytes(bytes.try_into().ok()?))
+    ResidentMemory::of(process.live_tid)?.read_u32(address)
 }
 
 fn still_names(process: &ProcessView, owner: OwnerField) -> bool {

@@ -176,9 +176,9 @@ pub fn frames_at(process: &mut ProcessView, address: u64) -> Stack {
 }
 
 pub fn read_words(process: &mut ProcessView, address: u64, size: usize) -> Vec<u64> {
-    let bytes = process.memory.read(address, size.min(MOST_SEARCHED_BYTES));
-    let words = bytes.as_chunks().0.iter();
-    words.copied().map(u64::from_le_bytes).collect()
+    process
+        .memory
+        .read_words(address, size.min(MOST_SEARCHED_BYTES))
 }
 
 /// From the file, since the page may not be in memory.

@@ -34,7 +34,9 @@ impl StdioStreams {
         owners: &mut Owners,
     ) -> Option<Wait> {
         let lock = is_inner_lock(site).then_some(site.futex.address)?;
-        let descriptor = process.read_u64(lock.checked_add(STREAM_OWNER_OFFSET)?)?;
+        let descriptor = process
+            .memory
+            .read_u64(lock.checked_add(STREAM_OWNER_OFFSET)?)?;
         let owner = local_tid_at(process, descriptor)?;
         let name = self.standard_name(process, site);
         let what = match (name, descriptor_of_stream(process, lock)) {
@@ -77,10 +79,13 @@ impl StdioStreams {
 
 fn descriptor_of_stream(process: &mut ProcessView, lock: u64) -> Option<i32> {
     let stream = lock.checked_sub(OPENED_LOCK_OFFSET)?;
-    let fd = process.read_u32(stream + FILENO_OFFSET)? as i32;
+    let fd = process.memory.read_u32(stream + FILENO_OFFSET)? as i32;
     (has_lock(process, stream, lock) && fd >= 0).then_some(fd)
 }
 
 fn has_lock(process: &mut ProcessView, stream: u64, lock: u64) -> bool {
-    process.read_u64(stream.wrapping_add(LOCK_POINTER_OFFSET)) == Some(lock)
+    process
+        .memory
+        .read_u64(stream.wrapping_add(LOCK_POINTER_OFFSET))
+        == Some(lock)
 }

@@ -73,7 +73,7 @@ impl TableReader<'_> {
             let row = start.wrapping_add(index.wrapping_mul(stride));
             let mut words = [0; N];
             for (word, offset) in words.iter_mut().zip(offsets) {
-                *word = self.word(row.wrapping_add(offset))?;
+                *word = self.memory.read_u64(row.wrapping_add(offset))?;
             }
             if words[0] == 0 {
                 return Some(rows);
@@ -86,25 +86,27 @@ impl TableReader<'_> {
     fn flags(&mut self, tables: &VmTables, type_name: &str) -> Option<FxHashMap<String, u64>> {
         let field = |name| tables.fields.get(&format!("{type_name}::{name}")).copied();
         let (name, value) = (field("_name")?, field("_addr")?);
-        let (start, count) = (self.word(field("flags")?)?, self.word(field("numFlags")?)?);
+        let (start, count) = (
+            self.memory.read_u64(field("flags")?)?,
+            self.memory.read_u64(field("numFlags")?)?,
+        );
         let size = *tables.sizes.get(type_name)?;
         let mut flags = FxHashMap::default();
         // The last is only a terminator.
         for index in 0..count.saturating_sub(1).min(MOST_ROWS) {
             let flag = start.wrapping_add(index.wrapping_mul(size));
-            let name = self.word(flag.wrapping_add(name))?;
-            flags.insert(self.text(name)?, self.word(flag.wrapping_add(value))?);
+            let name = self.memory.read_u64(flag.wrapping_add(name))?;
+            flags.insert(
+                self.text(name)?,
+                self.memory.read_u64(flag.wrapping_add(value))?,
+            );
         }
         Some(flags)
     }
 
     fn export(&mut self, name: &str) -> Option<u64> {
-        self.word(*self.exports.get(&format!("{PREFIX}{name}"))?)
-    }
-
-    fn word(&mut self, address: u64) -> Option<u64> {
-        let bytes = self.memory.read(address, size_of::<u64>());
-        Some(u64::from_le_bytes(bytes.try_into().ok()?))
+        self.memory
+            .read_u64(*self.exports.get(&format!("{PREFIX}{name}"))?)
     }
 
     fn text(&mut self, address: u64) -> Option<String> {

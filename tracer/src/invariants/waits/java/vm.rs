@@ -76,7 +76,7 @@ impl<'a> Vm<'a> {
     }
 
     pub fn word_at(&mut self, address: u64) -> Option<u64> {
-        self.number_at(address, WORD_BYTES as usize)
+        self.memory.read_u64(address)
     }
 
     /// The word so many words after an address, or before it.
@@ -86,9 +86,7 @@ impl<'a> Vm<'a> {
 
     /// The words in these bytes, as far as they can be read.
     pub fn words(&mut self, address: u64, bytes: u64) -> Vec<u64> {
-        let bytes = self.memory.read(address, bytes as usize);
-        let words = bytes.as_chunks().0.iter();
-        words.map(|&word| u64::from_le_bytes(word)).collect()
+        self.memory.read_words(address, bytes as usize)
     }
 
     /// Where a structure has this field. For a static field, `base` is 0.

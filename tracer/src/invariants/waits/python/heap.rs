@@ -95,9 +95,7 @@ impl<'a> PythonHeap<'a> {
     pub fn words(&mut self, address: u64, count: u64) -> Vec<u64> {
         let count = count.min(self.items_left);
         self.items_left -= count;
-        let bytes = self.memory.read(address, (count * WORD) as usize);
-        let (words, _) = bytes.as_chunks();
-        words.iter().copied().map(u64::from_le_bytes).collect()
+        self.memory.read_words(address, (count * WORD) as usize)
     }
 
     /// The links of a list, up to a limit that also ends a circular one.

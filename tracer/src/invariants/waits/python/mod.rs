@@ -53,7 +53,9 @@ impl PythonReader {
         minor: u16,
     ) {
         let runtime = interpreter.runtime.start;
-        let layout = ObjectLayout::of(minor, |at| process.read_u64(runtime.wrapping_add(at)));
+        let layout = ObjectLayout::of(minor, |at| {
+            process.memory.read_u64(runtime.wrapping_add(at))
+        });
         let Some(mut heap) = layout.and_then(|layout| PythonHeap::of(process, layout)) else {
             return;
         };
