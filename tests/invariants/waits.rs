@@ -89,7 +89,8 @@ fn a_stack_that_needs_the_frame_pointer_is_whole() {
     framed.await_stdout("ready");
     let report = await_blocked(&sandbox, framed.pid(), 1);
     let found = functions(&report.list("blocked")[0]["frames"]);
-    assert_eq!(found[1..], ["inner", "middle", "outer", "main"]);
+    assert_eq!(found[1..4], ["inner", "middle", "outer"]);
+    assert_eq!(found.last(), Some(&"main"), "{found:?}");
 }
 
 #[test]
@@ -206,4 +207,23 @@ fn anybody_may_post_a_semaphore_while_it_has_a_name() {
 
     named.assert_verdicts(&[]);
     await_blocked(&sandbox, waiter.pid(), 1).assert_verdicts(&["hang confirmed"]);
+}
+
+#[test]
+fn a_script_that_waits_for_its_own_lock_hangs_unless_a_signal_could_free_it() {
+    let sandbox = Sandbox::new();
+    for (script, verdict) in [
+        ("flock 9; flock lock true & wait", "hang confirmed"),
+        ("flock 9; flock -w 100 lock true; :", "hang possible"),
+        ("trap : TERM; flock 9; flock lock true; :", "hang possible"),
+    ] {
+        let _ = fs::remove_file(sandbox.path("lock"));
+        let shell = ProcessGroup::start(&sandbox, &format!("dash -c '{script}' 9>lock"));
+        let mut verdicts = Vec::new();
+        eventually(script, || {
+            verdicts = look_once(&sandbox, shell.0.pid()).0.verdicts();
+            !verdicts.is_empty()
+        });
+        assert_eq!(verdicts, [verdict], "{script}");
+    }
 }

@@ -1,7 +1,9 @@
 /*
- * Sleeps for ever under functions that keep frame pointers, and whose variables are full of old return
- * addresses or have never been touched. It is built without optimisation.
+ * Sleeps for ever in a signal handler, under functions that keep frame pointers, and whose variables are full
+ * of old return addresses or have never been touched. It is built without optimisation.
  */
+#include <signal.h>
+
 #include "../corpus/corpus.h"
 
 static void litter(int depth)
@@ -24,7 +26,7 @@ static void middle(void)
 	inner();
 }
 
-static void outer(void)
+static void outer(int signal)
 {
 	litter(100);
 	middle();
@@ -33,5 +35,6 @@ static void outer(void)
 int main(void)
 {
 	ready();
-	outer();
+	signal(SIGUSR1, outer);
+	raise(SIGUSR1);
 }

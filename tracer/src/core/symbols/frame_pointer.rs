@@ -19,6 +19,8 @@ const INDEX_ENCODING: [u8; 4] = [0x01, 0x1b, 0x03, 0x3b];
 const INDEX_HEADER_BYTES: usize = 12;
 /// `mov %rsp, %rbp`
 const SETS_FRAME_POINTER: [u8; 3] = [0x48, 0x89, 0xe5];
+/// `mov $SYS_rt_sigreturn, %rax; syscall`
+const SIGNAL_RETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
 const LONGEST_CALL_BYTES: usize = 7;
 
 /// The least distance from the stack pointer to the frame pointer, at this address.
@@ -79,11 +81,21 @@ fn first_stack_adjustment(code: &[u8]) -> u64 {
     (0..code.len()).find_map(adjustment).unwrap_or(0)
 }
 
-/// Whether the address is in a binary, just after a call.
+/// Whether the address is in a binary, and just after a call or where a signal handler returns.
 pub(super) fn is_return_address(space: &AddressSpace, address: u64) -> bool {
     let before = space.locate(address.wrapping_sub(LONGEST_CALL_BYTES as u64));
     let code = before.and_then(|at| at.binary.read_at_address(at.address, LONGEST_CALL_BYTES));
     code.is_some_and(|code| ends_with_call(&code))
+        || space
+            .locate(address)
+            .is_some_and(|at| is_signal_return(&at))
+}
+
+pub(super) fn is_signal_return(located: &BinaryAddress) -> bool {
+    let code = located
+        .binary
+        .read_at_address(located.address, SIGNAL_RETURN.len());
+    code.is_some_and(|code| code == SIGNAL_RETURN)
 }
 
 fn ends_with_call(code: &[u8]) -> bool {

@@ -1,6 +1,7 @@
 //! Walks a copy of a stack: by Go's table in Go's code, by `.eh_frame` in other binaries, and by
 //! frame pointers where a binary has neither or the code was compiled as the program ran.
 
+use std::mem::offset_of;
 use std::sync::Arc;
 
 use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
@@ -8,7 +9,7 @@ use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder as _};
 use object::{Object, ObjectSection};
 
 use super::binary::Binary;
-use super::frame_pointer::{is_return_address, room_for_variables};
+use super::frame_pointer::{is_return_address, is_signal_return, room_for_variables};
 use super::go::GoFrame;
 use super::{AddressSpace, BinaryAddress, contain_panic};
 use crate::core::elf::{self, Elf};
@@ -77,9 +78,16 @@ impl Unwinder {
     ) {
         let mut state = UnwindRegsX86_64::new(registers.ip, registers.sp, registers.bp);
         let mut address = registers.ip;
+        // Telling a signal's frame takes a read of the code, too dear for the stacks of every call.
+        let follows_signals = registers.bp == Registers::UNKNOWN_BP;
+        let mut was_interrupted = true;
         while addresses.len() < MAX_FRAMES {
-            let is_innermost = addresses.len() == 1;
+            let is_innermost = std::mem::take(&mut was_interrupted);
             let caller = match space.locate(address) {
+                Some(located) if follows_signals && is_signal_return(&located) => {
+                    was_interrupted = true;
+                    step_over_signal(&mut state, stack)
+                }
                 Some(located) if state.bp() == Registers::UNKNOWN_BP => {
                     self.step_without_bp(space, &located, is_innermost, &mut state, stack)
                 }
@@ -168,6 +176,20 @@ fn step_over_go_frame(size: u64, state: &mut UnwindRegsX86_64, stack: StackWords
     }
     state.set_sp(top.checked_add(WORD_BYTES)?);
     stack(top)
+}
+
+/// Above a handler's frame, the kernel has saved the registers of the code that it interrupted.
+fn step_over_signal(state: &mut UnwindRegsX86_64, stack: StackWords) -> Option<u64> {
+    let saved = state
+        .sp()
+        .checked_add(offset_of!(libc::ucontext_t, uc_mcontext) as u64)?;
+    let register = |number: i32| stack(saved.checked_add(number as u64 * WORD_BYTES)?);
+    *state = UnwindRegsX86_64::new(
+        register(libc::REG_RIP)?,
+        register(libc::REG_RSP)?,
+        register(libc::REG_RBP)?,
+    );
+    Some(state.ip())
 }
 
 /// The frame pointer points to the caller's, and the return address is above that.

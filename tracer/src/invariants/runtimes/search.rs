@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use object::{Object, ObjectSection};
+use object::{Object, ObjectSection, ObjectSymbol};
 
 use super::known::{LockRuntime, RUNTIMES};
 use crate::core::elf::{self, Elf};
@@ -35,9 +35,15 @@ fn search(file: &File, elf: &Elf) -> Vec<&'static LockRuntime> {
     let has_symbol = |name: &&str| contains(dynamic_names, &format!("{name}\0"));
     let has_section = |name: &&str| elf.section_by_name(name).is_some();
 
+    // A runtime's extensions import its symbols.
+    let defines = |name: &&str| {
+        let mut symbols = elf.dynamic_symbols();
+        has_symbol(name) && symbols.any(|it| it.is_definition() && it.name() == Ok(name))
+    };
+
     let mut found = Vec::new();
     for runtime in RUNTIMES {
-        if runtime.sections.iter().any(has_section) || runtime.symbols.iter().any(has_symbol) {
+        if runtime.sections.iter().any(has_section) || runtime.symbols.iter().any(defines) {
             found.push(runtime);
         }
     }

@@ -3,10 +3,10 @@
 use cordon_model::Syscall;
 use cordon_model::invariants::{Releasers, Wait};
 
-use super::descriptors;
 use super::peers::Peers;
 use super::task::{SleepingCall, kernel_function};
 use super::view::ProcessView;
+use super::{descriptors, handlers};
 
 /// `FUTEX_LOCK_PI2`, of Linux 5.14.
 const LOCK_PI_ON_ANY_CLOCK: i32 = 13;
@@ -80,6 +80,10 @@ fn followed_wait(
             child_wait(process.pid, second as i32, peers)
         }
         libc::SYS_waitid => child_wait(process.pid, -1, peers),
+        // This is how dash waits for its jobs.
+        libc::SYS_rt_sigsuspend if handlers::includes(process.handled_signals, libc::SIGCHLD) => {
+            child_wait(process.pid, -1, peers)
+        }
         _ => descriptors::wait_of(process, index, call, peers),
     }
 }

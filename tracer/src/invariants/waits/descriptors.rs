@@ -36,6 +36,7 @@ pub fn wait_of(
         libc::SYS_read | libc::SYS_readv => vec![(fd, PipeEnd::Read)],
         libc::SYS_write | libc::SYS_writev => vec![(fd, PipeEnd::Write)],
         libc::SYS_poll | libc::SYS_ppoll => polled(process, first, second)?,
+        libc::SYS_select | libc::SYS_pselect6 => selected(process, call)?,
         libc::SYS_flock => return lock_wait(process, index, fd, peers),
         libc::SYS_fcntl if lock_commands.contains(&(second as i32)) => {
             return lock_wait(process, index, fd, peers);
@@ -97,6 +98,31 @@ fn polled(process: &mut ProcessView, array: u64, count: u64) -> Option<Vec<(u32,
         // The kernel skips a negative descriptor.
         if fd.cast_signed() >= 0 {
             ends.push((fd, end));
+        }
+    }
+    Some(ends)
+}
+
+fn selected(process: &mut ProcessView, call: &SleepingCall) -> Option<Vec<(u32, PipeEnd)>> {
+    let [count, readable, writable, exceptional, ..] = call.arguments;
+    let count = count as u32;
+    if count as usize > libc::FD_SETSIZE {
+        return None;
+    }
+    let mut ends = Vec::new();
+    for (set, end) in [
+        (readable, PipeEnd::Read),
+        (writable, PipeEnd::Write),
+        (exceptional, PipeEnd::Read),
+    ] {
+        if set == 0 {
+            continue;
+        }
+        let bits = process.memory.read(set, count.div_ceil(u8::BITS) as usize);
+        for fd in 0..count {
+            if bits.get((fd / u8::BITS) as usize)? >> (fd % u8::BITS) & 1 != 0 {
+                ends.push((fd, end));
+            }
         }
     }
     Some(ends)

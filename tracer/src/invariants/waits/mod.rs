@@ -15,6 +15,7 @@ mod descriptors;
 mod family;
 mod glibc;
 mod go;
+mod handlers;
 mod history;
 mod java;
 mod ownerless;

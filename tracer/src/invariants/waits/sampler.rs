@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use cordon_model::invariants::{Releasers, Stack, TaskId, WaitGraph, Waiter};
-use cordon_model::linux::signal_name;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::calls::{self, FutexWait};
 use super::family::Family;
+use super::handlers::doubt_what_handlers_could_end;
 use super::history::ThreadHistory;
 use super::peers::{Outsiders, Peers};
 use super::stacks::StackReader;
@@ -20,19 +20,6 @@ use crate::core::process::stat;
 use crate::core::resident::ResidentMemory;
 use crate::core::symbols::AddressSpace;
 use crate::invariants::runtimes::RuntimeFinder;
-
-/// Those that a program may be waiting for, the likeliest first. The rest report faults, or serve
-/// the C library or a profiler.
-const WAKING_SIGNALS: [i32; 8] = [
-    libc::SIGTERM,
-    libc::SIGINT,
-    libc::SIGHUP,
-    libc::SIGUSR1,
-    libc::SIGUSR2,
-    libc::SIGALRM,
-    libc::SIGIO,
-    libc::SIGCHLD,
-];
 
 /// Which waits a look bothers with.
 #[derive(Clone, Copy)]
@@ -265,23 +252,6 @@ fn forbidden(pid: u32) -> Option<String> {
     Some(format!(
         "what the threads of {name} wait for, since cordon may not trace it; run as root"
     ))
-}
-
-fn doubt_what_handlers_could_end(process: &mut ProcessView) {
-    let real_time = libc::SIGRTMIN()..=libc::SIGRTMAX();
-    let is_handled = |&signal: &i32| process.handled_signals >> (signal - 1) & 1 != 0;
-    let Some(signal) = WAKING_SIGNALS.into_iter().chain(real_time).find(is_handled) else {
-        return;
-    };
-    let name = signal_name(signal).map_or_else(|| format!("signal {signal}"), String::from);
-    for thread in &mut process.threads {
-        if let Some(wait) = &mut thread.wait
-            && thread.is_open_to_handlers
-        {
-            let doubt = || format!("the program handles {name}, and may be waiting for it");
-            wait.doubt.get_or_insert_with(doubt);
-        }
-    }
 }
 
 /// Those of the waiters, of their holders, and of the first thread, which stands for its process.

@@ -87,12 +87,25 @@ impl SleepingCall {
         let hex = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();
         let values: Vec<u64> = words.map(hex).collect::<Option<_>>()?;
         let (arguments, &[sp, ip]) = values.split_last_chunk()?;
-        Some(Self {
+        let mut call = Self {
             number,
             arguments: arguments.try_into().unwrap_or_default(),
             sp,
             ip,
-        })
+        };
+        if call.is_resumed_endless_poll() {
+            call.number = libc::SYS_poll;
+        }
+        Some(call)
+    }
+
+    /// After a stop, as by a debugger, the kernel resumes a sleep, a timed futex wait or a `poll` as
+    /// `restart_syscall`, with the arguments still in place. Only `poll` may have no timeout.
+    fn is_resumed_endless_poll(&self) -> bool {
+        let [_, count, timeout, ..] = self.arguments;
+        // A futex wait would have its command in place of the count.
+        let is_count = (1..libc::FUTEX_WAIT_BITSET as u64).contains(&count);
+        self.number == libc::SYS_restart_syscall && is_count && timeout as i32 == -1
     }
 
     /// A 32-bit program numbers its calls otherwise.
@@ -135,5 +148,8 @@ mod tests {
         let in_call = SleepingCall::parse("202 0x10 0x80 0x2 0x0 0x0 0x5 0x7ffc10 0x401000\n");
         assert_eq!(in_call.unwrap().arguments, [0x10, 0x80, 2, 0, 0, 5]);
         assert_eq!(in_call.unwrap().sp, 0x7ffc10);
+
+        let resumed = SleepingCall::parse("219 0x10 0x2 0xffffffff 0x0 0x0 0x5 0x7ffc10 0x401000");
+        assert_eq!(resumed.unwrap().number, libc::SYS_poll);
     }
 }

@@ -19,13 +19,14 @@ const TERMINATOR: &str = "java.lang.Terminator$";
 const JDK_CLEANER: &str = "Common-Cleaner";
 const MOST_ENTRIES: u64 = 4096;
 
-/// Those that the JVM catches whatever the program: to exit, to suspend a thread, and to break off a
-/// call on a channel that has been closed.
+/// Those that the JVM catches whatever the program: to exit, to dump or suspend threads, and to break
+/// off a call on a channel that has been closed.
 pub fn signals_of_jvm() -> u64 {
     let channel_wakeup = libc::SIGRTMAX() - 2;
     let signals = [
         libc::SIGHUP,
         libc::SIGINT,
+        libc::SIGQUIT,
         libc::SIGTERM,
         libc::SIGUSR2,
         channel_wakeup,

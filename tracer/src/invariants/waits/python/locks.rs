@@ -15,6 +15,7 @@ use super::threads::{PythonThreads, is_in};
 use super::wrappers::{self, Awaitable, THREADING};
 use crate::core::process::stat;
 use crate::core::symbols::python::LiveFrame;
+use crate::invariants::waits::handlers;
 use crate::invariants::waits::view::{ProcessView, ThreadView};
 
 /// In a thread's handle, from 3.13 on: the byte that is set as the thread ends.
@@ -67,9 +68,12 @@ pub fn explain(process: &mut ProcessView, heap: &mut PythonHeap, threads: &Pytho
         };
         explained.wait.has_timeout = plain.has_timeout;
 
+        // Handlers run in the main thread, and one that raises ends any wait there.
+        let may_time_out = thread.tid() == Some(process.pid)
+            && handlers::includes(process.handled_signals, libc::SIGALRM);
         let thread = &mut process.threads[index];
         thread.wait = Some(explained.wait);
-        thread.is_open_to_handlers = explained.is_open_to_handlers;
+        thread.is_open_to_handlers = explained.is_open_to_handlers || may_time_out;
         // The semaphore's own frames would say nothing.
         if let Some(stack) = &mut thread.stack
             && let Some(first) = stack.iter().position(|frame| frame.language.is_some())
