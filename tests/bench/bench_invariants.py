@@ -130,7 +130,7 @@ def cpu_ns(pid: int) -> int:
 
 
 def losses(plain: str, other: str, load: Callable[[int], None]) -> list[tuple[float, float]]:
-    """Starts both redis, memcached, and loads them by turns. Gives the percentage that the other loses in
+    """Starts both servers, and loads them by turns. Gives the percentage that the other loses in
     each pair of loads: by wall time, and by CPU time."""
 
     def cost(port: int, pid: int) -> tuple[float, float]:
