@@ -12,7 +12,7 @@ use super::handlers::doubt_what_handlers_could_end;
 use super::history::ThreadHistory;
 use super::peers::{Outsiders, Peers};
 use super::stacks::StackReader;
-use super::task::ThreadStatus;
+use super::task::{SleepingCall, ThreadStatus};
 use super::trim::trim;
 use super::view::{ProcessView, ThreadView};
 use super::{READERS, WaitReader};
@@ -27,8 +27,8 @@ pub struct Patience {
     /// A thread's wait is explained once it has been in one call for this long.
     pub before_explaining: Duration,
     pub before_listing: Duration,
-    /// A process that only sleeps or waits for its children, as a shell does, is left out unless
-    /// another waits for it. That spares most checks the cost of naming any stack.
+    /// A process whose waits cannot be a hang by themselves is left out, unless another waits for
+    /// it. That spares most checks the cost of naming any stack.
     pub skips_bystanders: bool,
 }
 
@@ -92,19 +92,22 @@ impl Sampler {
         }
 
         let is_lasting = |thread: &ThreadView| {
-            // A runtime may wake a futex's waiter only to let it try again.
-            let may_wait = |call| thread.is_still || FutexWait::of(&call).is_some();
+            // A runtime's timer or a signal may wake a futex's waiter only to let it try again.
+            let may_retry = |futex: FutexWait| futex.is_private || !futex.has_timeout;
+            let may_wait = |call| thread.is_still || FutexWait::of(&call).is_some_and(may_retry);
             thread.call.is_some_and(may_wait)
                 && now - thread.in_call_since >= patience.before_explaining
         };
         let mut outsiders = std::mem::take(&mut self.outsiders);
         let mut peers = Peers::new(members, &mut outsiders);
         let mut wanted: Vec<u32> = unexplained.keys().copied().collect();
-        let may_be_stuck = |thread: &ThreadView| {
-            let is_bystander = thread.call.is_some_and(|call| calls::is_pause(&call));
-            is_lasting(thread) && !(is_bystander && patience.skips_bystanders)
-        };
-        wanted.retain(|pid| unexplained[pid].iter().any(may_be_stuck));
+        wanted.retain(|pid| {
+            let threads = &unexplained[pid];
+            let lasting = threads.iter().filter(|thread| is_lasting(thread));
+            let calls: Vec<_> = lasting.filter_map(|thread| thread.call).collect();
+            let is_skipped = patience.skips_bystanders && is_bystander(&calls, threads);
+            !calls.is_empty() && !is_skipped
+        });
         let mut explained = Vec::new();
         while let Some(pid) = wanted.pop() {
             if let Some(threads) = unexplained.remove(&pid)
@@ -242,6 +245,21 @@ impl Sampler {
                 stack: trim(&thread.stack.unwrap_or_default()),
             });
         }
+    }
+}
+
+/// Whether these calls only sleep or wait for children, as a shell does, but for one join. That is
+/// how `main` waits for its workers, and a cycle would take a second wait.
+fn is_bystander(calls: &[SleepingCall], threads: &[ThreadView]) -> bool {
+    let mut others = calls.iter().filter(|call| !calls::is_pause(call));
+    let is_join = |futex: FutexWait| {
+        let mut threads = threads.iter();
+        !futex.is_private && threads.any(|thread| thread.status.local_tid == futex.expected)
+    };
+    match (others.next(), others.next()) {
+        (None, _) => true,
+        (Some(only), None) => threads.len() > 1 && FutexWait::of(only).is_some_and(is_join),
+        _ => false,
     }
 }
 
