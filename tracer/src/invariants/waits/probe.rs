@@ -17,6 +17,9 @@ use crate::invariants::events;
 use crate::invariants::runtimes::RuntimeFinder;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(250);
+/// A hang begins with a new wait. After so long without one, looks come less often.
+const CALM_AFTER: Duration = Duration::from_millis(1500);
+const CALM_INTERVAL: Duration = Duration::from_secs(1);
 /// Looks take at most one part in this many of a CPU's time.
 const CPU_SHARE_DIVISOR: u32 = 30;
 const LONG_WAIT: Duration = Duration::from_secs(1);
@@ -174,16 +177,27 @@ fn sample_until_stopped(
     looks: &Sender<Look>,
 ) {
     let mut costs = [Duration::ZERO; 3];
+    let mut last_new_wait = Instant::now();
     loop {
         let began = cpu_time();
-        if looks.send(sampler.look(patience)).is_err() {
+        let look = sampler.look(patience);
+        if look.has_new_wait {
+            last_new_wait = Instant::now();
+        }
+        if looks.send(look).is_err() {
             return;
         }
         // The least of the last few, since a look that first names a binary's stacks costs far more.
         costs.rotate_left(1);
         costs[0] = cpu_time() - began;
         let cost = costs.into_iter().min().unwrap_or_default();
-        let interval = SHORTEST_INTERVAL.max(cost * CPU_SHARE_DIVISOR);
+        let is_calm = last_new_wait.elapsed() > CALM_AFTER;
+        let wanted = if is_calm {
+            CALM_INTERVAL
+        } else {
+            SHORTEST_INTERVAL
+        };
+        let interval = wanted.max(cost * CPU_SHARE_DIVISOR);
         if stop.recv_timeout(interval) != Err(RecvTimeoutError::Timeout) {
             return;
         }

@@ -37,6 +37,8 @@ pub struct Patience {
 pub struct Look {
     pub graph: WaitGraph,
     pub unchecked: BTreeSet<String>,
+    /// Some thread has begun to wait for something else than at the look before.
+    pub has_new_wait: bool,
 }
 
 /// Keeps what the next look needs.
@@ -61,6 +63,8 @@ struct SampledProgram {
     /// Where its code and its first stack begin. An exec changes these.
     layout: (u64, u64),
     code: AddressSpace,
+    /// When `code` was last read.
+    code_kib: Option<u64>,
     readers: Vec<Box<dyn WaitReader>>,
 }
 
@@ -147,6 +151,10 @@ impl Sampler {
                 Ok(threads) if threads.is_empty() => {}
                 Ok(threads) => {
                     look.graph.has_ended = false;
+                    look.has_new_wait |= threads.iter().any(|thread| {
+                        let waits = thread.call.is_some_and(|call| !calls::is_pause(&call));
+                        waits && thread.in_call_since == now
+                    });
                     let code_kib = threads[0].status.code_kib;
                     if std::mem::replace(&mut process.code_kib, code_kib) != code_kib {
                         self.runtimes
@@ -182,11 +190,16 @@ impl Sampler {
         let program = known.get_or_insert_with(|| SampledProgram {
             layout,
             code: AddressSpace::default(),
+            code_kib: None,
             readers: READERS.iter().map(|new| new()).collect(),
         });
-        let binaries = &mut self.stacks.names.binaries;
-        binaries.refresh(&mut program.code, live_tid).ok()?;
-        program.code.look_for_perf_map(pid);
+        let code_kib = Some(threads[0].status.code_kib);
+        if program.code_kib != code_kib {
+            let binaries = &mut self.stacks.names.binaries;
+            binaries.refresh(&mut program.code, live_tid).ok()?;
+            program.code.look_for_perf_map(pid);
+            program.code_kib = code_kib;
+        }
 
         let mut process = ProcessView {
             pid,
