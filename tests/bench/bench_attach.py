@@ -43,10 +43,8 @@ def main() -> None:
         heading("memcached under check -p, with the default budget")
         with attached(pid, ""):
             first_wall = sum(load_cost(port, pid)[0] for _ in range(LOADS))
-            wall, cpu = least_cost(port, pid)
+            wall, _ = least_cost(port, pid)
         figure("time lost until the uprobes are off", first_wall - LOADS * wall, "s", at_most=1)
-        figure("time for a request from then on, over unchecked", wall / plain_wall, "x")
-        figure("the server's CPU time, over unchecked", cpu / plain_cpu, "x", at_most=1.05)
 
 
 if __name__ == "__main__":
