@@ -273,7 +273,12 @@ impl ThreadQueue {
         if let Some(end_ns) = batch.next_end_ns()
             && let Some(tid) = self.lifecycle.tid_before_exec(end_ns)
         {
+            // The header was written after the exec, which renamed the thread too.
             header.tid = tid;
+            if let Some(earlier) = self.announced {
+                header.comm = earlier.comm;
+                header.thread_name = earlier.thread_name;
+            }
         }
         let identity =
             |header: abi::batch| (header.pid, header.tid, header.comm, header.thread_name);
