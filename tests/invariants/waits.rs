@@ -160,9 +160,9 @@ fn a_name_with_escapes_stays_text() {
     let sandbox = Sandbox::new();
     let program = corpus_program("hung/own-write-end");
     fs::copy(program, sandbox.path("\x1b[2J\n<b>")).unwrap();
-    let outcome = sandbox.attempt("cordon check --stop-on-deadlock -o report -- ./*b*");
+    let command = "cordon check --stop-on-deadlock -o report -- ./*b*";
+    assert_eq!(ProcessGroup::start(&sandbox, command).0.wait(), Some(1));
     let report = sandbox.read("report");
-    assert_eq!(outcome.status, Some(1));
     assert!(
         report.contains("<b>") && !report.contains('\x1b'),
         "{report}"
