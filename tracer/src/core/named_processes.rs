@@ -6,8 +6,7 @@ use cordon_model::NamedProcesses;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::core::error::{Error, Result};
-use crate::core::files::{entries_of, number_of};
-use crate::core::process::{ProcessHandle, parent_of, process_of_thread, stat};
+use crate::core::process::{ProcessHandle, all_processes, parent_of, process_of_thread, stat};
 
 /// A warning lists this many processes, which keeps it to a line or two.
 const MOST_LISTED: usize = 3;
@@ -87,7 +86,7 @@ fn process_of(id: u32) -> Result<u32> {
 /// Those that are running, nearest first, but for cordon and for the roots themselves.
 fn descendants_of(roots: &[u32]) -> Vec<u32> {
     let mut children: FxHashMap<u32, Vec<u32>> = FxHashMap::default();
-    for pid in entries_of("/proc").filter_map(|entry| number_of(&entry)) {
+    for pid in all_processes() {
         if let Some(parent) = parent_of(pid)
             && pid != std::process::id()
             && !roots.contains(&pid)

@@ -14,6 +14,7 @@ use procfs::process::{Stat, Status};
 use rustix::process::{PidfdFlags, pidfd_open};
 
 use crate::core::cgroup::{self, Cgroups};
+use crate::core::files::{entries_of, number_of};
 
 const ROOT: u32 = 0;
 /// The state of a main thread that has exited, until its process is reaped.
@@ -105,6 +106,11 @@ pub(crate) fn stat(pid: u32) -> Option<Stat> {
 
 pub(crate) fn status(pid: u32) -> Option<Status> {
     parse(pid, "status")
+}
+
+/// Those that `/proc` lists now.
+pub fn all_processes() -> impl Iterator<Item = u32> {
+    entries_of("/proc").filter_map(|entry| number_of(&entry))
 }
 
 pub fn parent_of(pid: u32) -> Option<u32> {

@@ -5,16 +5,13 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use cordon_model::Target;
+use procfs::process::StatFlags;
 use rustc_hash::FxHashSet;
 
 use crate::core::cgroup::{Cgroups, processes_under};
 use crate::core::error::Result;
-use crate::core::files::{entries_of, number_of};
-use crate::core::process::stat;
+use crate::core::process::{all_processes, stat};
 use crate::core::target::BpfTarget;
-
-/// `PF_KTHREAD`, among a task's flags.
-const KERNEL_THREAD: u32 = 0x20_0000;
 
 /// The target's processes. One stays a member when its parent dies.
 #[derive(Default)]
@@ -67,7 +64,7 @@ impl Family {
             self.members.extend(processes_under(folder));
         }
         let own_pid = std::process::id();
-        let mut alive = all_processes();
+        let mut alive = FxHashSet::from_iter(all_processes());
         alive.remove(&own_pid);
         self.members.retain(|pid| alive.contains(pid));
         self.strangers.retain(|pid| alive.contains(pid));
@@ -77,7 +74,7 @@ impl Family {
             if !self.members.contains(&pid)
                 && self.strangers.insert(pid)
                 && let Some(stat) = stat(pid)
-                && stat.flags & KERNEL_THREAD == 0
+                && stat.flags & StatFlags::PF_KTHREAD.bits() == 0
             {
                 new.push((pid, stat.ppid as u32));
             }
@@ -96,9 +93,4 @@ impl Family {
             self.members.extend(kin);
         }
     }
-}
-
-pub(super) fn all_processes() -> FxHashSet<u32> {
-    let entries = entries_of("/proc");
-    entries.filter_map(|entry| number_of(&entry)).collect()
 }

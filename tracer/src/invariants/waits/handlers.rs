@@ -18,9 +18,13 @@ const SUPERVISORS: &[i32] = &[SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGALRM];
 /// The usual way to time out of a call that has no timeout, as in `flock -w`.
 const TIMEOUTS: &[i32] = &[SIGALRM];
 
-/// Whether the signal is in a set whose bit 0 is signal 1.
+/// A signal's bit in a set such as [`ProcessView::handled_signals`].
+pub const fn bit_of(signal: i32) -> u64 {
+    1 << (signal - 1)
+}
+
 pub fn includes(signals: u64, signal: i32) -> bool {
-    signals >> (signal - 1) & 1 != 0
+    signals & bit_of(signal) != 0
 }
 
 pub fn doubt_what_handlers_could_end(process: &mut ProcessView) {

@@ -14,11 +14,10 @@ use std::time::{Duration, Instant};
 use cordon_model::invariants::Releasers;
 use rustc_hash::FxHashMap;
 
-use super::family::all_processes;
 use super::task::ThreadStatus;
 use super::view::ProcessView;
 use crate::core::files::{entries_of, number_of};
-use crate::core::process::stat;
+use crate::core::process::{all_processes, stat};
 
 const OUTSIDERS_KEPT: Duration = Duration::from_secs(30);
 
@@ -152,7 +151,7 @@ impl<'a> Peers<'a> {
     }
 
     fn outside_pids(&self) -> Vec<u32> {
-        let pids = all_processes().into_iter();
+        let pids = all_processes();
         pids.filter(|pid| !self.members.contains_key(pid)).collect()
     }
 }

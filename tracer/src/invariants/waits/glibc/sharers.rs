@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::owners::OwnerField;
 use super::site::CallSite;
 use crate::core::files::{entries_of, number_of};
-use crate::invariants::waits::family::all_processes;
+use crate::core::process::all_processes;
 use crate::invariants::waits::peers::{SharedMapping, shared_mappings};
 use crate::invariants::waits::task::ThreadStatus;
 use crate::invariants::waits::view::ProcessView;

@@ -6,6 +6,7 @@ use cordon_model::invariants::{Releasers, Wait};
 use super::is_of_jdk;
 use super::threads::{CLEANER_LOOP, has_virtual_threads, idle_loop};
 use super::vm::Vm;
+use crate::invariants::waits::handlers::bit_of;
 use crate::invariants::waits::view::ThreadView;
 
 const SIGNAL_CLASSES: [&str; 2] = ["jdk.internal.misc.Signal", "sun.misc.Signal"];
@@ -31,7 +32,7 @@ pub fn signals_of_jvm() -> u64 {
         libc::SIGUSR2,
         channel_wakeup,
     ];
-    signals.into_iter().map(|signal| 1 << (signal - 1)).sum()
+    signals.into_iter().map(bit_of).sum()
 }
 
 /// Finding them is slow, and they matter only if no thread of the program can go on.

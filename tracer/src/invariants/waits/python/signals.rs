@@ -6,10 +6,11 @@
 
 use super::heap::{PythonHeap, WORD};
 use crate::core::symbols::python::LoadedInterpreter;
+use crate::invariants::waits::handlers::bit_of;
 use crate::invariants::waits::view::ProcessView;
 
 /// Its bit in [`ProcessView::handled_signals`].
-pub const INTERRUPT: u64 = 1 << (libc::SIGINT - 1);
+pub const INTERRUPT: u64 = bit_of(libc::SIGINT);
 
 /// For each signal from 0 on, the table has a flag and a handler.
 const ENTRY_WORDS: usize = 2;
