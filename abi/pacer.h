@@ -63,7 +63,10 @@ struct pacer {
 	/* The daemon fills the grant that is not in use and then counts up, so its death tears nothing. */
 	__u64 version;
 	struct grant grants[2];
-	__u64 separator[5];
+	/* The grants up to this version have a delay that follows congestion. It ends when they expire. */
+	__u64 auto_delay_version;
+	__u64 fallback_delay_ns;
+	__u64 separator[3];
 	/* Written by the sender. */
 	struct bucket buckets[PACE_UNITS];
 	__u64 throttled_ns;
@@ -175,6 +178,11 @@ static inline struct ticket pace_take_ticket(struct pacer *pacer, struct credit 
 	const __u64 costs[PACE_UNITS] = {bytes, messages * PACE_MESSAGE_COST};
 	struct grant grant;
 	__u64 version = pace_read_grant(pacer, &grant);
+
+	if (grant.send_delay_ns && now_ns >= grant.expires_ns &&
+	    version <= pace_load(pacer->auto_delay_version))
+		grant.send_delay_ns = pace_load(pacer->fallback_delay_ns);
+
 	struct ticket ticket = {.taken_ns = now_ns, .not_before_ns = now_ns + messages * grant.send_delay_ns};
 
 	for (int unit = 0; unit < PACE_UNITS; unit++) {

@@ -4,6 +4,7 @@
 
 #define DEVICE_NAME_LEN 64
 #define CGROUP_NAME_LEN 256
+#define GID_LEN 16
 
 /* Messages of one kind and size class that one process posted to one queue pair. */
 struct flow_key {
@@ -25,12 +26,14 @@ enum remote_direction {
 struct flow {
 	u64 bytes;
 	u64 messages;
+	u64 started_ns; /* of the process, since boot */
 	u32 pid;
 	u32 uid;
 	u32 qp_number;
 	u32 qp_type;
 	u8 comm[COMM_LEN];
 	u8 device[DEVICE_NAME_LEN];
+	u8 peer_gid[GID_LEN]; /* zeros where the hook cannot tell, or the queue pair is not connected */
 };
 
 /* Logged to a ring buffer when a queue pair is created or destroyed. */

@@ -36,7 +36,9 @@ def capture(columns: int, rows: int, keys: list[str], command: list[str]) -> str
             earlier = ""
             for _ in range(100):
                 time.sleep(0.4)
-                if (shown := tmux("capture-pane", "-p")).strip() and shown == earlier:
+                shown = tmux("capture-pane", "-p")
+                is_seeking = "…" in shown.partition("\n")[0]
+                if shown.strip() and shown == earlier and not is_seeking:
                     return
                 earlier = shown
             sys.exit("the screen did not settle")

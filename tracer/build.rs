@@ -53,7 +53,8 @@ fn main() {
     let native = bindings()
         .clang_arg(format!("-I{ABI}"))
         .derive_default(true)
-        .allowlist_item("(cordon|gate|rdma_nl|CORDON|GATE|PACE|RDMA_NL).*");
+        .allowlist_item("(cordon|gate|rdma_nl|CORDON|GATE|PACE|RDMA_NL).*")
+        .allowlist_item("devlink_(attr|command|port_flavour)|ifla_vf_rate|IFLA_VF_.*");
     generate(
         native,
         Path::new("native/bindings.h"),

@@ -218,6 +218,7 @@ struct task_struct {
 	int exit_code;
 	void *stack;
 	u64 start_time;
+	u64 start_boottime;
 	const struct cred *real_cred;
 	char comm[COMM_LEN];
 	struct css_set *cgroups;

@@ -60,6 +60,7 @@ struct message {
 	const char *device;
 	const char *kernel_consumer; /* NULL for a program's queue pair */
 	struct task_struct *owner;   /* its process's leader, or NULL for the current process */
+	const void *peer_gid;	     /* in the kernel's memory, or NULL */
 	bool device_is_in_user_memory;
 	u32 qp_number;
 	u32 qp_type;
@@ -140,6 +141,8 @@ static __noinline struct flow *begin_flow(const struct flow_key *key, const stru
 		bpf_probe_read_user_str(flow.device, DEVICE_NAME_LEN, message->device);
 	else
 		bpf_probe_read_kernel_str(flow.device, DEVICE_NAME_LEN, message->device);
+	if (message->peer_gid)
+		bpf_probe_read_kernel(flow.peer_gid, GID_LEN, message->peer_gid);
 	if (message->kernel_consumer) {
 		bpf_probe_read_kernel_str(flow.comm, COMM_LEN, message->kernel_consumer);
 	} else {
@@ -147,6 +150,7 @@ static __noinline struct flow *begin_flow(const struct flow_key *key, const stru
 		struct task_struct *leader = BPF_CORE_READ(task, group_leader);
 
 		flow.pid = visible_id(leader);
+		flow.started_ns = BPF_CORE_READ(leader, start_boottime);
 		flow.uid = BPF_CORE_READ(task, real_cred, uid.val);
 		bpf_core_read(flow.comm, COMM_LEN, &leader->comm);
 		name_cgroups(task);

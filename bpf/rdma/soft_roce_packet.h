@@ -3,6 +3,7 @@
 #pragma once
 
 #include "rdma_core.h"
+#include "soft_roce_route.h"
 
 #define BASE_HEADER 12
 #define CHECKSUM 4
@@ -47,6 +48,7 @@ struct rxe_resp_info {
 struct rxe_qp {
 	unsigned int mtu;
 	struct rxe_resp_info resp;
+	struct rxe_av pri_av;
 };
 
 #pragma clang attribute pop

@@ -5,9 +5,13 @@
  * requests are ever in it.
  */
 #include "qp_message.h"
+#include "soft_roce_route.h"
 
 #define IB_QPS_RTS 3
 #define CURSOR_RETRIES 4
+
+/* Gates report what was posted before the probe, so no request from then may be counted here. */
+const volatile bool skips_outstanding = false;
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -39,6 +43,7 @@ struct rxe_qp {
 	struct ib_qp ibqp;
 	struct ib_qp_attr attr;
 	struct rxe_sq sq;
+	struct rxe_av pri_av;
 };
 
 struct rxe_send_wr {
@@ -91,7 +96,13 @@ static __noinline struct queue_pair *learn_send_queue(u64 ib_qp)
 	struct rxe_queue *queue = BPF_CORE_READ(qp, sq.queue);
 	struct rxe_queue_buf *ring = BPF_CORE_READ(queue, buf);
 	/* For a queue pair older than the probe, counting starts with what is still outstanding. */
-	struct queue_pair *known = queue_pair_at(ib_qp, BPF_CORE_READ(ring, consumer_index));
+	u32 first = BPF_CORE_READ(ring, consumer_index), end = BPF_CORE_READ(ring, producer_index);
+
+	/* Only the last request is sure to be this doorbell's. */
+	if (skips_outstanding && first != end)
+		first = end - 1;
+
+	struct queue_pair *known = queue_pair_at(ib_qp, first);
 
 	if (!known) {
 		count_loss(LOSS_EVENTS, 1);
@@ -132,6 +143,7 @@ static __always_inline void walk_send_queue(u64 ib_qp, struct queue_pair *known)
 		.message = {.qp_address = ib_qp,
 			    .qp_generation = known->generation,
 			    .device = (void *)known->device_name,
+			    .peer_gid = PEER_GID_OF(rxe_qp_of(ib_qp)),
 			    .qp_number = known->number,
 			    .qp_type = known->type},
 		.slots = (void *)ring + bpf_core_field_offset(struct rxe_queue_buf, data),

@@ -126,6 +126,7 @@ static __always_inline void count_request(struct responder *responder, struct ib
 
 	message.opcode = direction;
 	message.owner = owner;
+	message.peer_gid = PEER_GID_OF(qp);
 	if (!owner && !(message.kernel_consumer = consumer_of(qp)))
 		return;
 	responder->owner = owner;

@@ -35,6 +35,39 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.cgroup }} has been paused for half an hour"
+      - alert: CordonGuaranteeMissed
+        expr: avg_over_time(cordon_limit_guarantee_missed[5m]) > 0.5 and cordon_limit_guarantee_missed
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cgroup }} gets less than its min_rate; `cordon policy show` has the limits above it"
+      - alert: CordonJobThrottled
+        # The time is summed over the job's threads.
+        expr: rate(cordon_rdma_job_throttled_seconds_total[5m]) > 0.5
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.workload }} has been waiting for a limit for half an hour; `cordon top` shows which"
+      - alert: CordonJobLatencyRose
+        # A bucket of the histogram spans a factor of 2, so 4 is no matter of rounding. The past
+        # ends half an hour ago, so that a lasting rise is slow to become the norm.
+        expr: >-
+          quantile_over_time(0.5, cordon_rdma_job_latency_p99_seconds[5m])
+          > 4 * quantile_over_time(0.5, cordon_rdma_job_latency_p99_seconds[3h] offset 30m)
+          and avg_over_time(cordon_rdma_job_latency_samples[5m]) >= 20
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "the p99 latency of {{ $labels.workload }} is over four times what it was; `cordon top` shows who else sends"
+      - alert: CordonJobCompletionsFail
+        # The second line is for a job that had failed by its first scrape, and has no increase to show.
+        expr: >-
+          increase(cordon_rdma_job_failed_completions_total[10m]) > 0
+          or (last_over_time(cordon_rdma_job_failed_completions_total[10m]) > 0
+          unless last_over_time(cordon_rdma_job_failed_completions_total[1h] offset 10m))
+        labels: {severity: warning}
+        annotations:
+          summary: "completions of {{ $labels.workload }} have failed; `cordon top` has their statuses and its peers"
       - alert: CordonPortSaturated
         expr: rate(cordon_rdma_port_sent_bytes_total[5m]) / cordon_rdma_port_link_bytes_per_second > 0.9
         for: 15m

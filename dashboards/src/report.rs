@@ -5,13 +5,18 @@ use cordon_model::{Snapshot, printable};
 use crate::DASHBOARDS;
 use crate::core::report;
 pub use crate::core::report::Detail;
+use crate::core::time_of_day::period_of;
 use crate::core::units::time;
 pub use crate::syscalls::dot::dot;
 pub use crate::syscalls::folded::{StackWeight, folded};
 pub use crate::syscalls::pprof::write_pprof;
 
 pub fn text(snapshot: &Snapshot, detail: Detail) -> String {
-    report::text(&headline(snapshot), snapshot, detail, DASHBOARDS)
+    let mut headline = headline(snapshot);
+    if let Some(period) = period_of(snapshot) {
+        headline += &format!(", {period}");
+    }
+    report::text(&headline, snapshot, detail, DASHBOARDS)
 }
 
 /// One page that needs no other file and no network.

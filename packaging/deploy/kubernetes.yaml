@@ -48,7 +48,7 @@ spec:
       containers:
         - name: cordon
           image: cordon
-          args: [daemon, --features, rdma, --policy, /etc/cordon/policy.d, --metrics, ":9477"]
+          args: [daemon, --features, rdma, --policy, /etc/cordon/policy.d, --state-dir, /var/lib/cordon, --metrics, ":9477"]
           # Only a privileged container shares the node's cgroup namespace, and may write to its cgroups.
           securityContext: {privileged: true, readOnlyRootFilesystem: true}
           ports: [{name: metrics, containerPort: 9477}]
@@ -59,10 +59,13 @@ spec:
           volumeMounts:
             - {name: policy, mountPath: /etc/cordon/policy.d, readOnly: true}
             - {name: socket, mountPath: /run/cordon}
+            - {name: state, mountPath: /var/lib/cordon}
             - {name: cgroups, mountPath: /sys/fs/cgroup}
       volumes:
         - {name: policy, configMap: {name: policy}}
         - {name: socket, hostPath: {path: /run/cordon, type: DirectoryOrCreate}}
+        # Not in the gate's folder, which pods mount.
+        - {name: state, hostPath: {path: /var/lib/cordon-state, type: DirectoryOrCreate}}
         - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
         - {name: gate, hostPath: {path: /var/lib/cordon, type: DirectoryOrCreate}}
         - {name: cdi, hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}}

@@ -6,6 +6,7 @@ import os
 import statistics
 import time
 from pathlib import Path
+from typing import Any
 
 from harness import (
     PROJECT,
@@ -31,6 +32,17 @@ def scrape_milliseconds() -> float:
     return 1e3 * float(
         run("curl -sf -o page -w %{time_total} --unix-socket cordon.sock http://cordon/metrics")
     )
+
+
+def write_snapshot_of_jobs(snapshot: dict[str, Any], count: int) -> None:
+    """Makes so many Slurm jobs out of the snapshot's one job, each with a limit of its own."""
+    jobs, limits = [], []
+    for number in range(count):
+        cgroup = f"/system.slice/slurmstepd.scope/job_{number}"
+        identity = {"kind": "slurm", "name": str(number), "cgroup": cgroup}
+        jobs.append(snapshot["jobs"][0] | identity | {"bytes_per_second": number * 7919 % 1000})
+        limits.append({"cgroup": cgroup, "bytes_per_second": 1e9, "enforcement": "gate"})
+    Path("jobs.json").write_text(json.dumps({"jobs": jobs, "limits": limits}))
 
 
 def monitor_percent() -> float:
@@ -95,6 +107,12 @@ def main() -> None:
                         float(run("frames snapshot.json")),
                         "ms",
                         at_most=16,
+                    )
+                    write_snapshot_of_jobs(rows, count)
+                    figure(
+                        "the same, with as many jobs that each have a limit",
+                        float(run("frames jobs.json")),
+                        "ms",
                     )
                     figure(
                         "a scrape",

@@ -33,15 +33,43 @@ def daemon(cgroup: str, policy: str) -> Iterator[int]:
         yield process.pid
 
 
-def alone_and_added(gated: str, client: str) -> tuple[float, float]:
-    """The slower thread's processor time for a post, and what the gate adds: the best of many short
+def best_times(prefixes: list[str], client: str) -> list[float]:
+    """The slower thread's processor time for a post, behind each prefix: the best of many short
     runs, in turns."""
 
     def once(prefix: str) -> float:
         return max(map(float, re.findall(r"ns per post (\S+)", run(f"{FAKE} {prefix} {client}"))))
 
-    alone, behind_gate = map(min, zip(*((once(""), once(gated)) for _ in range(RUNS)), strict=True))
+    rounds = [[once(prefix) for prefix in prefixes] for _ in range(RUNS)]
+    return [min(times) for times in zip(*rounds, strict=True)]
+
+
+def alone_and_added(gated: str, client: str) -> tuple[float, float]:
+    alone, behind_gate = best_times(["", gated], client)
     return alone, behind_gate - alone
+
+
+def completions(cgroup: str) -> None:
+    gated = f"cordon run --cgroup {cgroup} --"
+    settings = ["CORDON_COMPLETIONS=off", "CORDON_COMPLETIONS=failures", ""]
+    prefixes = ["", *(f"{setting} {gated}" for setting in settings)]
+    shapes = [("unsignaled", ""), ("a poll for 16", "-p 16"), ("a poll for each", "-p 1")]
+    with daemon(cgroup, ""):
+        for name, interface in [("ibv_post_send", ""), ("ibv_wr_*", "-x")]:
+            for shape, flags in shapes:
+                client = f"post_stream -n {POSTS} -s 64 {interface} {flags}"
+                alone, *behind_gate = best_times(prefixes, client)
+                off, unsampled, sampled = (time_ns - alone for time_ns in behind_gate)
+                heading(
+                    f"{name}, {shape}: {alone:.1f} ns alone. The gate adds {off:.1f} with "
+                    f"completions off, {unsampled:.1f} with sampling off, and {sampled:.1f} in all"
+                )
+                figure("sampling, to the gate's cost", sampled / unsampled - 1, "x", at_most=0.2)
+                figure("with the count of failures, to the rest", sampled / off - 1, "x")
+        alone, _, unsampled, sampled = best_times(prefixes, f"post_stream -n {POSTS} -e")
+        heading(f"Time that the gate adds to an empty ibv_poll_cq, of {alone:.1f} ns")
+        figure("with sampling off", unsampled - alone, "ns")
+        figure("in all", sampled - alone, "ns")
 
 
 def gate(cgroup: str) -> None:
@@ -97,6 +125,9 @@ def idle(cgroup: str) -> None:
 def allocator() -> None:
     heading("The allocator, over 10,000 processes in 100 cgroups")
     figure("one allocation", float(run("allocation")), "ms", at_most=2)
+    few, many = (float(run(f"allocation {tenants} guarantees")) for tenants in (100, 1000))
+    figure("one allocation with guarantees", few, "ms", at_most=2)
+    figure("the same for ten times the processes", many / few, "x", at_most=15)
 
 
 def sources() -> None:
@@ -128,6 +159,7 @@ def main() -> None:
     with scratch_folder(), own_cgroup() as cgroup:
         os.environ["CORDON_SOCKET"] = os.path.abspath("cordon.sock")
         gate(cgroup)
+        completions(cgroup)
         idle(cgroup)
     allocator()
     sources()

@@ -29,7 +29,7 @@ fn main() -> anyhow::Result<()> {
     };
     println!(
         "{}",
-        "12vvv34vv56"
+        "1v2vvvv34vv56"
             .chars()
             .map(median_after)
             .max()

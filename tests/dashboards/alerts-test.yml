@@ -86,3 +86,52 @@ tests:
         exp_alerts:
           - exp_labels: {instance: sick, kind: lock-order, confidence: confirmed, severity: warning}
             exp_annotations: {summary: "a confirmed lock-order violation; `cordon top` has its stacks"}
+  - name: jobs, victims and guarantees
+    interval: 1m
+    input_series:
+      - {series: 'cordon_limit_guarantee_missed{instance="sick", cgroup="/steady"}', values: 0x45 1x14}
+      - {series: 'cordon_limit_guarantee_missed{instance="sick", cgroup="/flapping"}', values: 0x44 1 1 1 1 0 1 1 1 1 0 1 1 1 1 0 1}
+      - {series: 'cordon_limit_guarantee_missed{instance="well", cgroup="/blip"}', values: 0x57 1 0 1}
+      - {series: 'cordon_rdma_job_throttled_seconds_total{instance="sick", workload="job 1"}', values: 0+50x60}
+      - {series: 'cordon_rdma_job_throttled_seconds_total{instance="well", workload="job 2"}', values: 0+10x60}
+      - {series: 'cordon_rdma_job_throttled_seconds_total{instance="well", workload="job 3"}', values: 0x45 0+50x14}
+      - {series: 'cordon_rdma_job_latency_p99_seconds{instance="sick", workload="job 1"}', values: 0.00001x45 0.0002x14}
+      - {series: 'cordon_rdma_job_latency_p99_seconds{instance="well", workload="always slow"}', values: 0.01x60}
+      - {series: 'cordon_rdma_job_latency_p99_seconds{instance="well", workload="next bucket"}', values: 0.00001x45 0.00002x14}
+      - {series: 'cordon_rdma_job_latency_p99_seconds{instance="well", workload="one spike"}', values: 0.00001x54 0.5 0.00001x4}
+      - {series: 'cordon_rdma_job_latency_p99_seconds{instance="well", workload="few samples"}', values: 0.00001x45 0.0002x14}
+      - {series: 'cordon_rdma_job_latency_samples{instance="sick", workload="job 1"}', values: 200x60}
+      - {series: 'cordon_rdma_job_latency_samples{instance="well", workload="always slow"}', values: 200x60}
+      - {series: 'cordon_rdma_job_latency_samples{instance="well", workload="next bucket"}', values: 200x60}
+      - {series: 'cordon_rdma_job_latency_samples{instance="well", workload="one spike"}', values: 200x60}
+      - {series: 'cordon_rdma_job_latency_samples{instance="well", workload="few samples"}', values: 2x60}
+      - {series: 'cordon_rdma_job_failed_completions_total{instance="sick", workload="job 1"}', values: 0x55 1x4}
+      - {series: 'cordon_rdma_job_failed_completions_total{instance="sick", workload="brief"}', values: _x53 1 stale}
+      - {series: 'cordon_rdma_job_failed_completions_total{instance="well", workload="long ago"}', values: 0x9 3x50}
+      - {series: 'cordon_rdma_job_failed_completions_total{instance="well", workload="unscraped"}', values: 3x39 _x15 3x5}
+      - {series: 'cordon_rdma_job_failed_completions_total{instance="well", workload="job 2"}', values: 0x60}
+    alert_rule_test:
+      - alertname: CordonGuaranteeMissed
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {instance: sick, cgroup: /steady, severity: warning}
+            exp_annotations: {summary: "/steady gets less than its min_rate; `cordon policy show` has the limits above it"}
+          - exp_labels: {instance: sick, cgroup: /flapping, severity: warning}
+            exp_annotations: {summary: "/flapping gets less than its min_rate; `cordon policy show` has the limits above it"}
+      - alertname: CordonJobThrottled
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {instance: sick, workload: job 1, severity: info}
+            exp_annotations: {summary: "job 1 has been waiting for a limit for half an hour; `cordon top` shows which"}
+      - alertname: CordonJobLatencyRose
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {instance: sick, workload: job 1, severity: warning}
+            exp_annotations: {summary: "the p99 latency of job 1 is over four times what it was; `cordon top` shows who else sends"}
+      - alertname: CordonJobCompletionsFail
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {instance: sick, workload: job 1, severity: warning}
+            exp_annotations: {summary: "completions of job 1 have failed; `cordon top` has their statuses and its peers"}
+          - exp_labels: {instance: sick, workload: brief, severity: warning}
+            exp_annotations: {summary: "completions of brief have failed; `cordon top` has their statuses and its peers"}

@@ -6,6 +6,7 @@ use cordon_policies::rdma::parse_rate;
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(policy) = cordon_policies::validate(&[PolicyFile::new("policy.toml", text.into())]) {
         policy.warnings(&[]);
+        policy.guarantee_warnings(&[], &[]);
     }
     for rate in text
         .split('"')

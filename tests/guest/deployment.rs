@@ -1,12 +1,12 @@
-//! cordon as a cluster runs it: under systemd, with the unit's capabilities, under jobs in
-//! containers, and under Slurm.
+//! cordon as a cluster runs it: under systemd, with the unit's capabilities, and under jobs in
+//! containers.
 
 use crate::common::verbs::*;
 use crate::common::*;
 use crate::module::Module;
 
 /// The daemon, with the capabilities that the systemd unit leaves it.
-fn confined_daemon(sandbox: &Sandbox) -> Background {
+pub fn confined_daemon(sandbox: &Sandbox, flags: &str) -> Background {
     let unit = std::fs::read_to_string(format!("{PROJECT}/packaging/cordon.service")).unwrap();
     let kept = unit
         .lines()
@@ -15,7 +15,7 @@ fn confined_daemon(sandbox: &Sandbox) -> Background {
     let kept = kept.to_lowercase().replace("cap_", ",+").replace(' ', "");
     sandbox.attach(&format!(
         "setpriv --no-new-privs --bounding-set -all{kept} cordon daemon --features rdma --policy \
-         policy.toml"
+         policy.toml {flags}"
     ))
 }
 
@@ -46,7 +46,7 @@ fn a_job_in_its_own_namespaces_is_counted_and_limited_across_a_restart() {
             "policy.toml",
             &limits(&cgroup, &[("", &format!("rate = '{rate} MiB/s'"))]),
         );
-        let daemon = confined_daemon(&sandbox);
+        let daemon = confined_daemon(&sandbox, "");
         eventually("the limit binds", || {
             sandbox.limit_at(&cgroup.path)["binding"] == true
         });
@@ -84,7 +84,7 @@ fn the_units_capabilities_are_enough_to_freeze_a_delegated_cgroup_and_to_use_the
             "policy.toml",
             &limits(&cgroup, &[("", "rate = '1 MiB/s', enforce = 'strict'")]),
         );
-        let daemon = confined_daemon(&sandbox);
+        let daemon = confined_daemon(&sandbox, "");
         let _job = Stream::start(
             &sandbox,
             &format!(
@@ -92,15 +92,11 @@ fn the_units_capabilities_are_enough_to_freeze_a_delegated_cgroup_and_to_use_the
                 cgroup.path
             ),
         );
-        eventually("the limit binds", || {
-            sandbox.limit_at(&cgroup.path)["binding"] == true
+        eventually(&format!("the {mechanism} holds the sender back"), || {
+            let row = sandbox.limit_at(&cgroup.path);
+            let levels = row["enforced_by"].as_array();
+            row["binding"] == true && levels.is_some_and(|all| all.contains(&mechanism.into()))
         });
-        assert!(
-            sandbox.limit_at(&cgroup.path)["enforced_by"]
-                .as_array()
-                .unwrap()
-                .contains(&mechanism.into())
-        );
         daemon.interrupt();
     }
 }
@@ -216,12 +212,45 @@ fn systemd_starts_reloads_and_stops_the_installed_unit() {
             .run("curl -sf 127.0.0.1:9477/metrics")
             .contains("cordon_rdma_bytes_total{")
     );
-    stream.finish();
+    let bytes = stream.finish();
     assert_eq!(
         sandbox.run(&shell(
             "systemctl stop cordon; systemctl show -P Result cordon"
         )),
         "success\n"
+    );
+    let saved = sandbox.json(&shell("cordon jobs --format json"));
+    assert_eq!(saved["jobs"][0]["bytes"], bytes);
+}
+
+#[test]
+fn a_task_that_ends_while_systemd_has_no_daemon_is_counted_exactly() {
+    let sandbox = Sandbox::new();
+    let systemd = Systemd::boot(&sandbox, "");
+    let job = Cgroup::new(&Sandbox::new());
+    let run = format!("{} cordon run --cgroup {}", systemd.inside(), job.path);
+    let mut stream = Stream::start(&sandbox, &format!("{run} -- post_stream -s 16384"));
+    stream.await_more();
+    eventually("it is counted", || !systemd.top().list("jobs").is_empty());
+
+    sandbox.run(
+        &systemd.shell("systemctl kill --kill-whom=main -s KILL cordon; systemctl stop cordon"),
+    );
+    stream.await_more();
+    let bytes = stream.finish();
+    let keeper = systemd.shell("pgrep -x -r R,S,D gate-keeper");
+    eventually("the keeper has gone", || {
+        sandbox.attempt(&keeper).status == Some(1)
+    });
+
+    sandbox.run(&systemd.shell("systemctl start cordon"));
+    let live = systemd.top();
+    let [row] = live.list("jobs") else {
+        panic!("{live:?}")
+    };
+    assert_eq!(
+        (&row["bytes"], &row["has_gap"]),
+        (&bytes.into(), &false.into())
     );
 }
 
@@ -283,93 +312,4 @@ fn doctor_finds_a_controller_that_is_mounted_as_cgroup_v1() {
     eventually("the hierarchy is gone", || {
         !sandbox.run("cat /proc/self/cgroup").contains("freezer")
     });
-}
-
-const SLURM_CONF: &str = "
-ClusterName=test
-SlurmctldHost=HOST(127.0.0.1)
-AuthType=auth/none
-CredType=cred/none
-MpiDefault=none
-CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
-ProctrackType=proctrack/cgroup
-TaskPlugin=task/none
-TaskProlog=HERE/prolog
-SlurmdParameters=config_overrides
-StateSaveLocation=HERE/state
-SlurmdSpoolDir=HERE/spool
-SlurmctldPidFile=HERE/slurmctld.pid
-SlurmdPidFile=HERE/slurmd.pid
-SlurmctldLogFile=HERE/slurmctld.log
-SlurmdLogFile=HERE/slurmd.log
-MessageTimeout=60
-NodeName=HOST NodeAddr=127.0.0.1 CPUs=2
-PartitionName=all Nodes=ALL Default=YES
-";
-
-#[test]
-fn a_slurm_job_is_labelled_and_held_to_the_sample_policy() {
-    let sandbox = Sandbox::new();
-    sandbox.open_to_all();
-    sandbox.write("template", SLURM_CONF);
-    sandbox.write("cgroup.conf", "CgroupPlugin=cgroup/v2\nIgnoreSystemd=yes\n");
-    sandbox.run(&format!(
-        r#"set -e
-        hostname localhost
-        sed "s|HERE|$PWD|; s|HOST|localhost|" template >slurm.conf
-        mkdir -p state spool /sys/fs/cgroup/system.slice
-        echo +cpu +cpuset +memory | tee /sys/fs/cgroup/{{,system.slice/}}cgroup.subtree_control
-        cp $(which post_stream) .
-        cordon unpack .
-        install -D cordon bin/cordon
-        sed "s|/usr|$PWD|" {PROJECT}/packaging/deploy/slurm-task-prolog.sh >prolog
-        chmod 755 prolog
-        sed s/Gbit/Mbit/ {PROJECT}/policies/samples/slurm.toml >policy.toml"#
-    ));
-    let daemon = confined_daemon(&sandbox);
-    let slurm = "env SLURM_CONF=$PWD/slurm.conf";
-    let _daemons = ["slurmctld", "slurmd"]
-        .map(|name| sandbox.spawn(&format!("{slurm} {name} -D 2>{name}.err")));
-    eventually("the node is idle", || {
-        sandbox.attempt(&format!("{slurm} sinfo -ho %T")).stdout == "idle\n"
-    });
-
-    let as_backup = "setpriv --reuid backup --regid backup --clear-groups";
-    let mut job = Stream::start(
-        &sandbox,
-        &format!("{slurm} {as_backup} srun ./post_stream -s 16384"),
-    );
-    eventually("its limit binds", || {
-        sandbox
-            .top()
-            .list("limits")
-            .iter()
-            .any(|row| row["user"] == "backup" && row["binding"] == true)
-    });
-    assert_near(rates([&mut job], 4.0), [20e6 / 8.0 / MIB], 5.0);
-    let live = sandbox.top();
-    assert_eq!(
-        [
-            &live.list("rdma")[0]["workload"]["job"],
-            &live.list("rdma")[0]["user"]
-        ],
-        ["1", "backup"]
-    );
-    job.finish();
-    assert_eq!(
-        sandbox.run(&format!(
-            "{slurm} {as_backup} srun printenv UCX_RNDV_SCHEME"
-        )),
-        "put_zcopy\n"
-    );
-    let i386 = sandbox.attempt(&format!("{slurm} srun bystander-i386 alone"));
-    assert!(
-        i386.stdout == "alone\n" && !i386.stderr.contains("LD_PRELOAD"),
-        "{i386:?}"
-    );
-    sandbox.run(&format!(
-        "{slurm} scontrol shutdown; for file in /sys/fs/cgroup/system.slice/*/cgroup.kill; \
-         do echo 1 >$file; done"
-    ));
-    daemon.interrupt();
 }

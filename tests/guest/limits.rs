@@ -120,6 +120,60 @@ fn the_module_holds_perftest_to_its_limit_and_siblings_to_their_weights() {
     assert_limits_hold(&sandbox, "module");
 }
 
+/// `level` is what holds the senders.
+fn assert_guarantee_holds(sandbox: &Sandbox, level: &str) {
+    let cgroup = Cgroup::new(sandbox);
+    // The freezer holds a sender only on average, and has the tolerance of its other tests.
+    let (limit, seconds, percent) = match level {
+        "freezer" => ("rate = '4 MiB/s', enforce = 'strict'", 20.0, 15.0),
+        _ => ("rate = '4 MiB/s'", 5.0, 8.0),
+    };
+    let tables = [
+        ("", limit),
+        ("/a", "min_rate = '3 MiB/s'"),
+        ("/b", "weight = 10000"),
+    ];
+    let daemon = daemon_with(sandbox, &cgroup, &tables);
+    let [mut a, mut b] = ["/a", "/b"].map(|below| {
+        let run = within(&cgroup, below, level == "gate");
+        Stream::start(sandbox, &format!("{run} post_stream -s 16384"))
+    });
+    a.await_more();
+    b.await_more();
+    rates([&mut a], seconds / 5.0);
+    let [owner, borrower] = rates([&mut a, &mut b], seconds);
+    if level == "freezer" {
+        assert_near([owner, owner + borrower], [3.0, 4.0], percent);
+    } else {
+        assert_near([owner, borrower], [3.0, 1.0], percent);
+        let row = sandbox.limit_at(&format!("{}/a", cgroup.path));
+        assert_eq!(row["guarantee_met"], true, "{row}");
+    }
+
+    a.0.signal(Signal::SIGSTOP);
+    rates([&mut b], seconds / 10.0);
+    assert_near(rates([&mut b], seconds / 2.0), [4.0], percent);
+    a.0.signal(Signal::SIGCONT);
+    daemon.interrupt();
+}
+
+#[test]
+fn the_gate_serves_a_guarantee_first_and_lends_it_while_it_is_idle() {
+    assert_guarantee_holds(&Sandbox::new(), "gate");
+}
+
+#[test]
+fn the_module_serves_a_guarantee_first_and_lends_it_while_it_is_idle() {
+    let sandbox = Sandbox::new();
+    let _module = Module::load(&sandbox);
+    assert_guarantee_holds(&sandbox, "module");
+}
+
+#[test]
+fn strict_serves_a_guarantee_first_among_senders_that_have_no_pacer() {
+    assert_guarantee_holds(&Sandbox::new(), "freezer");
+}
+
 #[test]
 fn strict_holds_a_sender_that_skips_doorbells() {
     let sandbox = Sandbox::new();
@@ -299,6 +353,8 @@ fn the_monitor_agrees_with_perftests_own_figure() {
     let daemon = daemon_with(&sandbox, &cgroup, &[("", "rate = '40 Mbit/s'")]);
     let terminal = Terminal::running(&sandbox, "cordon top");
     terminal.await_text("q quit");
+    // The list of senders has the programs' names.
+    terminal.follow(&[("1 v", "Top senders")]);
     let test = Perftest::serve(&sandbox, "ib_write_bw -s 65536 -n 1000 -t 4 -Q 1 -N");
     let mut client = sandbox.spawn(&format!(
         "{} {}",

@@ -133,7 +133,8 @@ fn doctor_finds_things_absent_and_nothing_broken() {
             ["absent", "kernel"],
             ["ok", "gate"],
             ["absent", "uprobe"],
-            ["ok", "counters"]
+            ["ok", "counters"],
+            ["absent", "hardware"]
         ]
     );
 }

@@ -5,9 +5,13 @@
 mod common;
 
 mod compound;
+mod congestion;
 mod counters;
 mod deployment;
 mod gate;
+mod handover;
+mod hardware;
+mod history;
 mod invariants;
 mod limits;
 mod linux_5_10;
@@ -15,7 +19,9 @@ mod module;
 mod mpi;
 mod perftest;
 mod rdma;
+mod slurm;
 mod sources;
 mod stacks;
 mod status;
+mod victims;
 mod whole_system;

@@ -62,7 +62,7 @@ fn a_name_lookup_that_never_returns_holds_nothing_up() {
     let mut stream = tenants.stream("a", "");
     tenants
         .sandbox
-        .attempt(&format!("{AS_NOBODY} ./cordon policy show"))
+        .attempt(&format!("{AS_NOBODY} ./cordon jobs"))
         .assert_refused(1, &["permission denied"]);
     assert_eq!(tenants.sandbox.top().list("rdma")[0]["user"], "0");
     tenants

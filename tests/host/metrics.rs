@@ -15,8 +15,8 @@ fn free_address() -> SocketAddr {
         .unwrap()
 }
 
-/// A daemon with every feature, a limited Slurm job with a hostile name, and a port that counts
-/// bytes.
+/// A daemon with every feature, a port that counts bytes, and a Slurm job with a hostile name that
+/// is promised more than its limit allows.
 struct Node {
     daemon: Background,
     _job: Stream,
@@ -37,8 +37,9 @@ impl Node {
             &limits(
                 &cgroup,
                 &[
-                    ("", "rate = '100 MiB/s'"),
-                    ("/slurmstepd.scope", "rate = '1 MiB/s', enforce = 'observe'"),
+                    ("/slurmstepd.scope", "rate = '100 MiB/s'"),
+                    ("/slurmstepd.scope/*", "min_rate = '400 MiB/s'"),
+                    ("", "rate = '1 MiB/s', enforce = 'observe'"),
                 ],
             ),
         );
@@ -72,6 +73,19 @@ impl Node {
             cgroup,
             sandbox,
         }
+    }
+
+    /// A unit whose requests take 700 us, and which has a failure twice a second until its stdin ends.
+    fn start_victim(&self) -> Background {
+        let rounds = "for _ in {1..600}; do
+            post_timed 100x700 fail >/dev/null </dev/null
+            read -t 0.5; (( $? > 128 )) || break
+        done";
+        self.sandbox.spawn(&format!(
+            "{} cordon run --cgroup {}/db.service -- bash -c '{rounds}'",
+            on_fake_provider(),
+            self.cgroup.path
+        ))
     }
 
     fn scrape(&self) -> String {
@@ -111,6 +125,7 @@ fn each_alert_fires_when_it_should_and_only_then() {
 #[test]
 fn every_query_of_the_dashboard_gets_data_from_prometheus() {
     let node = Node::start();
+    let victim = node.start_victim();
     let server = free_address();
     let job = format!(
         "{{job_name: cordon, scrape_interval: 1s, static_configs: [{{targets: ['{}']}}]}}",
@@ -119,7 +134,8 @@ fn every_query_of_the_dashboard_gets_data_from_prometheus() {
     node.sandbox.write(
         "prometheus.yml",
         &format!(
-            "rule_files: [{PROJECT}/dashboards/samples/alerts.yml]\nscrape_configs: [{job}]\n"
+            "global: {{evaluation_interval: 1s}}\n\
+             rule_files: [{PROJECT}/dashboards/samples/alerts.yml]\nscrape_configs: [{job}]\n"
         ),
     );
     let flags = format!(
@@ -155,7 +171,21 @@ fn every_query_of_the_dashboard_gets_data_from_prometheus() {
             !query(&expression).is_null()
         });
     }
-    let labels = &query("cordon_rdma_bytes_total")["metric"];
+    // The victim's bucket of the histogram runs from 2^19 to 2^20 ns.
+    for expression in [
+        "cordon_rdma_job_latency_p99_seconds{workload='db.service'} > 0.000524 < 0.001049",
+        "rate(cordon_rdma_job_throttled_seconds_total{workload='job 42'}[1m]) > 0",
+        "cordon_limit_guaranteed_bytes_per_second == 400 * 2^20",
+        "ALERTS{alertname='CordonJobCompletionsFail', unit='db.service', alertstate='firing'}",
+        "ALERTS{alertname='CordonGuaranteeMissed', cgroup=~'.*/job_42'}",
+    ] {
+        eventually(expression, || !query(expression).is_null());
+    }
+    let innocent = "ALERTS{alertname='CordonJobCompletionsFail', slurm_job='42'}";
+    assert_eq!(query(innocent), Value::Null);
+    victim.finish();
+
+    let labels = &query("cordon_rdma_bytes_total{slurm_job!=''}")["metric"];
     assert_eq!(
         labels["cgroup"],
         format!(

@@ -52,9 +52,10 @@ fn every_view_and_key_works_on_live_load_and_across_a_restart_of_the_daemon() {
         ("l", "peer"),
         ("d", "j k scroll"),
         ("h h h r", "rate▴"),
-        ("s", "msgs/s▾"),
+        ("s", "sent▾"),
         ("/ L I G H Enter", "filter: LIGH · 1 of 1"),
         ("Escape", "of 2"),
+        ("v", "msgs/s"),
         ("v", "source"),
         ("Tab", "└ heavy"),
         ("j p", "Pause (y/n)"),
@@ -73,13 +74,13 @@ fn every_view_and_key_works_on_live_load_and_across_a_restart_of_the_daemon() {
         ("BTab Space", "frozen"),
         ("Space", " up 0:"),
         (&click(16, 1), "Queue pairs"),
-        (&click(5, 3), "cgroup▴"),
+        (&click(5, 3), "job▴"),
         (&click(5, 5), "2 of 2"),
     ]);
 
     terminal.tmux("resize-window -x 10 -y 3");
     terminal.tmux("resize-window -x 200 -y 60");
-    terminal.await_text("throttled  user");
+    terminal.await_text("program");
     daemon.interrupt();
     terminal.await_text("not updating: no daemon is listening");
     let _daemon = start_daemon();

@@ -78,6 +78,7 @@ fn the_debs_install_work_upgrade_build_their_modules_and_leave_nothing() {
         dkms autoinstall -k $version
         test "$(installed)" = 'cordon cordon_compound'
 
+        install -D /dev/null /var/lib/cordon/history.db
         dpkg --purge cordon cordon-dkms
         test -z "$(find /run/changes /lib/modules -name '*cordon*' ! -type c | tee /dev/stderr)""#
     );
@@ -111,6 +112,7 @@ fn the_rpm_has_what_the_deb_has_and_needs_only_what_rhel_9_has() {
         "/usr/lib64/libcordon_compound.so.0",
         "/usr/lib64/pkgconfig/cordon-compound.pc",
         "/usr/share/bash-completion/completions/cordon",
+        "/usr/share/cordon/slurm-epilog.sh",
         "/usr/share/cordon/slurm-task-prolog.sh",
         "/usr/share/licenses/cordon/LICENSE",
         "/usr/share/man/man1/cordon-daemon.1.gz",

@@ -111,6 +111,78 @@ fn a_limit_that_has_lost_its_rate_is_refused() {
 }
 
 #[test]
+fn a_guarantee_may_stand_alone_but_not_above_its_own_rate() {
+    let sandbox = Sandbox::new();
+    let write = |keys| sandbox.write("policy.toml", &format!("[[limit]]\ncgroup = '/'\n{keys}\n"));
+    for keys in [
+        "min_rate = '10 Gbit/s'",
+        "min_rate = '1.25 GB/s'\nrate = '10 Gbit/s'",
+        "min_rate = '10gbit'\nrate = 'max'",
+    ] {
+        write(keys);
+        let limit = sandbox.json(CHECK).list("limits")[0].clone();
+        assert_eq!(limit["min_bytes_per_second"], 1_250_000_000, "{keys}");
+    }
+    for (keys, line, cause) in [
+        (
+            "min_rate = '2 GB/s'\nrate = '1 GB/s'",
+            ":1",
+            "above its rate",
+        ),
+        ("min_rate = 'Max'", ":3", "cannot be \"max\""),
+        ("min_rate = '10G'", ":3", "Gbit/s"),
+        ("min_rate = '0 GB/s'", ":3", "leave min_rate out"),
+        ("min_rate = 'lots'", ":3", "leave min_rate out"),
+    ] {
+        write(keys);
+        sandbox
+            .attempt(CHECK)
+            .assert_refused(2, &[&format!("policy.toml{line}"), cause]);
+    }
+}
+
+#[test]
+fn a_hardware_limit_needs_a_rate_and_its_function_needs_one_cgroup() {
+    let sandbox = Sandbox::new();
+    let write = |cgroup: &str, keys: &str| {
+        let keys = keys.replace(", ", "\n");
+        sandbox.write(
+            "policy.toml",
+            &format!("[[limit]]\ncgroup = '{cgroup}'\n{keys}\n"),
+        );
+    };
+    let hardware = "rate = '1 Gbit/s', enforce = 'Hardware'";
+    let named = format!("{hardware}, function = '3B:00.2'");
+    for (cgroup, keys, cause) in [
+        (
+            "/",
+            "per_process = '1 Gbit/s', enforce = 'hardware'",
+            "needs a rate",
+        ),
+        (
+            "/",
+            "rate = '1 Gbit/s', function = 'eth0 vf 1'",
+            "needs enforce",
+        ),
+        ("/*", &named, "one cgroup"),
+        ("/", &format!("{named}, device = 'each'"), "not both"),
+        (
+            "/",
+            &format!("{hardware}, function = 'mlx5_2'"),
+            "eth0 vf 3",
+        ),
+    ] {
+        write(cgroup, keys);
+        sandbox
+            .attempt(CHECK)
+            .assert_refused(2, &["policy.toml:", cause]);
+    }
+    write("/", &named);
+    let shown = sandbox.run("cordon policy check policy.toml");
+    assert!(shown.contains("function 0000:3b:00.2, hardware"), "{shown}");
+}
+
+#[test]
 fn an_idle_pattern_and_a_child_above_its_parent_are_warnings() {
     let sandbox = Sandbox::new();
     sandbox.write(

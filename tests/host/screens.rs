@@ -9,9 +9,29 @@ use ratatui::crossterm::event::{Event, KeyCode};
 use crate::common::*;
 
 /// Each list of each view, then drilling down, details, help and a filter.
-const TOURS: [&str; 18] = [
-    "1", "2", "2v", "2vv", "2vvv", "3", "4", "4v", "4vv", "5", "5v", "6", "2ll", "3jl", "5d",
-    "4vvd", "?", "2v/write",
+const TOURS: [&str; 22] = [
+    "1",
+    "1v",
+    "1l",
+    "2",
+    "2v",
+    "2vv",
+    "2vvv",
+    "2vvvv",
+    "2d",
+    "3",
+    "4",
+    "4v",
+    "4vv",
+    "5",
+    "5v",
+    "6",
+    "2ll",
+    "3jl",
+    "5d",
+    "4vvd",
+    "?",
+    "2vv/write",
 ];
 
 fn sample() -> String {
@@ -25,13 +45,17 @@ fn frame(snapshot: &Snapshot, keys: &str, (width, height): (u16, u16)) -> TestBa
     let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
     state.update(Ok(snapshot.clone()));
     for key in keys.chars() {
-        state.react(&Event::Key(KeyCode::Char(key).into()));
+        let key = match key {
+            '\n' => KeyCode::Enter,
+            letter => KeyCode::Char(letter),
+        };
+        state.react(&Event::Key(key.into()));
         terminal.draw(|frame| draw(frame, &mut state)).unwrap();
     }
     terminal.backend().clone()
 }
 
-fn frames(snapshot: &Snapshot, tours: &[&str], size: (u16, u16)) -> String {
+pub fn frames(snapshot: &Snapshot, tours: &[&str], size: (u16, u16)) -> String {
     tours
         .iter()
         .map(|keys| format!("keys: {keys}\n{}\n", frame(snapshot, keys, size)))
@@ -40,7 +64,11 @@ fn frames(snapshot: &Snapshot, tours: &[&str], size: (u16, u16)) -> String {
 
 #[test]
 fn every_view_at_the_usual_sizes() {
-    let snapshot = serde_json::from_str(&sample()).unwrap();
+    let mut snapshot: Snapshot = serde_json::from_str(&sample()).unwrap();
+    // A time of day is shown in the host's zone.
+    for job in &mut snapshot.rdma.jobs {
+        job.started = None;
+    }
     insta::assert_snapshot!("80x24", frames(&snapshot, &TOURS, (80, 24)));
     insta::assert_snapshot!(
         "200x60",
@@ -52,6 +80,7 @@ fn every_view_at_the_usual_sizes() {
 fn it_opens_on_what_there_is_to_show_until_the_user_chooses() {
     let all: Snapshot = serde_json::from_str(&sample()).unwrap();
     let mut calls = all.clone();
+    calls.rdma.jobs.clear();
     calls.rdma.senders.clear();
     calls.rdma.limits.clear();
     for device in &mut calls.rdma.devices {

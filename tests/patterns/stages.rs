@@ -30,6 +30,7 @@ fn a_report_finds_exactly_what_one_thread_does() {
         rules: Settings::default(),
         calibration: Calibration::default(),
         filter: Filter::default(),
+        window: Default::default(),
     };
     let in_stages = analyser
         .analyse(&[path], OutputNeeds::HeaviestStacks)

@@ -38,6 +38,7 @@ struct port {
 	struct ibv_pd *pd;
 	struct ibv_cq *cq;
 	struct ibv_ah_attr self;
+	bool signals_all; /* for the QPs that are made from now on */
 	/* Sent from the first half, and received in the second. */
 	struct ibv_sge source;
 	struct ibv_sge sink;
@@ -82,6 +83,7 @@ static struct ibv_qp *create_qp(const struct port *port, enum ibv_qp_type type, 
 		.cap = {QUEUE_DEPTH, QUEUE_DEPTH, .max_send_sge = 8, .max_recv_sge = 1,
 			.max_inline_data = 64},
 		.qp_type = type,
+		.sq_sig_all = port->signals_all,
 		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
 		.pd = port->pd,
 		.send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ,
@@ -91,7 +93,7 @@ static struct ibv_qp *create_qp(const struct port *port, enum ibv_qp_type type, 
 			  : VERB(ibv_create_qp)(port->pd, (struct ibv_qp_init_attr *)&attributes));
 }
 
-static struct ibv_qp *connect_to_itself(const struct port *port, struct ibv_qp *qp)
+static struct ibv_qp *connect_to(const struct port *port, struct ibv_qp *qp, uint32_t peer_qp)
 {
 	const int connected = qp->qp_type == IBV_QPT_UD ? 0 : ~0,
 		  reliable = qp->qp_type == IBV_QPT_RC ? ~0 : 0;
@@ -110,7 +112,7 @@ static struct ibv_qp *connect_to_itself(const struct port *port, struct ibv_qp *
 		.qp_access_flags = REMOTE_ACCESS,
 		.ah_attr = port->self,
 		.path_mtu = IBV_MTU_4096,
-		.dest_qp_num = qp->qp_num,
+		.dest_qp_num = peer_qp,
 		.max_rd_atomic = 1,
 		.max_dest_rd_atomic = 1,
 		.min_rnr_timer = 12,
@@ -122,6 +124,11 @@ static struct ibv_qp *connect_to_itself(const struct port *port, struct ibv_qp *
 	for (attributes.qp_state = IBV_QPS_INIT; attributes.qp_state <= IBV_QPS_RTS; attributes.qp_state++)
 		MUST(!VERB(ibv_modify_qp)(qp, &attributes, IBV_QP_STATE | masks[attributes.qp_state]));
 	return qp;
+}
+
+static inline struct ibv_qp *connect_to_itself(const struct port *port, struct ibv_qp *qp)
+{
+	return connect_to(port, qp, qp->qp_num);
 }
 
 static inline struct ibv_send_wr request_for(struct port *port, enum ibv_wr_opcode opcode)

@@ -218,6 +218,14 @@ static bool is_parent_after_fork(void)
 	return false;
 }
 
+/* A new program in the same process does the shapes that follow this one. */
+static void exec_with(char **shape)
+{
+	printf("sent %llu %llu\n", sent_bytes, sent_messages);
+	fflush(stdout);
+	MUST(!execv("/proc/self/exe", shape));
+}
+
 int main(int argc, char **argv)
 {
 	alarm(300);
@@ -243,6 +251,8 @@ int main(int argc, char **argv)
 			post_batches(make_by_mlx5);
 		else if (!strcmp(*shape, "efa"))
 			post_batches(make_by_efa);
+		else if (!strcmp(*shape, "exec"))
+			exec_with(shape);
 		else if (strcmp(*shape, "fork"))
 			errx(2, "no shape is called %s", *shape);
 		else if (is_parent_after_fork())

@@ -6,6 +6,8 @@
  * at once, and prints the processor time of each. -x  post by ibv_wr_* -o  send numbered messages, and fail
  * if one is lost or out of order -m  skip-doorbells, leave-gate, scribble or feign-demand
  * -a  open the device and make the QPs in a second thread, which is then "alive" or "exited"
+ * -p  with -n, signal every post, and poll for the completions after so many
+ * -e  with -n, poll an empty CQ in place of each post but the first
  */
 #include <pthread.h>
 #include <semaphore.h>
@@ -23,8 +25,8 @@
 #define STALL_NS 30000000
 
 static const char *device, *mischief = "";
-static unsigned long message_bytes = 65536, thread_count = 1, qp_count = 1, timed_posts;
-static bool is_extended, is_ordered;
+static unsigned long message_bytes = 65536, thread_count = 1, qp_count = 1, timed_posts, posts_per_poll;
+static bool polls_nothing, is_extended, is_ordered;
 static volatile bool stopping;
 static const char *maker;
 static sem_t prepared;
@@ -58,6 +60,36 @@ static inline void post(struct sender *sender, unsigned long which, struct ibv_s
 	ibv_wr_rdma_write(qp, request->wr.rdma.rkey, request->wr.rdma.remote_addr);
 	ibv_wr_set_sge(qp, request->sg_list->lkey, request->sg_list->addr, request->sg_list->length);
 	MUST(!ibv_wr_complete(qp));
+}
+
+static void post_and_poll(struct sender *sender, struct ibv_send_wr *request, long count)
+{
+	struct ibv_wc completions[QUEUE_DEPTH];
+
+	for (long left = count; left; left--)
+		post(sender, 0, request);
+	for (long left = count; left > 0;)
+		left -= ibv_poll_cq(sender->port.cq, left, completions);
+}
+
+static void *time_polls(void *argument)
+{
+	struct sender *sender = argument;
+	struct ibv_send_wr request = request_for(&sender->port, IBV_WR_RDMA_WRITE);
+	unsigned long began_ns = now_ns(CLOCK_THREAD_CPUTIME_ID);
+	struct ibv_wc completion;
+
+	if (polls_nothing) {
+		post_and_poll(sender, &request, ++sender->posted);
+		for (unsigned long left = timed_posts; left; left--)
+			ibv_poll_cq(sender->port.cq, 1, &completion);
+	} else {
+		for (long left = timed_posts / posts_per_poll; left; left--)
+			post_and_poll(sender, &request, posts_per_poll);
+		sender->posted = timed_posts - timed_posts % posts_per_poll;
+	}
+	sender->ns_per_post = (double)(now_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns) / timed_posts;
+	return NULL;
 }
 
 static void *time_posts(void *argument)
@@ -123,7 +155,7 @@ static void print_progress(void)
 
 static void read_options(int argc, char **argv)
 {
-	for (int option; (option = getopt(argc, argv, "a:d:s:t:q:n:xom:")) != -1;) {
+	for (int option; (option = getopt(argc, argv, "a:d:s:t:q:n:xom:p:e")) != -1;) {
 		unsigned long number = optarg ? strtoul(optarg, NULL, 10) : 0;
 
 		switch (option) {
@@ -147,6 +179,12 @@ static void read_options(int argc, char **argv)
 			break;
 		case 'x':
 			is_extended = true;
+			break;
+		case 'p':
+			posts_per_poll = MUST(number <= QUEUE_DEPTH ? number : 0);
+			break;
+		case 'e':
+			polls_nothing = true;
 			break;
 		case 'o':
 			is_ordered = true;
@@ -217,8 +255,11 @@ int main(int argc, char **argv)
 		print_progress();
 		getchar();
 	}
+
+	void *(*timed)(void *) = posts_per_poll || polls_nothing ? time_polls : time_posts;
+
 	for (unsigned long at = 0; at < thread_count; at++)
-		pthread_create(&senders[at].thread, NULL, timed_posts ? time_posts : stream, &senders[at]);
+		pthread_create(&senders[at].thread, NULL, timed_posts ? timed : stream, &senders[at]);
 	if (!strcmp(mischief, "scribble") || !strcmp(mischief, "feign-demand")) {
 		/* Any sooner, and it could wait for ever on its own false debt without having sent at all. */
 		while (!senders[0].posted)

@@ -1,6 +1,6 @@
 FAKE_VERBS := $(addprefix $(PROGRAMS)/fake/,libibverbs.so.1 libmlx5.so.1 libefa.so.1)
 
-programs: $(addprefix $(PROGRAMS)/post_,crowd shapes stream) $(FAKE_VERBS)
+programs: $(addprefix $(PROGRAMS)/post_,crowd shapes stream timed) $(FAKE_VERBS)
 
 $(PROGRAMS)/post_%: tests/rdma/post_%.c tests/rdma/loopback.h
 	@mkdir -p $(@D)

@@ -43,6 +43,7 @@ pub struct Cordon {
 
 struct PacedProcess {
     cgroup: String,
+    device: &'static str,
     pacer: Pacer,
 }
 
@@ -60,6 +61,7 @@ impl Cordon {
         for sender in senders {
             let process = processes.entry(sender.pid).or_insert_with(|| PacedProcess {
                 cgroup: sender.cgroup.clone(),
+                device: sender.device,
                 pacer: Pacer::private(BOOT_NS).unwrap(),
             });
             threads.push(PacedThread {
@@ -93,7 +95,7 @@ impl Cordon {
                 id: pid.into(),
                 pid,
                 cgroup: &process.cgroup,
-                device: "nic",
+                device: process.device,
             });
         }
         self.controller.arrange(&flows, policy, &NoUsers);

@@ -6,23 +6,23 @@ use std::time::Duration;
 
 use cordon_enforce::pacing::{Pacer, Spender, Ticket};
 use cordon_model::cgroup_path::is_within;
+use cordon_model::rdma::function::FunctionRow;
 use cordon_model::rdma::limit::{Enforcement, Limit, LimitRow, Pause, Terms};
 use cordon_model::rdma::{Opcode, Remote, Sender, Source, Throttled, Traffic};
 use cordon_policies::rdma::{
-    Auditor, Capabilities, Controller, Flow, LimitMatch, Policy, SenderKey,
+    Auditor, Capabilities, Controller, Flow, LimitMatch, Policy, SenderKey, SenderWait,
 };
 
 use crate::limiters::{BOOT_NS, NoUsers};
 use crate::world::MS;
 
 pub const CGROUPS: [&str; 3] = ["/t/a", "/t/b", "/free"];
-const DEVICE: &str = "nic";
+pub const DEVICE: &str = "nic";
 const STEP_NS: u64 = 2 * MS;
 /// The session's rounds, and the governor's look at where processes are.
 const ROUND_NS: u64 = 250 * MS;
 /// What a process sends when nothing holds it back.
 pub const LINK_BYTES_PER_SECOND: u64 = 1_000_000_000;
-const BYTES_PER_STEP: u64 = LINK_BYTES_PER_SECOND * STEP_NS / 1_000_000_000;
 /// The auditor's.
 const PERIOD_NS: u64 = 1000 * MS;
 
@@ -85,6 +85,10 @@ pub struct Node {
     pub pause: Option<PauseInForce>,
     /// When the auditor's last whole period began and ended.
     pub period: Range<u64>,
+    /// What the daemon has found of the functions of a limit that is enforced in hardware.
+    pub functions: Vec<FunctionRow>,
+    /// The link takes no more from a process, as under a function's rate.
+    pub link_bytes_per_second: u64,
     policy: Policy,
     controller: Controller,
     auditor: Auditor,
@@ -101,6 +105,8 @@ impl Node {
             stalled_until_ns: 0,
             pause: None,
             period: BOOT_NS..BOOT_NS,
+            functions: Vec::new(),
+            link_bytes_per_second: LINK_BYTES_PER_SECOND,
             policy: Policy::new(limits).unwrap(),
             controller: Controller::default(),
             auditor: Auditor::default(),
@@ -157,8 +163,8 @@ impl Node {
 
     fn send(&mut self, pid: usize) {
         let process = &mut self.processes[pid];
-        process.credit =
-            (process.credit + BYTES_PER_STEP).min(BYTES_PER_STEP + process.message_bytes);
+        let step_bytes = self.link_bytes_per_second * STEP_NS / 1_000_000_000;
+        process.credit = (process.credit + step_bytes).min(step_bytes + process.message_bytes);
         let mut messages = 0;
         while process.credit >= process.message_bytes && process.may_post(self.now_ns) {
             process.credit -= process.message_bytes;
@@ -206,11 +212,16 @@ impl Node {
         for (pid, process) in self.processes.iter_mut().enumerate() {
             let time_ns = std::mem::take(&mut process.waited_ns);
             if time_ns > 0 {
-                self.auditor.add_throttled(&Throttled {
+                let throttled = Throttled {
                     pid: pid as u32,
                     device: DEVICE.into(),
                     cgroup: process.known_cgroup.into(),
                     time_ns,
+                };
+                let waiting_ns = process.pacer.take_waiting_ns();
+                self.auditor.add_wait(&SenderWait {
+                    throttled,
+                    waiting_ns,
                 });
             }
             self.must_arrange |= process.known_cgroup != process.cgroup;
@@ -338,6 +349,10 @@ impl Capabilities for Node {
 
     fn meter_obstacle(&self, _: &str) -> Option<String> {
         None
+    }
+
+    fn functions(&self, _: &Limit) -> Vec<FunctionRow> {
+        self.functions.clone()
     }
 
     fn module_obstacle(&self, _: &str) -> Option<String> {

@@ -25,7 +25,7 @@ fn weight(cgroup: &str, weight: u32) -> Limit {
     }
 }
 
-fn under(limits: &[Limit], senders: &[SendingThread], end_ns: u64) -> Log {
+pub fn under(limits: &[Limit], senders: &[SendingThread], end_ns: u64) -> Log {
     simulate(senders, &mut Cordon::new(senders, limits), end_ns)
 }
 
@@ -77,7 +77,7 @@ fn worst_error(
 }
 
 /// The fullest 100 ms, as a part of what is allowed: 110% of the limit, and its burst.
-fn window_use(log: &Log, senders: &[SendingThread], limit: &Limit, slack_bytes: f64) -> f64 {
+pub fn window_use(log: &Log, senders: &[SendingThread], limit: &Limit, slack_bytes: f64) -> f64 {
     let rate = limit.bytes_per_second.unwrap();
     let burst = limit
         .burst_bytes
@@ -322,7 +322,7 @@ fn a_message_rate_and_a_rate_per_process_both_hold() {
     assert!(error < 0.01, "{rates:?}");
 }
 
-const CGROUPS: [&str; 7] = [
+pub const CGROUPS: [&str; 7] = [
     "/t", "/t/a", "/t/b", "/t/a/x", "/t/a/y", "/t/b/x", "/t/b/x/z",
 ];
 
@@ -335,7 +335,7 @@ fn any_limit(cgroup: &'static str) -> impl Strategy<Value = Limit> {
     })
 }
 
-fn any_sender() -> impl Strategy<Value = SendingThread> {
+pub fn any_sender() -> impl Strategy<Value = SendingThread> {
     let rhythm = prop_oneof![Just((u64::MAX, 0)), (1..200u64, MS..50 * MS)];
     (
         prop::sample::select(&CGROUPS[..]),
@@ -354,7 +354,7 @@ fn any_sender() -> impl Strategy<Value = SendingThread> {
         )
 }
 
-fn assert_limit_holds(limit: &Limit, log: &Log, senders: &[SendingThread], rates: &[f64]) {
+pub fn assert_limit_holds(limit: &Limit, log: &Log, senders: &[SendingThread], rates: &[f64]) {
     let mut one_message_each = 0.0;
     let mut total_rate = 0.0;
     for (sender, rate) in senders.iter().zip(rates) {

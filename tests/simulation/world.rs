@@ -17,6 +17,8 @@ const OVERSLEEP_NS: u64 = 50_000;
 pub struct SendingThread {
     pub pid: u32,
     pub cgroup: String,
+    /// The same for all the threads of a process.
+    pub device: &'static str,
     pub message_bytes: u64,
     /// It sends so many messages, rests, and starts again.
     pub burst_messages: u64,
@@ -30,6 +32,7 @@ impl SendingThread {
         Self {
             pid,
             cgroup: cgroup.to_owned(),
+            device: "nic",
             message_bytes: 65536,
             burst_messages: u64::MAX,
             rest_ns: 0,
@@ -121,12 +124,12 @@ pub fn simulate(senders: &[SendingThread], limiter: &mut dyn Limiter, end_ns: u6
 }
 
 impl Log {
-    /// Each sender's bytes a second.
+    /// The bytes a second of each of the first so many senders.
     pub fn rates(&self, senders: usize, during: Range<u64>) -> Vec<f64> {
         let mut rates = vec![0.0; senders];
         let seconds = (during.end - during.start) as f64 / 1e9;
         for post in &self.posts {
-            if during.contains(&post.at_ns) {
+            if during.contains(&post.at_ns) && post.sender < senders {
                 rates[post.sender] += post.bytes as f64 / seconds;
             }
         }

@@ -174,40 +174,82 @@ const char *cordon_locate_verbs(const char *device, void (*found)(void *, u64, u
 	return NULL;
 }
 
-const char *cordon_send_loopback(const char *device, enum cordon_opening opening, u32 messages, u32 size)
+/* A write from one half of a buffer to the other, through a queue pair that is connected to itself. */
+struct loopback_write {
+	struct ibv_qp *qp;
+	struct ibv_sge sge;
+	struct ibv_send_wr request;
+};
+
+static const char *prepare_write(struct loopback_write *write, const char *device,
+				 enum cordon_opening opening, u32 size)
 {
 	const char *failure = open_device(device, opening);
-	struct ibv_qp *qp = failure ? NULL : create_qp(IBV_QPT_RC, 0);
 	char *buffer = calloc(2, size);
 	struct ibv_mr *memory;
 
-	if (failure || !qp || (failure = connect_to_itself(qp)))
+	write->qp = failure ? NULL : create_qp(IBV_QPT_RC, 0);
+	if (failure || !write->qp || (failure = connect_to_itself(write->qp)))
 		return failure ?: "create a queue pair";
 	if (!(memory = VERB(ibv_reg_mr)(domain, buffer, 2 * size,
 					IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)))
 		return "register memory, which needs `ulimit -l`";
 
-	struct ibv_sge sge = {(u64)buffer, size, memory->lkey};
-	struct ibv_send_wr *refused;
-	struct ibv_send_wr request = {
-		.sg_list = &sge,
+	write->sge = (struct ibv_sge){(u64)buffer, size, memory->lkey};
+	write->request = (struct ibv_send_wr){
+		.sg_list = &write->sge,
 		.num_sge = 1,
 		.opcode = IBV_WR_RDMA_WRITE,
 		.send_flags = IBV_SEND_SIGNALED,
 		.wr.rdma = {(u64)buffer + size, memory->rkey},
 	};
-
-	while (messages--) {
-		struct ibv_wc done = {.status = IBV_WC_RESP_TIMEOUT_ERR};
-		time_t deadline = time(NULL) + COMPLETION_TIMEOUT_S;
-
-		if ((errno = ibv_post_send(qp, &request, &refused)))
-			return "post a write";
-		while (!ibv_poll_cq(completions, 1, &done) && time(NULL) < deadline)
-			;
-		errno = EIO;
-		if (done.status != IBV_WC_SUCCESS)
-			return "complete a write";
-	}
 	return NULL;
+}
+
+static const char *write_and_wait(struct loopback_write *write)
+{
+	struct ibv_wc done = {.status = IBV_WC_RESP_TIMEOUT_ERR};
+	time_t deadline = time(NULL) + COMPLETION_TIMEOUT_S;
+	struct ibv_send_wr *refused;
+
+	if ((errno = ibv_post_send(write->qp, &write->request, &refused)))
+		return "post a write";
+	while (!ibv_poll_cq(completions, 1, &done) && time(NULL) < deadline)
+		;
+	errno = EIO;
+	return done.status == IBV_WC_SUCCESS ? NULL : "complete a write";
+}
+
+const char *cordon_send_loopback(const char *device, enum cordon_opening opening, u32 messages, u32 size)
+{
+	struct loopback_write write;
+	const char *failure = prepare_write(&write, device, opening, size);
+
+	while (!failure && messages--)
+		failure = write_and_wait(&write);
+	return failure;
+}
+
+static double seconds_now(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec + now.tv_nsec / 1e9;
+}
+
+const char *cordon_time_loopback(const char *device, u32 milliseconds, u32 size, u64 *bytes_per_second)
+{
+	struct loopback_write write;
+	const char *failure = prepare_write(&write, device, CORDON_OPEN_DLSYM, size);
+	double began = seconds_now(), elapsed = 0;
+	u64 bytes = 0;
+
+	while (!failure && elapsed * 1000 < milliseconds) {
+		failure = write_and_wait(&write);
+		bytes += size;
+		elapsed = seconds_now() - began;
+		*bytes_per_second = bytes / elapsed;
+	}
+	return failure;
 }

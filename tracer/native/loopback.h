@@ -19,3 +19,6 @@ enum cordon_opening {
 /* Writes so many messages to itself through the device's first active port, and waits for each to complete.
  */
 const char *cordon_send_loopback(const char *device, enum cordon_opening opening, u32 messages, u32 size);
+
+/* The same, for so many milliseconds. Gives the payload's rate. */
+const char *cordon_time_loopback(const char *device, u32 milliseconds, u32 size, u64 *bytes_per_second);

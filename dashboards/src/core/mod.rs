@@ -7,4 +7,5 @@ pub mod monitor;
 pub mod perfetto;
 pub mod report;
 pub mod table;
+pub mod time_of_day;
 pub mod units;

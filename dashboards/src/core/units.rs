@@ -25,6 +25,18 @@ pub fn count(value: u64) -> String {
     value.to_string()
 }
 
+/// Such as `2:05`, or `26:02:05`.
+pub fn clock_time(all_seconds: u64) -> String {
+    let hours = all_seconds / 3600;
+    let minutes = all_seconds / 60 % 60;
+    let seconds = all_seconds % 60;
+    if hours == 0 {
+        format!("{minutes}:{seconds:02}")
+    } else {
+        format!("{hours}:{minutes:02}:{seconds:02}")
+    }
+}
+
 pub fn size(bytes: u64) -> String {
     ByteSize(bytes).display().iec().to_string()
 }

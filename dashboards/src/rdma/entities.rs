@@ -31,6 +31,9 @@ pub fn trends(snapshot: &Snapshot, trends: &mut TrendSamples) {
             trends.record(port_id(device, port), sending_rate(device, port));
         }
     }
+    for row in &rdma.jobs {
+        trends.record(row, row.bytes_per_second);
+    }
     for row in &rdma.cgroups {
         trends.record(row, row.bytes_per_second);
     }

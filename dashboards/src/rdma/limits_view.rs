@@ -1,18 +1,18 @@
 //! The monitor's view of the tree of limited and paused cgroups.
 
 use cordon_model::Snapshot;
-use cordon_model::cgroup_path::{is_within, lineage};
+use cordon_model::cgroup_path::is_within;
 use cordon_model::rdma::Summary;
 use cordon_model::rdma::limit::{Enforcement, LimitRow, Pause};
-use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::limit_tables::{level_names, other_terms};
+use super::job_cells;
+use super::limit_index::{LimitIndex, LimitLabel};
+use super::limit_tables::{GUARANTEE_MISSED, function_rates, level_names, present_terms};
 use super::narrowing::Narrowing;
 use super::traffic_view::senders_of;
 use crate::core::monitor::data_table::{ColumnKind::*, *};
 use crate::core::monitor::entity::{DrillDown, Entity, PauseToggle, RowId, row_id};
 use crate::core::monitor::panel::{Panel, facts};
-use crate::core::monitor::style::{ACCENT, BAD, FAINT, GOOD, NOTABLE};
 use crate::core::monitor::view::{View, ViewData, ViewList, no_panels};
 use crate::core::units::{nonzero, size, time};
 
@@ -21,86 +21,6 @@ pub const VIEW: View = View {
     lists: &[ViewList::new("Cgroups", tree)],
     above: no_panels,
 };
-
-/// What a limit is doing, in a word. The most pressing comes last.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum LimitLabel {
-    Idle,
-    Below,
-    WouldBind,
-    Binding,
-    Unenforced,
-    Paused,
-}
-
-impl LimitLabel {
-    fn of(row: &LimitRow) -> Self {
-        match row.enforcement {
-            Enforcement::Unenforced if row.limit.restricts() => Self::Unenforced,
-            Enforcement::Idle => Self::Idle,
-            Enforcement::Observe if row.binding => Self::WouldBind,
-            _ if row.binding => Self::Binding,
-            _ if row.used_bytes_per_second == Some(0.0) => Self::Idle,
-            _ => Self::Below,
-        }
-    }
-
-    fn cell(self) -> Cell<'static> {
-        match self {
-            Self::Idle => styled("idle", FAINT),
-            Self::Below => styled("below", GOOD),
-            Self::WouldBind => styled("would bind", ACCENT),
-            Self::Binding => styled("binding", NOTABLE),
-            Self::Unenforced => styled("unenforced", BAD),
-            Self::Paused => styled("paused", BAD),
-        }
-    }
-}
-
-/// Finds the limits and pauses that apply to a cgroup, from itself or from above.
-pub struct LimitIndex<'a> {
-    limits: FxHashMap<&'a str, Vec<&'a LimitRow>>,
-    paused: FxHashSet<&'a str>,
-}
-
-impl<'a> LimitIndex<'a> {
-    pub fn of(summary: &'a Summary) -> Self {
-        let mut limits = FxHashMap::<_, Vec<_>>::default();
-        for row in summary.limits.iter().filter(|row| row.limit.restricts()) {
-            limits.entry(&*row.limit.cgroup).or_default().push(row);
-        }
-        let paused = summary.pauses.iter().map(|pause| &*pause.cgroup).collect();
-        Self { limits, paused }
-    }
-
-    fn is_paused(&self, cgroup: &str) -> bool {
-        !self.paused.is_empty() && lineage(cgroup).any(|above| self.paused.contains(above))
-    }
-
-    /// The most pressing state among all that apply.
-    pub fn state_of(&self, cgroup: Option<&str>, device: &str) -> Cell<'static> {
-        let Some(cgroup) = cgroup else {
-            return NO_VALUE;
-        };
-        if self.is_paused(cgroup) {
-            return LimitLabel::Paused.cell();
-        }
-
-        let mut states: Vec<_> = lineage(cgroup)
-            .filter_map(|above| self.limits.get(above))
-            .flatten()
-            .filter(|row| row.limit.covers(device))
-            .map(|row| LimitLabel::of(row))
-            .collect();
-        let Some(nearest) = states.pop() else {
-            return NO_VALUE;
-        };
-        // A parent is unenforced for the sake of one sender, which must not mark the others: only
-        // the nearest limit can say that.
-        states.retain(|state| *state != LimitLabel::Unenforced);
-        states.into_iter().fold(nearest, Ord::max).cell()
-    }
-}
 
 /// A limit, or the pause of a cgroup that has no limit.
 enum TreeNode<'a> {
@@ -171,7 +91,7 @@ fn tree(data: &ViewData) -> DataTable<'_> {
                     state.cell(),
                     whole(nonzero(row.throttled_ns)),
                     text(level_names(&row.enforced_by)),
-                    text(other_terms(&row.limit)),
+                    text(present_terms(row)),
                 ];
                 table.push(row, cells);
             }
@@ -203,6 +123,7 @@ pub fn toggle_pause(cgroup: &str, snapshot: &Snapshot) -> PauseToggle {
     let pauses = &snapshot.rdma.pauses;
     PauseToggle {
         cgroup: cgroup.into(),
+        name: job_cells::cgroup_label(cgroup),
         paused: !pauses.iter().any(|pause| pause.cgroup == cgroup),
     }
 }
@@ -218,21 +139,25 @@ impl Entity for &LimitRow {
         let pauses = &data.snapshot.rdma.pauses;
         let pause = pauses.iter().find(|pause| is_within(cgroup, &pause.cgroup));
         let escaping = self.unenforced_bytes_per_second.filter(|rate| *rate > 0.0);
-        let enforced_by = self
-            .reason
-            .is_none()
-            .then(|| level_names(&self.enforced_by));
+        let is_enforced = self.enforcement != Enforcement::Unenforced;
+        let enforced_by = is_enforced.then(|| level_names(&self.enforced_by));
+        let reason_label = if is_enforced { "note" } else { "unenforced" };
         let throttled = format!("{}, summed over its threads", time(self.throttled_ns));
+        let guarantee = self
+            .guarantee_met
+            .map(|is_met| if is_met { "met" } else { GUARANTEE_MISSED });
         let rule = format!("{} at {}", self.pattern, self.limit.origin);
 
         let lines = facts([
             ("paused", pause.map(pause_terms)),
-            ("unenforced", self.reason.clone()),
+            (reason_label, self.reason.clone()),
             ("escaping", escaping.map(|rate| data.rate(rate))),
+            ("guarantee", guarantee.map(String::from)),
             ("enforced by", enforced_by),
+            ("functions", Some(function_rates(self))),
             ("throttled", Some(throttled)),
             ("would hold", self.would_hold_bytes.map(size)),
-            ("terms", Some(other_terms(&self.limit))),
+            ("terms", Some(present_terms(self))),
             ("rule", Some(rule)),
         ]);
         vec![Panel::lines(cgroup, lines)]
@@ -274,7 +199,7 @@ impl Entity for &Pause {
     }
 }
 
-fn pause_terms(pause: &Pause) -> String {
+pub fn pause_terms(pause: &Pause) -> String {
     let end = match pause.remaining_ns {
         Some(left_ns) => format!("for {} more", time(left_ns)),
         None => "until it is resumed".into(),

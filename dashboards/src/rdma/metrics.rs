@@ -2,14 +2,16 @@
 
 use cordon_model::Snapshot;
 use cordon_model::rdma::limit::LimitRow;
-use cordon_model::rdma::{DeviceRow, SenderRow, Summary};
+use cordon_model::rdma::{DeviceRow, SenderRow, Summary, Workload};
 use rustc_hash::FxHashSet;
 
+use super::job_metrics;
 use super::tables::KERNEL;
 use crate::core::metrics::{Families, Labelled, Labels, flag, labelled, seconds, unlabelled};
 
 pub fn add(snapshot: &Snapshot, families: &mut Families) {
     let rdma = &snapshot.rdma;
+    job_metrics::add(families, &rdma.jobs);
     cgroups(families, rdma);
     devices(families, &rdma.devices);
     ports(families, &rdma.devices);
@@ -20,16 +22,21 @@ pub fn add(snapshot: &Snapshot, families: &mut Families) {
     }
 }
 
+/// Prometheus keeps `job` and `pod` for the target that it scrapes.
+pub fn with_owner(labels: Labels, workload: &Workload, user: Option<&str>) -> Labels {
+    labels
+        .and("slurm_job", workload.job.as_deref())
+        .and("pod_uid", workload.pod.as_deref())
+        .and("container_id", workload.container.as_deref())
+        .and("unit", workload.unit.as_deref())
+        .and("user", user)
+}
+
 fn cgroups(families: &mut Families, rdma: &Summary) {
     let rows = labelled(&rdma.cgroups, |row| {
-        Labels::of("cgroup", row.cgroup.as_deref().unwrap_or(KERNEL))
-            .and("device", &*row.device)
-            // Prometheus keeps `job` and `pod` for the target that it scrapes.
-            .and("slurm_job", row.workload.job.as_deref())
-            .and("pod_uid", row.workload.pod.as_deref())
-            .and("container_id", row.workload.container.as_deref())
-            .and("unit", row.workload.unit.as_deref())
-            .and("user", row.user.as_deref())
+        let cgroup = row.cgroup.as_deref().unwrap_or(KERNEL);
+        let labels = Labels::of("cgroup", cgroup).and("device", &*row.device);
+        with_owner(labels, &row.workload, row.user.as_deref())
     });
     families.counter(
         "rdma_bytes",
@@ -201,6 +208,24 @@ fn limits(families: &mut Families, limits: &[LimitRow]) {
         "What went beyond an observed limit",
         &rows,
         |row| Some(row.would_hold_bytes? as f64),
+    );
+    families.gauge(
+        "limit_guaranteed_bytes_per_second",
+        "The rate that min_rate promises",
+        &rows,
+        |row| row.limit.min_bytes_per_second,
+    );
+    families.gauge(
+        "limit_guarantee_missed",
+        "Whether a limit above holds the subtree to less than that",
+        &rows,
+        |row| flag(!row.guarantee_met?),
+    );
+    families.gauge(
+        "limit_auto_delay_seconds",
+        "The longest delay that congestion has brought on a sender, or under observe would",
+        &rows,
+        |row| row.auto_delay_ns.map(seconds),
     );
 
     let mut levels = Vec::new();

@@ -1,8 +1,9 @@
 //! What drilling down narrows a list of traffic to.
 
 use cordon_model::cgroup_path::is_within;
-use cordon_model::rdma::QueuePairRow;
+use cordon_model::rdma::{JobId, QueuePairRow};
 
+use super::job_cells;
 use super::tables::KERNEL;
 use crate::core::table::with_pid;
 
@@ -17,6 +18,7 @@ pub enum Narrowing {
     },
     /// A cgroup and those below it.
     Subtree(String),
+    Job(JobId),
     Process {
         device: String,
         pid: Option<u32>,
@@ -33,6 +35,7 @@ impl Narrowing {
                 device == row_device && cgroup.as_deref() == row_cgroup
             }
             Self::Subtree(top) => row_cgroup.is_some_and(|cgroup| is_within(cgroup, top)),
+            Self::Job(job) => row_cgroup.is_some_and(|cgroup| job.holds(cgroup)),
         }
     }
 
@@ -52,6 +55,7 @@ impl Narrowing {
         match self {
             Self::All => Vec::new(),
             Self::Device(name) | Self::Subtree(name) => vec![name.clone()],
+            Self::Job(job) => vec![job_cells::label(job)],
             Self::Cgroup { device, cgroup } => {
                 vec![device.clone(), cgroup.as_deref().unwrap_or(KERNEL).into()]
             }

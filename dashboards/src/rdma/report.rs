@@ -4,10 +4,10 @@ use cordon_model::rdma::Summary;
 use cordon_model::{Snapshot, printable};
 
 use super::tables::BytesText;
-use super::{limit_tables, tables};
+use super::{job_cells, limit_tables, tables, victims};
 use crate::core::html_section::{HtmlBlock, HtmlSection, TABLE_ROWS};
 use crate::core::report::{ReportPart, Topic, section};
-use crate::core::table::{TextTable, with_pid};
+use crate::core::table::{TextTable, join, with_pid};
 use crate::core::units::{count, size};
 
 pub const PART: ReportPart = ReportPart {
@@ -34,8 +34,9 @@ const ON_THE_PAGE: TableForm = TableForm {
     bytes: size,
 };
 
-fn all_tables(summary: &Summary, form: &TableForm) -> [TextTable; 9] {
+fn all_tables(summary: &Summary, form: &TableForm) -> [TextTable; 10] {
     [
+        tables::jobs(&summary.jobs, form.rows, form.bytes),
         tables::senders(&summary.senders, form.rows, form.bytes),
         tables::directions(&summary.senders, form.rows, form.bytes),
         tables::cgroups(&summary.cgroups, form.rows, form.bytes),
@@ -70,20 +71,59 @@ fn html(snapshot: &Snapshot) -> Option<HtmlSection> {
     Some(HtmlSection {
         id: "rdma",
         title: "RDMA",
-        answer: top_sender(&snapshot.rdma),
+        answer: page_answer(&snapshot.rdma),
         blocks,
     })
 }
 
+/// A sentence on each kind of victim, safe for a terminal.
+fn victim_sentences(summary: &Summary) -> impl Iterator<Item = String> {
+    let clauses = [
+        victims::failing_jobs(summary),
+        victims::missed_guarantees(summary),
+    ];
+    let clauses = clauses.into_iter().flatten();
+    clauses.map(|clause| format!("RDMA: {}.", printable(&clause)))
+}
+
+pub fn answer(snapshot: &Snapshot) -> String {
+    let sentences = victim_sentences(&snapshot.rdma);
+    sentences.map(|sentence| sentence + "\n").collect()
+}
+
+fn page_answer(summary: &Summary) -> Option<String> {
+    let answer = join(victim_sentences(summary).chain(top_sender(summary)), " ");
+    (!answer.is_empty()).then_some(answer)
+}
+
+/// A job, or else a sender that is in none, as the kernel's consumers are.
 fn top_sender(summary: &Summary) -> Option<String> {
-    let senders = summary.senders.iter().filter(|row| row.bytes > 0);
-    let top = senders.clone().max_by_key(|row| row.bytes)?;
-    let all_bytes = senders.map(|row| row.bytes).fold(0, u64::saturating_add);
+    let jobs = summary.jobs.iter().map(|job| {
+        let name = join([job.id.label(), job.comm.clone()], ", running ");
+        let user = job_cells::user(job).unwrap_or_default();
+        (job.bytes, join([name, user], " as "))
+    });
+    let jobless = summary.senders.iter();
+    let jobless = jobless
+        .filter(|row| row.cgroup.is_none() || summary.jobs.is_empty())
+        .map(|row| {
+            (
+                row.bytes,
+                format!("{} on {}", with_pid(&row.comm, row.pid), row.device),
+            )
+        });
+
+    let senders: Vec<_> = jobs
+        .chain(jobless)
+        .filter(|(bytes, _)| *bytes > 0)
+        .collect();
+    let (top_bytes, name) = senders.iter().max()?;
+    let all_bytes = senders
+        .iter()
+        .fold(0u64, |sum, (bytes, _)| sum.saturating_add(*bytes));
     Some(printable(&format!(
-        "The top RDMA sender is {} on {}, with {} of the {} that were posted.",
-        with_pid(&top.comm, top.pid),
-        top.device,
-        size(top.bytes),
+        "The top RDMA sender is {name}, with {} of the {} that were posted.",
+        size(*top_bytes),
         size(all_bytes)
     )))
 }

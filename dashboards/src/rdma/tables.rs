@@ -3,16 +3,23 @@
 use std::cmp::Reverse;
 
 use cordon_model::rdma::{
-    CgroupRow, DeviceRow, OpcodeRow, PortRow, QueuePairRow, SenderRow, SizeRow, Source, Workload,
+    CgroupRow, DeviceRow, JobRow, OpcodeRow, PortRow, QueuePairRow, SenderRow, SizeRow, Source,
+    Workload,
 };
 use cordon_model::{ProbeState, Snapshot, printable};
 
+use super::job_cells;
 use crate::core::table::Align::{Left, Right};
-use crate::core::table::{ALL_ROWS, TextTable, process_name};
+use crate::core::table::{ALL_ROWS, TextTable, join, process_name};
 use crate::core::units::{UNKNOWN, bit_rate, count, known, share, size, time};
 
 /// Stands for the cgroup of the kernel's own consumers, which have none.
 pub const KERNEL: &str = "(kernel)";
+
+/// What `has_gap` means.
+pub const GAP_NOTE: &str = "no daemon ran for part of its life, so its totals may be too low";
+
+const PEERS_IN_A_REPORT: usize = 2;
 
 /// The most specific thing that a cgroup's path says.
 pub fn workload(workload: &Workload) -> Option<String> {
@@ -74,6 +81,47 @@ pub fn size_range(row: &SizeRow) -> String {
 
 /// Writes a number of bytes: exactly, or with a unit.
 pub type BytesText = fn(u64) -> String;
+
+/// Only a live view has recent latencies, and only a gate measures any, so unknown columns go.
+pub fn jobs(rows: &[JobRow], most_rows: usize, bytes_text: BytesText) -> TextTable {
+    let columns = [
+        ("job", Left),
+        ("user", Left),
+        ("rate", Right),
+        ("bytes", Right),
+        ("throttled", Right),
+        ("p50", Right),
+        ("p99", Right),
+        ("recent p50", Right),
+        ("recent p99", Right),
+        ("failed", Right),
+        ("peers", Left),
+        ("notes", Left),
+    ];
+    let table = TextTable::of("RDMA jobs", columns, rows, most_rows, |row| {
+        let ended = row.ended.map(job_cells::time_of_day);
+        let notes = [
+            Some(job_cells::failures(row)),
+            ended.map(|time| format!("ended at {time}")),
+            row.has_gap.then(|| GAP_NOTE.into()),
+        ];
+        [
+            job_cells::label(&row.id),
+            known(job_cells::user(row), String::from),
+            known(row.bytes_per_second, bit_rate),
+            bytes_text(row.bytes),
+            known(row.throttled_ns, time),
+            job_cells::p50(row.latency),
+            job_cells::p99(row.latency),
+            job_cells::p50(row.recent_latency),
+            job_cells::p99(row.recent_latency),
+            known(row.failed_completions, count),
+            job_cells::peers(row, PEERS_IN_A_REPORT),
+            join(notes.into_iter().flatten(), "; "),
+        ]
+    });
+    table.without_empty_columns()
+}
 
 pub fn senders(rows: &[SenderRow], most_rows: usize, bytes_text: BytesText) -> TextTable {
     let columns = [

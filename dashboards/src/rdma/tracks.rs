@@ -1,4 +1,5 @@
-//! RDMA rates in a Perfetto trace: a counter for each device, and for each sender on it.
+//! RDMA rates in a Perfetto trace: a counter for each job, each device, and each sender on a
+//! device.
 //!
 //! An event says how many bytes moved, but not when. The tick that follows it does: they moved
 //! since the tick before. So each counter gets one value a round, and the area under it is its
@@ -6,7 +7,7 @@
 
 use std::collections::BTreeMap;
 
-use cordon_model::rdma::{self, Sender};
+use cordon_model::rdma::{self, JobId, Sender};
 use cordon_model::{Event, NS_PER_SECOND};
 
 use crate::core::perfetto::{TraceScope, TraceWriter, TrackSource};
@@ -25,6 +26,8 @@ pub struct RateTracks {
     counters: BTreeMap<String, RateCounter>,
     /// Since the run began.
     last_tick_ns: u64,
+    /// On the trace's time line.
+    shown_until_ns: u64,
 }
 
 #[derive(Default)]
@@ -44,6 +47,10 @@ impl TrackSource for RateTracks {
                 if (scope.has_process)(sender.pid, &sender.comm) {
                     self.add(format!("{device}: posted"), traffic.bytes);
                     self.add(counter_name(device, "posted", sender), traffic.bytes);
+                    if let Some(cgroup) = &sender.cgroup {
+                        let job = JobId::of(cgroup).label();
+                        self.add(format!("posted by {job}"), traffic.bytes);
+                    }
                 }
             }
             Event::Rdma(rdma::Event::Remote(remote)) => {
@@ -65,11 +72,10 @@ impl TrackSource for RateTracks {
         }
     }
 
-    fn finish(&mut self, scope: &TraceScope, trace: &mut TraceWriter) {
-        let end_ns = scope.place(self.last_tick_ns).min(scope.window.end);
+    fn finish(&mut self, _scope: &TraceScope, trace: &mut TraceWriter) {
         for counter in self.counters.values() {
             if let Some(track) = counter.track.filter(|_| counter.is_raised) {
-                trace.counter(track, end_ns, 0.0);
+                trace.counter(track, self.shown_until_ns, 0.0);
             }
         }
     }
@@ -88,9 +94,13 @@ impl RateTracks {
             return;
         }
         let seconds = (tick_ns - self.last_tick_ns) as f64 / NS_PER_SECOND as f64;
-        let from_ns = scope.place(self.last_tick_ns).max(scope.window.start);
-        let is_shown = from_ns < scope.place(tick_ns).min(scope.window.end);
+        let (from_ns, to_ns) = (scope.place(self.last_tick_ns), scope.place(tick_ns));
+        // As in a report, a round belongs whole to the window in which it ends.
+        let is_shown = scope.window.start < to_ns && to_ns <= scope.window.end;
         self.last_tick_ns = tick_ns;
+        if is_shown {
+            self.shown_until_ns = to_ns;
+        }
 
         for (name, counter) in &mut self.counters {
             if is_shown && (counter.bytes > 0 || counter.is_raised) {

@@ -1,9 +1,10 @@
-//! The monitor's view of traffic by port, device, cgroup, process and queue pair.
+//! The monitor's view of traffic by port, device, job, cgroup, process and queue pair.
 
 use cordon_model::rdma::{Directions, SenderRow};
 
 use super::entities::{UnattributedRow, port_id, sending_rate};
-use super::limits_view::LimitIndex;
+use super::jobs_view;
+use super::limit_index::LimitIndex;
 use super::narrowing::Narrowing;
 use super::tables::{self, KERNEL, peer, sender_name, troubles, workload};
 use crate::core::monitor::data_table::{ColumnKind::*, *};
@@ -20,6 +21,7 @@ const QUEUE_PAIRS: &str = "Queue pairs";
 pub const VIEW: View = View {
     name: "RDMA",
     lists: &[
+        ViewList::new(jobs_view::LIST_NAME, jobs_view::jobs),
         ViewList::new(CGROUPS, |data| cgroups(data, &Narrowing::All)),
         ViewList::new(PROCESSES, |data| senders(data, &Narrowing::All)),
         ViewList::new(QUEUE_PAIRS, |data| queue_pairs(data, &Narrowing::All)),
@@ -53,7 +55,7 @@ fn narrowed(
     }
 }
 
-fn why_empty(data: &ViewData) -> String {
+pub(super) fn why_empty(data: &ViewData) -> String {
     let snapshot = &data.snapshot;
     if snapshot.probes.is_empty() {
         return "waiting for the first figures".into();

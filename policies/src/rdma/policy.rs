@@ -26,6 +26,7 @@ pub struct Policy {
     patterns: CgroupPatterns,
     /// Matches the cgroups that may have a match somewhere below them.
     ancestors: CgroupPatterns,
+    has_auto_delay: bool,
 }
 
 /// A cgroup that a limit matches.
@@ -73,6 +74,7 @@ impl Policy {
         Ok(Self {
             ancestors: CgroupPatterns::new(ancestors.into_iter())?,
             patterns: CgroupPatterns::new(limits.iter().map(|limit| limit.cgroup.as_str()))?,
+            has_auto_delay: limits.iter().any(|limit| limit.auto_send_delay),
             limits,
         })
     }
@@ -86,6 +88,21 @@ impl Policy {
         self.limits
             .iter()
             .any(|limit| limit.enforce == enforce && limit.restricts())
+    }
+
+    /// Whether a limit has `send_delay = "auto"`, if only to observe.
+    pub fn has_auto_delay(&self) -> bool {
+        self.has_auto_delay
+    }
+
+    pub fn has_guarantee(&self) -> bool {
+        let mut limits = self.limits.iter();
+        limits.any(|limit| limit.min_bytes_per_second.is_some())
+    }
+
+    /// The indexes of the limits whose patterns match a cgroup, whoever runs in it.
+    pub(super) fn matching(&self, cgroup: &str) -> Vec<usize> {
+        self.patterns.matching(cgroup)
     }
 
     /// The limits that match this very cgroup, in the order of the files, each with its index.

@@ -9,9 +9,46 @@ const MOST_DIGITS: usize = 20;
 const PREFIXES: &str = "kmgt";
 const BITS_PER_BYTE: u128 = 8;
 
+/// What a rate is for, which decides the advice in a refusal.
+#[derive(Clone, Copy)]
+enum RatePurpose {
+    Limit,
+    Guarantee,
+}
+
+impl RatePurpose {
+    fn how_to_have_none(self) -> &'static str {
+        match self {
+            Self::Limit => "write \"max\" for no limit",
+            Self::Guarantee => "leave min_rate out for no guarantee",
+        }
+    }
+
+    fn refusal_of_zero(self) -> String {
+        let advice = self.how_to_have_none();
+        match self {
+            Self::Limit => {
+                format!("a rate of zero would stop all traffic; {advice}, or use `cordon pause`")
+            }
+            Self::Guarantee => format!("a rate of zero guarantees nothing; {advice}"),
+        }
+    }
+}
+
 /// Bytes per second; `None` for no limit.
 pub fn parse_rate(text: &str) -> Result<Option<f64>, String> {
-    let Some(written) = WrittenRate::of(text, "\"10 Gbit/s\" or \"1.25 GB/s\"")? else {
+    parse_bandwidth(text, RatePurpose::Limit)
+}
+
+/// A `min_rate`, in bytes per second.
+pub fn parse_guarantee(text: &str) -> Result<f64, String> {
+    parse_bandwidth(text, RatePurpose::Guarantee)?.ok_or_else(|| {
+        format!("min_rate cannot be \"{NO_LIMIT}\"; give the rate to promise, like \"10 Gbit/s\"")
+    })
+}
+
+fn parse_bandwidth(text: &str, purpose: RatePurpose) -> Result<Option<f64>, String> {
+    let Some(written) = WrittenRate::of(text, "\"10 Gbit/s\" or \"1.25 GB/s\"", purpose)? else {
         return Ok(None);
     };
     let bits_in_unit = written.bits_in_unit().map_err(|fault| {
@@ -24,7 +61,7 @@ pub fn parse_rate(text: &str) -> Result<Option<f64>, String> {
 
 /// Messages per second; `None` for no limit.
 pub fn parse_message_rate(text: &str) -> Result<Option<f64>, String> {
-    let Some(written) = WrittenRate::of(text, "\"500k/s\"")? else {
+    let Some(written) = WrittenRate::of(text, "\"500k/s\"", RatePurpose::Limit)? else {
         return Ok(None);
     };
     match written.unit.replace(' ', "").to_lowercase().as_str() {
@@ -42,11 +79,12 @@ struct WrittenRate<'a> {
     /// What the prefix stands for.
     multiplier: u128,
     unit: &'a str,
+    purpose: RatePurpose,
 }
 
 impl<'a> WrittenRate<'a> {
     /// `None` for no limit.
-    fn of(text: &'a str, example: &str) -> Result<Option<Self>, String> {
+    fn of(text: &'a str, example: &str, purpose: RatePurpose) -> Result<Option<Self>, String> {
         let trimmed = text.trim();
         if trimmed.eq_ignore_ascii_case(NO_LIMIT) {
             return Ok(None);
@@ -57,7 +95,8 @@ impl<'a> WrittenRate<'a> {
         let number_goes_on = rest.starts_with([',', '_', 'e', 'E']);
         if number.parse::<f64>().is_err() || number.len() > MOST_DIGITS || number_goes_on {
             return Err(format!(
-                "\"{text}\" is not a rate; write it like {example}, or \"{NO_LIMIT}\" for no limit"
+                "\"{text}\" is not a rate; write it like {example}, or {}",
+                purpose.how_to_have_none()
             ));
         }
 
@@ -75,6 +114,7 @@ impl<'a> WrittenRate<'a> {
             prefix,
             multiplier,
             unit,
+            purpose,
         }))
     }
 
@@ -117,15 +157,11 @@ impl<'a> WrittenRate<'a> {
         let rate = (numerator / denominator) as f64 + fraction;
 
         if rate == 0.0 {
-            return Err(format!(
-                "a rate of zero would stop all traffic; write \"{NO_LIMIT}\" for no limit, \
-                 or use `cordon pause`"
-            ));
+            return Err(self.purpose.refusal_of_zero());
         }
         if rate > HIGHEST {
-            return Err(format!(
-                "that is faster than any link; write \"{NO_LIMIT}\" for no limit"
-            ));
+            let advice = self.purpose.how_to_have_none();
+            return Err(format!("that is faster than any link; {advice}"));
         }
         Ok(rate)
     }

@@ -4,12 +4,13 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use cordon_model::rdma::function::FunctionName;
 use cordon_model::rdma::limit::{EACH_DEVICE, Enforce, Limit};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use toml::Value;
 
-use super::rate::{parse_message_rate, parse_rate};
+use super::rate::{parse_guarantee, parse_message_rate, parse_rate};
 use crate::core::file::{Origin, PolicyError};
 
 const LONGEST_PATTERN: usize = 1024;
@@ -23,6 +24,12 @@ const USUAL_MOUNTS: [&str; 2] = ["/sys/fs/cgroup/unified/", "/sys/fs/cgroup/"];
 /// `Some(None)` for a key that is there, and sets no limit.
 type Given<T> = Option<Option<T>>;
 
+#[derive(Clone, Copy, PartialEq)]
+enum SendDelay {
+    Fixed(Duration),
+    Auto,
+}
+
 /// The keys of a `[[limit]]`, as they are written.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "struct Table")]
@@ -33,6 +40,8 @@ pub struct LimitTable {
     rate: Given<f64>,
     #[serde(default, deserialize_with = "rate")]
     per_process: Given<f64>,
+    #[serde(default, deserialize_with = "guarantee")]
+    min_rate: Option<f64>,
     #[serde(default, deserialize_with = "weight")]
     weight: Option<u32>,
     #[serde(default, deserialize_with = "burst")]
@@ -42,9 +51,11 @@ pub struct LimitTable {
     #[serde(default, deserialize_with = "device")]
     device: Option<String>,
     #[serde(default, deserialize_with = "delay")]
-    send_delay: Given<u64>,
+    send_delay: Given<SendDelay>,
     #[serde(default, deserialize_with = "enforce")]
     enforce: Enforce,
+    #[serde(default, deserialize_with = "function")]
+    function: Option<String>,
     #[serde(default, deserialize_with = "user")]
     user: Option<String>,
 }
@@ -53,9 +64,27 @@ impl LimitTable {
     pub fn into_limit(self, origin: &Origin) -> Result<Limit, PolicyError> {
         // A file that has lost its last line must not lift the limit.
         let has_rate = self.rate.or(self.per_process).or(self.messages).is_some();
-        if !has_rate && self.send_delay.is_none() && self.weight.is_none() {
-            let message = "this limit has no rate, per_process, messages, send_delay or weight; \
-                           for none, write rate = \"max\"";
+        if !has_rate
+            && self.send_delay.is_none()
+            && self.weight.is_none()
+            && self.min_rate.is_none()
+        {
+            let message = "this limit has no rate, min_rate, per_process, messages, send_delay or \
+                           weight; for none, write rate = \"max\"";
+            return Err(PolicyError {
+                origin: origin.clone(),
+                message: message.into(),
+            });
+        }
+        if let (Some(min_rate), Some(Some(rate))) = (self.min_rate, self.rate)
+            && min_rate > rate
+        {
+            return Err(PolicyError {
+                origin: origin.clone(),
+                message: "this limit's min_rate is above its rate, so it could never be met".into(),
+            });
+        }
+        if let Some(message) = self.objection_to_hardware() {
             return Err(PolicyError {
                 origin: origin.clone(),
                 message: message.into(),
@@ -65,15 +94,38 @@ impl LimitTable {
             cgroup: self.cgroup,
             bytes_per_second: self.rate.flatten(),
             per_process_bytes_per_second: self.per_process.flatten(),
+            min_bytes_per_second: self.min_rate,
             messages_per_second: self.messages.flatten(),
             weight: self.weight,
             burst_bytes: self.burst,
             device: self.device,
-            send_delay_ns: self.send_delay.flatten(),
+            send_delay_ns: match self.send_delay.flatten() {
+                Some(SendDelay::Fixed(delay)) => Some(delay.as_nanos() as u64),
+                Some(SendDelay::Auto) | None => None,
+            },
+            auto_send_delay: self.send_delay.flatten() == Some(SendDelay::Auto),
             enforce: self.enforce,
+            function: self.function,
             user: self.user,
             origin: origin.to_string(),
         })
+    }
+
+    fn objection_to_hardware(&self) -> Option<&'static str> {
+        let is_hardware = self.enforce == Enforce::Hardware;
+        if is_hardware && self.rate.is_none() {
+            Some("enforce = \"hardware\" needs a rate, which is all that a NIC can limit")
+        } else if self.function.is_none() {
+            None
+        } else if !is_hardware {
+            Some("a function needs enforce = \"hardware\"")
+        } else if self.cgroup.contains('*') {
+            Some("a function belongs to one cgroup, so the cgroup may not have `*`")
+        } else if self.device.is_some() {
+            Some("give a function or a device, but not both")
+        } else {
+            None
+        }
     }
 }
 
@@ -96,6 +148,10 @@ fn refuse<T, E: Error>(message: impl Display) -> Result<T, E> {
 
 fn rate<'de, D: Deserializer<'de>>(input: D) -> Result<Given<f64>, D::Error> {
     parse_rate(&text_of(input)?).map(Some).or_else(refuse)
+}
+
+fn guarantee<'de, D: Deserializer<'de>>(input: D) -> Result<Option<f64>, D::Error> {
+    parse_guarantee(&text_of(input)?).map(Some).or_else(refuse)
 }
 
 fn messages<'de, D: Deserializer<'de>>(input: D) -> Result<Given<f64>, D::Error> {
@@ -148,15 +204,18 @@ fn burst<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u64>, D::Error> {
     }
 }
 
-fn delay<'de, D: Deserializer<'de>>(input: D) -> Result<Given<u64>, D::Error> {
+fn delay<'de, D: Deserializer<'de>>(input: D) -> Result<Given<SendDelay>, D::Error> {
     // The micro sign, and the Greek letter.
     let text = text_of(input)?
         .to_lowercase()
         .replace(['\u{b5}', '\u{3bc}'], "u");
+    if text == "auto" {
+        return Ok(Some(Some(SendDelay::Auto)));
+    }
     match humantime::parse_duration(&text) {
         Ok(Duration::ZERO) => Ok(Some(None)),
-        Ok(delay) if delay <= LONGEST_DELAY => Ok(Some(Some(delay.as_nanos() as u64))),
-        _ => refuse("give a delay such as \"12 us\", up to 1 s"),
+        Ok(delay) if delay <= LONGEST_DELAY => Ok(Some(Some(SendDelay::Fixed(delay)))),
+        _ => refuse("give a delay such as \"12 us\", up to 1 s, or \"auto\""),
     }
 }
 
@@ -166,8 +225,10 @@ fn enforce<'de, D: Deserializer<'de>>(input: D) -> Result<Enforce, D::Error> {
         "observe" => Ok(Enforce::Observe),
         "pace" => Ok(Enforce::Pace),
         "strict" => Ok(Enforce::Strict),
+        "hardware" => Ok(Enforce::Hardware),
         _ => refuse(format!(
-            "\"{text}\" is not a way to enforce; write \"observe\", \"pace\" or \"strict\""
+            "\"{text}\" is not a way to enforce; \
+             write \"observe\", \"pace\", \"strict\" or \"hardware\""
         )),
     }
 }
@@ -184,6 +245,11 @@ fn device<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Erro
         ));
     }
     Ok(Some(text))
+}
+
+fn function<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
+    let name: FunctionName = text_of(input)?.parse().map_err(D::Error::custom)?;
+    Ok(Some(name.to_string()))
 }
 
 fn user<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {

@@ -110,6 +110,14 @@ fn the_area_under_a_rate_is_the_bytes_that_the_report_counts() {
         let name = format!("rxe0: posted by {comm} ({})", sender["pid"]);
         assert_eq!(area(&trace, &name), sender["bytes"]);
     }
+    assert_eq!(
+        sum_of(report.list("jobs"), "bytes"),
+        sum_of(senders, "bytes")
+    );
+    for job in report.list("jobs") {
+        let name = format!("posted by {}", job["name"].as_str().unwrap());
+        assert_eq!(area(&trace, &name), job["bytes"]);
+    }
 
     // Each half of the run has its own part of the traffic.
     let middle_ns = number(&report["duration_ns"]) / 2;

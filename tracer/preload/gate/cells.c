@@ -7,11 +7,18 @@ static unsigned int device_in(__u64 key)
 	return (__u8)(key >> GATE_KEY_DEVICE_SHIFT);
 }
 
+static bool is_base(__u64 key)
+{
+	__u8 opcode = key >> GATE_KEY_OPCODE_SHIFT;
+
+	return opcode == GATE_OPCODE_BASE_POSTED || opcode == GATE_OPCODE_BASE_FETCHED;
+}
+
 /*
  * By swapping its key in, so that the reader can stop at the first empty cell. NULL if the region
  * is full.
  */
-static struct gate_cell *take_cell(int link, struct gate_region *region, __u64 key)
+struct gate_cell *take_cell(int link, struct gate_region *region, __u64 key)
 {
 	/* Only a hint, which may be of a newer region. */
 	__u64 number = pace_load(links[link].cells_taken);
@@ -31,6 +38,11 @@ static struct gate_cell *take_cell(int link, struct gate_region *region, __u64 k
 	return NULL;
 }
 
+static bool takes_key(const struct gate_region *region, __u64 key)
+{
+	return region && (!is_about_completions(key) || reads_completions(region));
+}
+
 /*
  * The thread's cell for a key, which is taken if need be. NULL if there is no room, even in a new
  * region.
@@ -39,7 +51,8 @@ static struct gate_cell *cell_for(struct thread *thread, int link, __u64 key)
 {
 	struct view *view = &thread->views[link];
 
-	for (int tries = 0; tries < 2 && view->region && device_in(key) != NO_DEVICE; tries++) {
+	for (int tries = 0; tries < 2 && takes_key(view->region, key) && device_in(key) != NO_DEVICE;
+	     tries++) {
 		__u16 place = scatter(key, CELL_INDEX_BITS);
 		struct gate_cell *cell;
 
@@ -66,9 +79,11 @@ void count_slowly(struct thread *thread, struct recent *recent, __u64 key, __u64
 		recent->cells[link] = cell_for(thread, link, key);
 		if (recent->cells[link]) {
 			add_to_cell(recent->cells[link], bytes, messages);
-		} else if (thread->views[link].region) {
-			__atomic_fetch_add(&thread->views[link].region->uncounted, messages,
-					   __ATOMIC_RELAXED);
+		} else if (takes_key(thread->views[link].region, key)) {
+			/* That is a count of posts. */
+			if (!is_about_completions(key))
+				__atomic_fetch_add(&thread->views[link].region->uncounted, messages,
+						   __ATOMIC_RELAXED);
 			recent->key = 0;
 		}
 	}
@@ -89,12 +104,15 @@ void carry_over(int link, struct gate_region *from, struct gate_region *to)
 
 	for (struct gate_cell *old = from->cells; old < from->cells + GATE_CELLS && pace_load(old->key);
 	     old++) {
+		if (is_about_completions(old->key))
+			continue;
+
 		__u64 messages = take_gain(&old->messages, &old->carried_messages);
 		__u64 bytes = take_gain(&old->bytes, &old->carried_bytes);
 		__u64 key = pace_load(old->key);
 		struct gate_cell *cell;
 
-		if (!to || !(messages | bytes))
+		if (!to || !(messages | bytes) || is_base(key))
 			continue;
 		if (device_in(key) < GATE_DEVICES && (cell = take_cell(link, to, key)))
 			add_to_cell(cell, bytes, messages);

@@ -6,13 +6,12 @@
 #include <errno.h>
 #include <string.h>
 
-#include "post.h"
+#include "lanes.h"
 
-#define MOST_CONTEXT_WORDS 512
 /* Far more scatter-gather entries than any device allows in a request. */
 #define MOST_PIECES 4096
 
-static struct original *contexts[1 << ORIGINAL_BUCKET_BITS];
+struct original *contexts[1 << ORIGINAL_BUCKET_BITS];
 
 /* Stands in `bad_wr` until the provider writes there. */
 #define UNTOUCHED ((void *)contexts)
@@ -60,8 +59,38 @@ static inline bool is_malformed(const struct ibv_send_wr *request)
 	return false;
 }
 
+/* Returns the lane that counts the list's signaled requests, or NULL if there are none. */
+static struct lane *begin_list(struct thread *thread, const struct context *context, const struct ibv_qp *qp,
+			       const struct ibv_send_wr *request)
+{
+	struct lane *found = NULL, *lane;
+
+	for (; request; request = request->next) {
+		if ((request->send_flags | context->implicit_flags) & IBV_SEND_SIGNALED &&
+		    is_timed_request(request->opcode) &&
+		    (lane = lane_for_request(thread, qp, request->send_flags))) {
+			begin_request(thread, lane, request->wr_id);
+			found = lane;
+		}
+	}
+	return found;
+}
+
+static void end_list(struct lane *lane, const struct ibv_send_wr *list, const struct ibv_send_wr *end,
+		     int error)
+{
+	__u64 accepted = 0;
+
+	if (LIKELY(!error))
+		return end_requests(lane, 0);
+	for (; list != end; list = list->next)
+		accepted += is_timed_request(list->opcode) &&
+			    (list->send_flags | lane->implicit_flags) & IBV_SEND_SIGNALED;
+	settle_post(lane, accepted, error);
+}
+
 NOINLINE static int post_list(struct thread *thread, const struct context *context, struct ibv_qp *qp,
-			      struct ibv_send_wr *list, struct ibv_send_wr **bad_wr)
+			      struct ibv_send_wr *list, struct ibv_send_wr **bad_wr, bool is_timed)
 {
 	struct ibv_send_wr *refused = UNTOUCHED;
 	bool paid = !UNLIKELY(is_malformed(list));
@@ -69,9 +98,12 @@ NOINLINE static int post_list(struct thread *thread, const struct context *conte
 
 	pay(thread, context->device, total.bytes, total.messages);
 
+	struct lane *lane = is_timed ? begin_list(thread, context, qp, list) : NULL;
 	int error = context->post_send(qp, list, bad_wr ? &refused : NULL);
 	const struct ibv_send_wr *end = END_OF_ACCEPTED(error, list, refused, bad_wr);
 
+	if (lane)
+		end_list(lane, list, end, error);
 	for (; list != end; list = list->next) {
 		if (goes_on_the_wire(list->opcode)) {
 			__u64 length = length_of(list->sg_list, list->num_sge);
@@ -88,17 +120,32 @@ NOINLINE static int post_list(struct thread *thread, const struct context *conte
 	return error;
 }
 
-/* Most posts are one request of one piece, which needs none of a list's loops. */
-static int post_send(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **bad_wr)
+/* Most posts are one send, write, read or atomic of one piece, which needs none of a list's loops. */
+static inline bool is_plain(const struct ibv_send_wr *list)
+{
+	return LIKELY(list) && LIKELY(!list->next) && LIKELY(list->num_sge == 1) && LIKELY(list->sg_list) &&
+	       LIKELY(list->opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD);
+}
+
+INLINE int count_plain(struct thread *thread, unsigned int device, const struct ibv_qp *qp,
+		       const struct ibv_send_wr *request, __u64 length, int error)
+{
+	if (UNLIKELY(error))
+		refund(thread, device, length, 1);
+	else
+		count(thread, device, qp->qp_num, kind_of(request->opcode, length), length, 1);
+	return error;
+}
+
+static int post_untimed(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **bad_wr)
 {
 	const struct context *context = original_of(contexts, qp->context);
 	struct thread *thread = begin_post();
 
 	if (UNLIKELY(!thread))
 		return context->post_send(qp, list, bad_wr);
-	if (UNLIKELY(!list || list->next || list->num_sge != 1 || !list->sg_list ||
-		     !goes_on_the_wire(list->opcode)))
-		return post_list(thread, context, qp, list, bad_wr);
+	if (UNLIKELY(!is_plain(list)))
+		return post_list(thread, context, qp, list, bad_wr, false);
 
 	__u64 length = list->sg_list->length;
 
@@ -106,11 +153,62 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_sen
 
 	int error = context->post_send(qp, list, bad_wr);
 
-	if (UNLIKELY(error))
-		refund(thread, context->device, length, 1);
-	else
-		count(thread, context->device, qp->qp_num, kind_of(list->opcode, length), length, 1);
-	return error;
+	return count_plain(thread, context->device, qp, list, length, error);
+}
+
+NOINLINE static int post_timed_slowly(struct ibv_qp *qp, struct ibv_send_wr *list,
+				      struct ibv_send_wr **bad_wr, struct thread *thread)
+{
+	const struct context *context = original_of(contexts, qp->context);
+
+	if (!thread) {
+		lose_step(find_by_qp(qp));
+		return context->post_send(qp, list, bad_wr);
+	}
+	lane_for_request(thread, qp, 0);
+	return post_list(thread, context, qp, list, bad_wr, true);
+}
+
+NOINLINE static int post_sampled(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_send_wr **bad_wr,
+				 struct thread *thread, struct lane *lane)
+{
+	__u64 length = request->sg_list->length;
+
+	take_sample(thread, lane, request->wr_id);
+
+	int error = lane->post_send(qp, request, bad_wr);
+
+	end_requests(lane, error);
+	return count_plain(thread, lane->device, qp, request, length, error);
+}
+
+/* The lane has what a post needs of the context, so finding it takes the place of that lookup. */
+static int post_timed(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **bad_wr)
+{
+	struct thread *thread = begin_post();
+	struct lane *lane = LIKELY(thread) ? cached_lane(thread, qp->qp_num) : NULL;
+
+	if (UNLIKELY(!lane) || UNLIKELY(lane->qp != qp) || !is_plain(list))
+		return post_timed_slowly(qp, list, bad_wr, thread);
+
+	__u64 length = list->sg_list->length;
+
+	pay(thread, lane->device, length, 1);
+	if (LIKELY((list->send_flags | lane->implicit_flags) & IBV_SEND_SIGNALED)) {
+		count_begun(lane);
+		if (UNLIKELY(--thread->sampler.skips < 0))
+			return post_sampled(qp, list, bad_wr, thread, lane);
+	}
+
+	int error = lane->post_send(qp, list, bad_wr);
+
+	if (UNLIKELY(error)) {
+		settle_post(lane, 0, error);
+		refund(thread, lane->device, length, 1);
+		return error;
+	}
+	count_posted(lane);
+	return count_plain(thread, lane->device, qp, list, length, 0);
 }
 
 static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *list, struct ibv_recv_wr **bad_wr)
@@ -140,14 +238,24 @@ unsigned int device_of(const struct ibv_context *verbs)
 	return context ? context->device : NO_DEVICE;
 }
 
-/* Replaces each pointer that is not the gate's already, so it may be called any number of times. */
-static void hook_context(struct ibv_context *verbs)
+/* NULL if another gate hooks it, or without memory. */
+static struct context *context_for(struct ibv_context *verbs)
 {
 	int saved_errno = errno;
 	struct context *context = is_first_gate() ? original_add(contexts, verbs, sizeof(*context)) : NULL;
 
+	errno = saved_errno;
+	return context;
+}
+
+/* Replaces each pointer that is not the gate's already, so it may be called any number of times. */
+static void hook_context(struct context *context, struct ibv_context *verbs)
+{
+	int saved_errno = errno;
+
 	if (context) {
 		struct verbs_context *extended = verbs_get_ctx_op(verbs, create_qp_ex);
+		typeof(post_timed) *post_send = times_requests(context) ? post_timed : post_untimed;
 
 		context->device = open_device(verbs->device->name, strlen(verbs->device->name));
 #define HOOK(table, name)                                                                                    \
@@ -155,10 +263,13 @@ static void hook_context(struct ibv_context *verbs)
 		context->name = (table)->name;                                                               \
 		(table)->name = name;                                                                        \
 	}
+		if (verbs->ops.post_send == post_timed || verbs->ops.post_send == post_untimed)
+			verbs->ops.post_send = post_send;
 		HOOK(&verbs->ops, post_send);
 		HOOK(&verbs->ops, post_recv);
 		if (extended)
 			HOOK(extended, create_qp_ex);
+		hook_polls(context, verbs);
 	}
 	errno = saved_errno;
 }
@@ -193,19 +304,13 @@ EXPORT void verbs_set_ops(void *extended, const void *operations)
 	next(extended, operations);
 
 	struct ibv_context *verbs = public_part(extended);
+	struct context *context = verbs ? context_for(verbs) : NULL;
 
-	if (verbs)
-		hook_context(verbs);
+	if (context)
+		hook_private_operations(context, next, extended, operations);
+	hook_context(context, verbs);
 	last_hooked = verbs;
 }
-
-/* A program may find the gate's function by dlsym where there is no other. */
-#define CALL_NEXT(library, function, version, ...)                                                           \
-	({                                                                                                   \
-		typeof(function) *next = NEXT(library, function, version);                                   \
-                                                                                                             \
-		next ? next(__VA_ARGS__) : (errno = EOPNOTSUPP, NULL);                                       \
-	})
 
 /* For a libibverbs from before rdma-core 17, or one that has its providers built in. */
 EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
@@ -219,7 +324,7 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 	 * a loop.
 	 */
 	if (verbs && verbs != last_hooked)
-		hook_context(verbs);
+		hook_context(context_for(verbs), verbs);
 	return verbs;
 }
 

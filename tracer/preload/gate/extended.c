@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "post.h"
+#include "lanes.h"
 
 #define NO_OPCODE (-1)
 #define ATOMIC_BYTES 8
@@ -28,6 +28,10 @@ struct extended {
 	unsigned int run_count;
 	unsigned int run_room;
 	struct run *runs;
+	unsigned int timed_flags; /* a request with any of these may be timed */
+	unsigned int implicit_flags;
+	struct lane *last_lane;
+	struct lane *lane; /* that counts the batch's signaled requests, if it has any */
 };
 
 static struct original *queue_pairs[1 << ORIGINAL_BUCKET_BITS];
@@ -67,18 +71,52 @@ static inline struct extended *close_request(struct ibv_qp_ex *qp, __u64 length)
 	return extended;
 }
 
-static inline const struct ibv_qp_ex *open_request(struct ibv_qp_ex *qp, int opcode)
+INLINE struct extended *open_request(struct ibv_qp_ex *qp, int opcode)
 {
 	struct extended *extended = close_request(qp, 0);
 
 	extended->opcode = opcode;
-	return &extended->provider;
+	return extended;
+}
+
+INLINE bool is_timed(const struct extended *extended, const struct ibv_qp_ex *qp, int opcode)
+{
+	return is_timed_request(opcode) && (qp->wr_flags | extended->implicit_flags) & extended->timed_flags;
+}
+
+/* Counts a signaled request that needs no call: one that is not sampled, from the thread that posted last. */
+INLINE bool begin_at_once(struct extended *extended)
+{
+	struct thread *thread = this_thread;
+	struct lane *lane = extended->last_lane;
+
+	if (UNLIKELY(!lane) || UNLIKELY(lane->thread != thread) || UNLIKELY(thread->sampler.skips <= 0))
+		return false;
+	thread->sampler.skips--;
+	count_begun(lane);
+	extended->lane = lane;
+	return true;
+}
+
+NOINLINE static void begin_slowly(struct extended *extended, const struct ibv_qp_ex *qp)
+{
+	struct thread *thread = this_thread;
+	struct lane *lane = thread ? lane_for_request(thread, &qp->qp_base, IBV_SEND_SIGNALED) : NULL;
+
+	if (!lane)
+		return lose_step(find_by_qp(&qp->qp_base));
+	extended->lane = extended->last_lane = lane;
+	begin_request(thread, lane, qp->wr_id);
 }
 
 #define REQUEST(name, opcode, parameters, arguments)                                                         \
 	static void name(struct ibv_qp_ex *qp LIST parameters)                                               \
 	{                                                                                                    \
-		open_request(qp, opcode)->name(qp LIST arguments);                                           \
+		struct extended *extended = open_request(qp, opcode);                                        \
+                                                                                                             \
+		if (is_timed(extended, qp, opcode) && UNLIKELY(!begin_at_once(extended)))                    \
+			begin_slowly(extended, qp);                                                          \
+		extended->provider.name(qp LIST arguments);                                                  \
 	}
 
 /* clang-format off */
@@ -96,7 +134,7 @@ REQUEST(wr_send_tso, IBV_WR_TSO, (, void *header, uint16_t size, uint16_t segmen
 
 static void wr_atomic_write(struct ibv_qp_ex *qp, uint32_t key, uint64_t to, const void *value)
 {
-	open_request(qp, IBV_WR_ATOMIC_WRITE)->wr_atomic_write(qp, key, to, value);
+	open_request(qp, IBV_WR_ATOMIC_WRITE)->provider.wr_atomic_write(qp, key, to, value);
 	close_request(qp, ATOMIC_BYTES);
 }
 
@@ -128,6 +166,7 @@ NOINLINE static int complete_mixed_batch(struct ibv_qp_ex *qp, const struct exte
 {
 	unsigned int run_count = extended->run_count, device = extended->device;
 	struct run runs[run_count + 1];
+	struct lane *lane = extended->lane;
 	__u64 bytes = 0, messages = 0;
 
 	/* The call unlocks the QP, and another thread may then start on the batch. */
@@ -137,6 +176,8 @@ NOINLINE static int complete_mixed_batch(struct ibv_qp_ex *qp, const struct exte
 	int error = extended->provider.wr_complete(qp);
 	struct thread *thread = this_thread;
 
+	if (lane)
+		end_requests(lane, error);
 	if (UNLIKELY(error || !thread))
 		return error;
 	for (unsigned int at = 0; at < run_count; at++) {
@@ -158,14 +199,26 @@ static int wr_complete(struct ibv_qp_ex *qp)
 
 	const struct run run = extended->runs[0];
 	unsigned int device = extended->device;
+	struct lane *lane = extended->lane;
 	int error = extended->provider.wr_complete(qp);
 	struct thread *thread = this_thread;
 
+	if (lane)
+		end_requests(lane, error);
 	if (UNLIKELY(error || !thread))
 		return error;
 	count(thread, device, qp->qp_base.qp_num, run.kind, run.bytes, run.messages);
 	pay(thread, device, run.bytes, run.messages);
 	return 0;
+}
+
+static void wr_abort(struct ibv_qp_ex *qp)
+{
+	const struct extended *extended = original_of(queue_pairs, qp);
+
+	if (extended->lane)
+		settle_post(extended->lane, 0, 0);
+	extended->provider.wr_abort(qp);
 }
 
 static void wr_start(struct ibv_qp_ex *qp)
@@ -179,6 +232,7 @@ static void wr_start(struct ibv_qp_ex *qp)
 	extended->provider.wr_start(qp);
 	extended->opcode = NO_OPCODE;
 	extended->run_count = 0;
+	extended->lane = NULL;
 	/* mlx5 replaces this pointer when the QP changes state. */
 	if (UNLIKELY(qp->wr_complete != wr_complete)) {
 		extended->provider.wr_complete = qp->wr_complete;
@@ -188,13 +242,17 @@ static void wr_start(struct ibv_qp_ex *qp)
 
 struct ibv_qp *hook_extended(struct ibv_qp *plain, const struct ibv_qp_init_attr_ex *attributes)
 {
+	/* The extended attributes begin with the plain ones. */
+	add_send_queue(plain, (const struct ibv_qp_init_attr *)attributes);
 	if (!plain || !is_first_gate() || !(attributes->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS))
 		return plain;
 
 	int saved_errno = errno;
+	const struct context *context = original_in(contexts, plain->context);
 	/* The provider's library leads to its own libibverbs. */
 	typeof(ibv_qp_to_qp_ex) *extend =
-		next_function(plain->context->ops.poll_cq, "libibverbs", "ibv_qp_to_qp_ex", NULL);
+		next_function(context ? context->poll_cq : plain->context->ops.poll_cq, "libibverbs",
+			      "ibv_qp_to_qp_ex", NULL);
 	struct ibv_qp_ex *qp = extend ? extend(plain) : NULL;
 	struct extended *extended = qp ? original_add(queue_pairs, qp, sizeof(*extended)) : NULL;
 
@@ -203,11 +261,15 @@ struct ibv_qp *hook_extended(struct ibv_qp *plain, const struct ibv_qp_init_attr
 		return plain;
 	extended->device = device_of(plain->context);
 	extended->opcode = NO_OPCODE;
+	extended->last_lane = NULL;
+	extended->timed_flags = context && times_requests(context) ? IBV_SEND_SIGNALED : 0;
+	extended->implicit_flags = attributes->sq_sig_all ? IBV_SEND_SIGNALED : 0;
 #define HOOK(name)                                                                                           \
 	extended->provider.name = qp->name;                                                                  \
 	qp->name = qp->name ? name : NULL
 	HOOK(wr_start);
 	HOOK(wr_complete);
+	HOOK(wr_abort);
 	HOOK(wr_atomic_cmp_swp);
 	HOOK(wr_atomic_fetch_add);
 	HOOK(wr_rdma_read);

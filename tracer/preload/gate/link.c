@@ -10,6 +10,9 @@
  * The gate waits for an answer only the first time that it asks a daemon, which is nearly always as
  * a device opens. If none comes, it leaves the request open and the program goes on, counting in
  * the region that it had or in private memory. Those counts are carried over when the answer comes.
+ *
+ * A process that has no daemon counts all the same, in a region that stands in for the daemon's: the
+ * keeper's if there is one, and else private memory. lifetime.c hands those counts to the next daemon.
  */
 #include <errno.h>
 #include <pthread.h>
@@ -41,6 +44,7 @@ static struct registration {
 	__u64 retry_ns;	     /* of that one */
 	__u64 replace_ns;    /* of a full region */
 	struct gate_region *previous;
+	bool is_unheard;   /* nobody listened when the gate last looked */
 	bool counts_ahead; /* what the region gains is owed to the next */
 	bool owes_carry;   /* the previous region may have gained since it was carried over */
 	__s64 least_offset_ns, greatest_offset_ns;
@@ -95,6 +99,8 @@ static void adopt(int number, struct gate_region *region)
 	struct registration *registration = &registrations[number];
 	struct link *link = &links[number];
 
+	if (number == DAEMON && region)
+		move_lifetime(region, registration->owes_carry);
 	abandon(registration->previous);
 	registration->previous = link->region;
 	__atomic_store_n(&link->cells_taken, 0, __ATOMIC_RELAXED);
@@ -125,14 +131,17 @@ static void accept_region(int number, struct gate_region *region)
 	registration->least_offset_ns = INT64_MIN;
 	registration->greatest_offset_ns = region->born_ns - registration->asked_ns;
 	follow_clock(number, region->born_ns);
+	/* A daemon that reads the old region too would count them twice. */
+	registration->owes_carry = registration->counts_ahead &&
+				   !(takes_lifetime(links[number].region) && takes_lifetime(region));
 	adopt(number, region);
-	registration->owes_carry = registration->counts_ahead;
 	if (registration->owes_carry)
 		carry_over(number, registration->previous, region);
 	registration->counts_ahead = false;
 	registration->granter = registration->listener;
 	registration->slow_listener = registration->replace_ns = 0;
 	region->unknown_ucx = has_unknown_ucx;
+	repeat_notes(number, region);
 	__atomic_store_n(&region->adopted, 1, __ATOMIC_RELEASE);
 }
 
@@ -184,12 +193,14 @@ static void await_answer(int number, __u64 wait_ns)
 static void ask(int number, __u64 listener, __u64 wait_ns)
 {
 	struct registration *registration = &registrations[number];
-	bool is_slow = listener == registration->slow_listener;
+	bool is_slow = listener && listener == registration->slow_listener;
 
 	if (is_slow && clock_ns(CLOCK_MONOTONIC_COARSE) < registration->retry_ns)
 		return;
 	registration->asked_ns = clock_ns(CLOCK_MONOTONIC);
-	if (send_request(&registration->request, number, GATE_REGISTER) == NOBODY_LISTENS)
+	registration->is_unheard =
+		send_request(&registration->request, number, GATE_REGISTER) == NOBODY_LISTENS;
+	if (registration->is_unheard)
 		return;
 	registration->listener = listener;
 	await_answer(number, is_slow ? 0 : wait_ns);
@@ -213,6 +224,29 @@ static void finish_carry(int number)
 	registrations[number].owes_carry = false;
 }
 
+static void stand_in_for_daemon(void)
+{
+	struct gate_region *region = registrations[DAEMON].is_unheard ? ask_keeper(POST_WAIT_NS) : NULL;
+
+	finish_carry(DAEMON);
+	if (region || (region = private_region(NULL)))
+		adopt(DAEMON, region);
+}
+
+static void follow_listener(int number, __u64 wait_ns)
+{
+	struct registration *registration = &registrations[number];
+	__u64 listener = identify_listener(number);
+	bool is_asked = registration->request.is_open && listener == registration->listener;
+
+	if (!listener) {
+		registration->is_unheard = true;
+	} else if (!is_asked && !is_read_by(number, listener)) {
+		drop_request(&registration->request);
+		ask(number, listener, wait_ns);
+	}
+}
+
 static void check_link(int number, __u64 wait_ns)
 {
 	struct registration *registration = &registrations[number];
@@ -225,16 +259,10 @@ static void check_link(int number, __u64 wait_ns)
 
 	if (lease_ns)
 		follow_clock(number, lease_ns - GATE_LEASE_NS);
-	if (is_live(number) || !may_listen(number))
-		return;
-
-	__u64 listener = identify_listener(number);
-	bool is_asked = registration->request.is_open && listener == registration->listener;
-
-	if (listener && !is_asked && !is_read_by(number, listener)) {
-		drop_request(&registration->request);
-		ask(number, listener, wait_ns);
-	}
+	if (!is_live(number) && may_listen(number))
+		follow_listener(number, wait_ns);
+	if (number == DAEMON && !links[DAEMON].region)
+		stand_in_for_daemon();
 }
 
 /* The program sees neither a changed errno nor a new point of cancellation. */
@@ -259,6 +287,7 @@ static void check_if_due(__u64 wait_ns)
 		if (registrations[number].request.is_open)
 			interval_ns = UNANSWERED_INTERVAL_NS;
 	}
+	update_lifetime(false);
 	__atomic_store_n(&next_check_ns, clock_ns(CLOCK_MONOTONIC_COARSE) + interval_ns, __ATOMIC_RELEASE);
 }
 
@@ -269,16 +298,30 @@ void check_links(void)
 	drop_lock();
 }
 
+/* Whether no daemon will renew the region's lease. A stalled one may. */
+static bool has_no_daemon(void)
+{
+	if (!pace_load(links[DAEMON].region->lease_ns))
+		return true;
+	/* One whose socket has only been removed goes on renewing it. */
+	return registrations[DAEMON].is_unheard && (!is_live(DAEMON) || identify_listener(DAEMON));
+}
+
 void replace_full_region(int number, __u64 generation)
 {
 	struct registration *registration = &registrations[number];
 	__u64 now_ns = clock_ns(CLOCK_MONOTONIC_COARSE);
 
 	take_lock();
-	if (links[number].generation == generation && !registration->request.is_open && is_live(number) &&
-	    now_ns >= registration->replace_ns) {
-		registration->replace_ns = now_ns + CHECK_INTERVAL_NS;
-		UNNOTICED(ask(number, registration->granter, POST_WAIT_NS));
+	if (links[number].generation == generation && !registration->request.is_open) {
+		/* Only a request tells a dead daemon from a stalled one, which is not waited for. */
+		if ((is_live(number) || number == DAEMON) && now_ns >= registration->replace_ns) {
+			registration->replace_ns = now_ns + CHECK_INTERVAL_NS;
+			UNNOTICED(ask(number, identify_listener(number), is_live(number) ? POST_WAIT_NS : 0));
+		}
+		if (number == DAEMON && links[DAEMON].generation == generation &&
+		    !registration->request.is_open && has_no_daemon())
+			UNNOTICED(stand_in_for_daemon());
 	}
 	drop_lock();
 }
@@ -308,11 +351,13 @@ static void after_fork_in_child(void)
 		*registration =
 			(struct registration){.slow_listener = is_silent ? registration->listener : 0};
 	}
+	forget_lifetime();
 	next_check_ns = 0;
 	drop_lock();
 }
 
-/* A process that has been idle since its answer came has yet to hand in its counts. */
+/* A process that has been idle since its answer came, or since a new daemon began, has yet to hand in its
+ * counts. */
 __attribute__((destructor)) static void before_exit(void)
 {
 	if (!pace_load(links_generation) || pthread_mutex_trylock(&lock))
@@ -322,6 +367,9 @@ __attribute__((destructor)) static void before_exit(void)
 		if (registrations[number].request.is_open)
 			UNNOTICED(await_answer(number, 0));
 	}
+	if (links[DAEMON].region && identify_listener(DAEMON) != registrations[DAEMON].listener)
+		UNNOTICED(follow_listener(DAEMON, POST_WAIT_NS));
+	update_lifetime(true);
 	drop_lock();
 }
 
@@ -330,6 +378,7 @@ static void start(void)
 	read_addresses();
 	at_fork(take_lock, drop_lock, after_fork_in_child);
 	start_threads();
+	start_send_queues();
 }
 
 unsigned int open_device(const char *name, size_t length)

@@ -18,7 +18,7 @@ static inline bool may_skip_check(struct thread *thread)
 	       thread->last_lease_ns == pace_load(*thread->lease_ns);
 }
 
-/* NULL if the process has no region to count in. */
+/* NULL without memory. */
 static inline struct thread *begin_post(void)
 {
 	struct thread *thread = this_thread;

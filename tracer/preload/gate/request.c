@@ -9,7 +9,10 @@
 #include "handoff.h"
 #include "request.h"
 
-static struct handoff_address addresses[LINKS];
+/* The keeper has an address, but no link of its own. */
+#define KEEPER LINKS
+
+static struct handoff_address addresses[LINKS + 1];
 
 /* A name that is empty or too long leaves the link with no address. */
 static void set_address(int link, bool is_abstract, const char *name, const char *suffix)
@@ -41,6 +44,7 @@ __attribute__((constructor)) void read_addresses(void)
 	const char *recorder = getenv(GATE_RECORDER_VARIABLE);
 
 	set_address(DAEMON, false, daemon, "");
+	set_address(KEEPER, false, daemon, GATE_KEEPER_SUFFIX);
 	if (recorder)
 		set_address(RECORDER, true, recorder, "");
 	else
@@ -116,4 +120,15 @@ enum outcome take_answer(struct request *request, __u64 wait_ns, struct gate_reg
 	*region = handoff_map(memory, sizeof(**region));
 	drop_request(request);
 	return *region ? ANSWERED : REFUSED;
+}
+
+struct gate_region *ask_keeper(__u64 wait_ns)
+{
+	struct request request = {};
+	struct gate_region *region = NULL;
+
+	if (identify_listener(KEEPER) && send_request(&request, KEEPER, GATE_REGISTER) == UNANSWERED)
+		take_answer(&request, wait_ns, &region);
+	drop_request(&request);
+	return region;
 }

@@ -30,5 +30,7 @@ enum outcome send_request(struct request *request, int link, char what);
 /* The request stays open if it is UNANSWERED, unless the program has closed it. */
 enum outcome take_answer(struct request *request, __u64 wait_ns, struct gate_region **region);
 void drop_request(struct request *request);
+/* A region from the keeper, or NULL if none answers in this time. */
+struct gate_region *ask_keeper(__u64 wait_ns);
 
 #pragma GCC visibility pop

@@ -19,6 +19,7 @@
 #define MOST_SKIPPED 63
 
 __thread struct thread *this_thread;
+struct thread *all_threads;
 
 static pthread_mutex_t idle_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct thread *idle_threads;
@@ -75,6 +76,10 @@ static struct thread *begin_thread(void)
 	if (!thread && (thread = calloc(1, sizeof(*thread)))) {
 		thread->last = thread->recent;
 		open_accounts(thread);
+		lock_idle();
+		thread->next = all_threads;
+		__atomic_store_n(&all_threads, thread, __ATOMIC_RELEASE);
+		unlock_idle();
 	}
 	if (thread)
 		pthread_setspecific(exit_hook, thread);
@@ -95,28 +100,36 @@ static void refresh_view(struct thread *thread, int link)
 	view->cell_index = view->region ? calloc(1 << CELL_INDEX_BITS, sizeof(*view->cell_index)) : NULL;
 	if (!view->cell_index)
 		view->region = NULL;
-	if (link == DAEMON)
+	if (link == DAEMON) {
 		open_accounts(thread);
+		note_region_left();
+	}
+}
+
+/* The daemon's, unless it has none to renew and a recorder has. */
+static void choose_lease(struct thread *thread)
+{
+	const struct gate_region *daemons = thread->views[DAEMON].region;
+	bool is_daemons = daemons && (pace_load(daemons->lease_ns) || !thread->views[RECORDER].region);
+
+	thread->leased_link = is_daemons ? DAEMON : RECORDER;
+
+	const struct gate_region *region = thread->views[thread->leased_link].region;
+
+	thread->lease_ns = region ? &region->lease_ns : &thread->last_lease_ns;
 }
 
 struct thread *refresh_thread(void)
 {
 	__u64 generation = pace_load(links_generation);
-
-	if (!generation)
-		return NULL;
-
 	int saved_errno = errno;
 	struct thread *thread = this_thread ?: (this_thread = begin_thread());
 
 	if (thread) {
 		thread->generation = generation;
-		thread->lease_ns = &thread->last_lease_ns;
-		for (int link = LINKS - 1; link >= 0; link--) {
+		for (int link = 0; link < LINKS; link++)
 			refresh_view(thread, link);
-			if (thread->views[link].region)
-				thread->lease_ns = &thread->views[link].region->lease_ns;
-		}
+		choose_lease(thread);
 	}
 	errno = saved_errno;
 	return thread;
@@ -134,15 +147,16 @@ struct thread *check_thread(void)
 		thread = refresh_thread();
 	if (!thread)
 		return NULL;
-	if (thread->tick_ns != now_ns)
+	if (thread->tick_ns != now_ns) {
 		thread->posts_in_tick = 0;
+		shorten_stride(&thread->sampler, now_ns);
+	}
 	thread->tick_ns = now_ns;
 	thread->last_lease_ns = pace_load(*thread->lease_ns);
 
 	/* A daemon that has gone cannot announce its successor. */
 	bool is_leased =
-		now_ns + pace_load(links[thread->views[DAEMON].region ? DAEMON : RECORDER].clock_offset_ns) <
-		thread->last_lease_ns;
+		now_ns + pace_load(links[thread->leased_link].clock_offset_ns) < thread->last_lease_ns;
 
 	thread->posts_until_check = is_leased ? MIN(thread->posts_in_tick / POSTS_PER_SKIP, MOST_SKIPPED) : 0;
 	thread->posts_in_tick += thread->posts_until_check + 1;

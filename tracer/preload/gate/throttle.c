@@ -64,12 +64,16 @@ void wait_for_turn(struct thread *thread, unsigned int device, __u64 bytes, __u6
 		nap(nap_ns);
 		now_ns = daemon_clock_ns();
 		pace_note_sleep(pacer, now_ns - slept_at_ns);
+		thread->sampler.held_until_ns = clock_ns(CLOCK_MONOTONIC);
 		/* A long wait on a dead daemon's terms moves to its successor's. */
 		if (clock_ns(CLOCK_MONOTONIC_COARSE) >= pace_load(next_check_ns))
 			check_links();
 		if (view->generation != pace_load(links[DAEMON].generation) && refresh_thread())
 			return wait_for_turn(thread, device, bytes, messages);
 	}
+	if (now_ns < ticket.not_before_ns)
+		thread->sampler.held_until_ns =
+			ticket.not_before_ns - pace_load(links[DAEMON].clock_offset_ns);
 	for (; now_ns < ticket.not_before_ns; now_ns = daemon_clock_ns())
 		if (ticket.not_before_ns - now_ns > SPIN_NS)
 			nap(ticket.not_before_ns - now_ns - SPIN_NS);

@@ -117,6 +117,15 @@ impl Cgroups {
             .is_ok_and(|folder| matches!(folder.try_exists(), Ok(false)))
     }
 
+    /// Whether the cgroup has gone, or has no process in its whole subtree. The root never is empty.
+    pub fn is_empty(&self, path: &str) -> bool {
+        let events = self.folder(path).map(|folder| folder.join("cgroup.events"));
+        match events.map(fs::read_to_string) {
+            Ok(Ok(events)) => events.lines().any(|line| line == "populated 0"),
+            _ => self.lacks(path),
+        }
+    }
+
     /// The cgroups directly below one. None if it has gone.
     pub fn children(&self, path: &str) -> Vec<String> {
         let Ok(folder) = self.folder(path) else {

@@ -53,6 +53,17 @@ pub fn host_time_ns(clock: ClockId) -> Option<u64> {
     Some(time_ns.saturating_add_signed(offset_ns.saturating_neg()))
 }
 
+/// Differs for each boot, and so says whether two times since boot can be compared.
+pub fn boot_id() -> Option<String> {
+    let id = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+    Some(id.trim().into())
+}
+
+/// A time since boot from a BPF program, as cordon's own time namespace has it.
+pub fn own_boottime_ns(host_ns: u64) -> u64 {
+    host_ns.saturating_add_signed(NAMESPACE_OFFSETS.boottime_ns)
+}
+
 /// How far cordon's time namespace has moved its clocks ahead.
 #[derive(Default)]
 struct NamespaceOffsets {

@@ -6,13 +6,14 @@
 //! are complete.
 
 use std::os::fd::BorrowedFd;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use cordon_model::{Event, RunInfo, Target};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 
 use crate::core::bpf::Context;
+use crate::core::clock_steps::ClockSteps;
 use crate::core::error::{Error, Result};
 use crate::core::feature::{SessionOptions, Startup};
 use crate::core::named_processes::ExitWatch;
@@ -45,6 +46,7 @@ pub struct Session {
     named_exits: ExitWatch,
     opening_events: Vec<Event>,
     next_round: Instant,
+    clock_steps: ClockSteps,
 }
 
 impl Session {
@@ -71,7 +73,8 @@ impl Session {
 
         // Attaching can take seconds, which are no part of the run.
         context.clock.restart();
-        startup.run.started_unix_ns = unix_time_ns();
+        let clock_steps = ClockSteps::watch(context.clock.clone());
+        startup.run.started_unix_ns = clock_steps.started_unix_ns();
         let mut opening_events = vec![Event::Start(startup.run)];
         opening_events.extend(processes.warnings.iter().cloned().map(Event::Warning));
         opening_events.extend(startup.events);
@@ -92,6 +95,7 @@ impl Session {
             named_exits,
             opening_events,
             next_round: Instant::now(),
+            clock_steps,
         })
     }
 
@@ -132,6 +136,9 @@ impl Session {
             .iter()
             .filter_map(|probe| probe.round_interval());
         self.next_round = Instant::now() + wanted.min().unwrap_or(ROUND);
+        if let Some(step) = self.clock_steps.check() {
+            sink(Event::ClockStep(step));
+        }
         let time_ns = self.context.clock.now();
         let mut first_error = Ok(());
         for probe in &mut self.probes {
@@ -241,10 +248,6 @@ fn run_info(target: &Target, found: &[u32]) -> Result<RunInfo> {
         host: system.nodename().to_string_lossy().into_owned(),
         kernel: system.release().to_string_lossy().into_owned(),
         cordon_version: env!("CARGO_PKG_VERSION").to_owned(),
+        part: None,
     })
-}
-
-fn unix_time_ns() -> u64 {
-    let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    since_epoch.as_nanos() as u64
 }

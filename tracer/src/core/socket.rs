@@ -36,6 +36,13 @@ struct SocketFileId {
 }
 
 impl Socket {
+    /// The path of something that belongs to the socket at `path`, and is named after it.
+    pub fn path_beside(path: &Path, suffix: &str) -> PathBuf {
+        let mut beside = path.as_os_str().to_owned();
+        beside.push(suffix);
+        beside.into()
+    }
+
     /// Says why no socket can have this path.
     pub fn check_path(path: &Path) -> Result<(), String> {
         match path.as_os_str().len() {
@@ -72,6 +79,11 @@ impl Socket {
             path: path.to_owned(),
             identity: identity_of(path),
         })
+    }
+
+    /// Someone may have deleted its file, and started another listener there.
+    pub fn is_in_place(&self) -> bool {
+        identity_of(&self.path) == self.identity
     }
 }
 
@@ -127,8 +139,7 @@ fn remove_if_stale(path: &Path, if_taken: &str) -> io::Result<()> {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        // Someone may have deleted it, and started another daemon there.
-        if identity_of(&self.path) == self.identity {
+        if self.is_in_place() {
             // If this fails, the next daemon removes the stale socket.
             let _ = fs::remove_file(&self.path);
         }

@@ -1,9 +1,15 @@
 //! Threads beside a session's own.
 
 use std::io;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::{Builder, JoinHandle};
 
 use nix::sys::signal::{SigSet, SigmaskHow};
+
+/// Goes on after another thread's panic.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// The thread takes none of the signals that a session reads from a descriptor, so it may be
 /// started before one.

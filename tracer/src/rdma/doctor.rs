@@ -41,7 +41,7 @@ pub fn examine() -> Vec<ProbeStatus> {
 
 /// `None` without the privilege to try.
 fn try_kernel_source() -> Option<KernelSource> {
-    let mut kernel = KernelSource::new(&Context::of_own_children().ok()?);
+    let mut kernel = KernelSource::new(&Context::of_own_children().ok()?, false);
     kernel.follow_drivers();
     Some(kernel)
 }

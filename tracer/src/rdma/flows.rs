@@ -5,13 +5,15 @@
 //! reports what they have gained. A flow is removed once nothing can add to it.
 
 use aya::maps::{Array, HashMap, MapData};
-use cordon_model::rdma::{self, Opcode, Remote, Sender, Source, Traffic};
+use cordon_model::rdma::{self, Opcode, Peer, Remote, Sender, Source, Traffic};
 use cordon_model::{Event, ProcessId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::senders::{process_id, ticks_in};
 use crate::core::abi::{self, Plain};
 use crate::core::bpf::BpfObject;
 use crate::core::cgroup::{self, Cgroups};
+use crate::core::clock::own_boottime_ns;
 use crate::core::error::{Error, Result};
 use crate::core::probe::Sink;
 use crate::core::process::{ProcessHandle, is_pid_free};
@@ -103,8 +105,8 @@ impl Flows {
     fn report_exits(&mut self, sink: Sink) {
         let sending: FxHashSet<_> = self
             .reported
-            .keys()
-            .map(|key| ProcessId(key.process))
+            .values()
+            .filter_map(|flow| flow.sender.process)
             .collect();
         let has_ended = |process: &ProcessId, handle: &mut Option<ProcessHandle>| {
             !sending.contains(process) && handle.is_none_or(ProcessHandle::is_gone)
@@ -133,10 +135,14 @@ impl Flows {
     }
 
     fn report_flow(&mut self, key: abi::flow_key, flow: &abi::flow, sink: Sink) {
-        let mut reported = self.reported.remove(&key).unwrap_or_else(|| ReportedFlow {
-            sender: self.sender(&key, flow),
-            bytes: 0,
-            messages: 0,
+        let mut reported = self.reported.remove(&key).unwrap_or_else(|| {
+            let sender = self.sender(&key, flow);
+            report_peer(flow, &sender, sink);
+            ReportedFlow {
+                sender,
+                bytes: 0,
+                messages: 0,
+            }
         });
         let gain = abi::flow {
             bytes: flow.bytes - reported.bytes,
@@ -196,9 +202,15 @@ impl Flows {
                 ..Sender::default()
             };
         }
+        let pid = abi::visible(flow.pid);
+        let process = match pid {
+            Some(pid) => process_id(pid, ticks_in(own_boottime_ns(flow.started_ns))),
+            // No other source can see it.
+            None => ProcessId(key.process),
+        };
         Sender {
-            process: Some(ProcessId(key.process)),
-            pid: abi::visible(flow.pid),
+            process: Some(process),
+            pid,
             comm,
             uid: Some(flow.uid),
             user: Some(user_name(flow.uid)),
@@ -216,5 +228,16 @@ impl Flows {
             id = entry.parent;
         }
         Some(format!("/{}", names.join("/")))
+    }
+}
+
+fn report_peer(flow: &abi::flow, sender: &Sender, sink: Sink) {
+    if flow.peer_gid.iter().any(|byte| *byte != 0) {
+        sink(Event::Rdma(rdma::Event::Peer(Box::new(Peer {
+            sender: sender.clone(),
+            device: abi::text(&flow.device),
+            qp: Some(flow.qp_number),
+            address: Peer::address_of_gid(flow.peer_gid),
+        }))));
     }
 }

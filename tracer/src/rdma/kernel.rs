@@ -51,6 +51,8 @@ pub fn load_of(module: &str) -> Option<u64> {
 /// The BPF objects that are attached to RDMA drivers.
 pub struct KernelSource {
     context: Context,
+    /// Requests that were posted before it attached are left to the gates' lifetimes.
+    skips_outstanding: bool,
     /// For what is posted, by module.
     attached: BTreeMap<&'static str, ModuleAttachment>,
     /// For the requests that reach Soft-RoCE's queue pairs. cordon's module has no tracepoint for
@@ -73,9 +75,10 @@ struct FlowObject {
 }
 
 impl KernelSource {
-    pub fn new(context: &Context) -> Self {
+    pub fn new(context: &Context, skips_outstanding: bool) -> Self {
         Self {
             context: context.clone(),
+            skips_outstanding,
             attached: BTreeMap::new(),
             responder: None,
         }
@@ -118,7 +121,8 @@ impl KernelSource {
                 && !self.attached.contains_key(module)
                 && let Some(load) = load_of(module)
             {
-                let objects = attach_kprobes(&self.context, module, post_send);
+                let objects =
+                    attach_kprobes(&self.context, module, post_send, self.skips_outstanding);
                 self.attached
                     .insert(module, ModuleAttachment { load, objects });
             }
@@ -224,9 +228,17 @@ fn sees_consumers(context: &Context) -> bool {
 }
 
 impl FlowObject {
-    fn load(bytes: &[u8], btf: &KernelBtf, context: &Context) -> Result<Self> {
-        let mut object =
-            BpfObject::load_for_target(bytes, btf, &context.target, LoadSettings::default())?;
+    fn load(
+        bytes: &[u8],
+        btf: &KernelBtf,
+        context: &Context,
+        constants: &[(&str, &[u8])],
+    ) -> Result<Self> {
+        let settings = LoadSettings {
+            constants,
+            ..LoadSettings::default()
+        };
+        let mut object = BpfObject::load_for_target(bytes, btf, &context.target, settings)?;
         Ok(Self {
             flows: Flows::new(&mut object, Source::Kernel)?,
             object,
@@ -238,7 +250,7 @@ impl FlowObject {
 fn attach_tracepoints(context: &Context) -> Result<Vec<FlowObject>> {
     require_privilege()?;
     let btf = KernelBtf::load()?;
-    let mut loaded = FlowObject::load(embedded!("rdma/module_tracepoints"), &btf, context)?;
+    let mut loaded = FlowObject::load(embedded!("rdma/module_tracepoints"), &btf, context, &[])?;
     let object = &mut loaded.object;
     object.attach_raw_tracepoint("cordon_qp_gone", "cordon_qp_destroy")?;
     object.attach_raw_tracepoint("cordon_qp_new", "cordon_qp_create")?;
@@ -273,13 +285,20 @@ fn attach_responder(context: &Context) -> Result<Vec<FlowObject>> {
     }])
 }
 
-fn attach_kprobes(context: &Context, module: &str, post_send: &str) -> Result<Vec<FlowObject>> {
+fn attach_kprobes(
+    context: &Context,
+    module: &str,
+    post_send: &str,
+    skips_outstanding: bool,
+) -> Result<Vec<FlowObject>> {
     require_privilege()?;
     // A driver's types include its own copy of the core's.
     let btf = KernelBtf::with_module(module)?;
     let mut all = Vec::new();
     if module == SOFT_ROCE {
-        let mut posts = FlowObject::load(embedded!("rdma/soft_roce_posts"), &btf, context)?;
+        let constants: [(_, &[u8]); 1] = [("skips_outstanding", &[skips_outstanding.into()])];
+        let mut posts =
+            FlowObject::load(embedded!("rdma/soft_roce_posts"), &btf, context, &constants)?;
         let object = &mut posts.object;
         object.attach_kprobe("cordon_qp_gone", "rxe_destroy_qp")?;
         object.attach_kprobe("cordon_qp_new", "rxe_create_qp")?;
@@ -288,7 +307,8 @@ fn attach_kprobes(context: &Context, module: &str, post_send: &str) -> Result<Ve
         all.push(posts);
     }
     if sees_consumers(context) {
-        let mut consumers = FlowObject::load(embedded!("rdma/kernel_consumers"), &btf, context)?;
+        let mut consumers =
+            FlowObject::load(embedded!("rdma/kernel_consumers"), &btf, context, &[])?;
         let object = &mut consumers.object;
         object.attach_kprobe("cordon_qp_gone", "ib_destroy_qp_user")?;
         object.attach_kprobe("cordon_posted", post_send)?;

@@ -11,6 +11,8 @@ mod doctor;
 mod escapes;
 mod flows;
 pub mod gate;
+pub mod handover;
+mod job_ends;
 mod kernel;
 mod probe;
 pub mod selftest;
@@ -21,14 +23,18 @@ pub(crate) mod verbs;
 pub mod wire;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use cordon_model::Target;
 use cordon_model::api::DEFAULT_SOCKET;
 
+pub use self::counters::DeviceCensus;
 pub use self::devices::{Device, devices, has_a_device_open};
 pub use self::kernel::{MODULE, load_of};
+pub use self::verbs::loopback_rate;
 
 use self::gate::Registrar;
+use self::handover::Handover;
 use self::probe::RdmaProbe;
 use crate::core::bpf::Context;
 use crate::core::error::Result;
@@ -75,6 +81,10 @@ pub struct Options {
     pub registrar: Registrar,
     /// Puts a command behind the gate even if it can be counted without.
     pub always_gate: bool,
+    /// The cgroups of the jobs that an earlier daemon left running, whose ends are to be reported.
+    pub resumed_jobs: Vec<String>,
+    /// For a daemon with a state folder, which reports what jobs sent while none ran.
+    pub handover: Option<Arc<Handover>>,
 }
 
 impl Options {
@@ -86,6 +96,8 @@ impl Options {
             socket: DEFAULT_SOCKET.into(),
             registrar: Registrar::Session,
             always_gate: false,
+            resumed_jobs: Vec::new(),
+            handover: None,
         }
     }
 }

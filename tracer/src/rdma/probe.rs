@@ -13,7 +13,9 @@ use rustc_hash::FxHashSet;
 
 use super::counters::CounterSource;
 use super::devices::{Device, SOFT_ROCE_HINT, devices, names_of};
-use super::gate::GateSource;
+use super::gate::{GateSource, Registrar};
+use super::handover::LifetimeReporter;
+use super::job_ends::JobEnds;
 use super::kernel::KernelSource;
 use super::uprobes::UprobeSource;
 use super::{NO_DEVICE, Options, RdmaSource};
@@ -22,8 +24,14 @@ use crate::core::error::{Error, Result};
 use crate::core::probe::{Probe, Sink};
 use crate::core::target::TargetFilter;
 
-/// The sources of one session, and what has been reported of them.
 pub struct RdmaProbe {
+    sources: RdmaSources,
+    job_ends: JobEnds,
+    lifetimes: Option<LifetimeReporter>,
+}
+
+/// The sources of one session, and what has been reported of them.
+struct RdmaSources {
     options: Options,
     devices: Vec<Device>,
     /// Every name that Soft-RoCE has had, since a gate's last counts can outlive the device.
@@ -38,14 +46,31 @@ pub struct RdmaProbe {
 
 impl RdmaProbe {
     pub fn attach(options: &Options, target: &Target, context: &Context) -> Result<Self> {
+        let sources = RdmaSources::attach(options, target, context)?;
+        let lifetimes = match (&options.handover, &options.registrar) {
+            (Some(handover), Registrar::Daemon(gates)) => {
+                Some(LifetimeReporter::new(handover.clone(), gates.clone()))
+            }
+            _ => None,
+        };
+        Ok(Self {
+            sources,
+            lifetimes,
+            job_ends: JobEnds::new(&options.resumed_jobs),
+        })
+    }
+}
+
+impl RdmaSources {
+    fn attach(options: &Options, target: &Target, context: &Context) -> Result<Self> {
         let target_filter = TargetFilter::of(target)?;
         let source = options.source;
-        let mut probe = Self {
+        let mut sources = Self {
             options: options.clone(),
             devices: Vec::new(),
             soft_names: FxHashSet::default(),
             kernel: matches!(source, RdmaSource::Auto | RdmaSource::Kernel)
-                .then(|| KernelSource::new(context)),
+                .then(|| KernelSource::new(context, options.handover.is_some())),
             uprobes: (source == RdmaSource::Uprobe)
                 .then(|| UprobeSource::new(context, options.uprobe_budget)),
             gate: GateSource::new(
@@ -57,11 +82,11 @@ impl RdmaProbe {
             reported: Vec::new(),
             reported_coverage: Vec::new(),
         };
-        probe.follow_devices();
+        sources.follow_devices();
         if source != RdmaSource::Auto {
-            probe.require_named_source()?;
+            sources.require_named_source()?;
         }
-        Ok(probe)
+        Ok(sources)
     }
 
     /// A source that the user asked for by name must work.
@@ -98,7 +123,9 @@ impl RdmaProbe {
         if let Some(uprobes) = &mut self.uprobes {
             uprobes.follow(&self.devices);
         }
-        if self.needs_gate() {
+        // Only gates see completions, so they are admitted even where the kernel counts the bytes.
+        let has_completions = self.options.source == RdmaSource::Auto && !self.devices.is_empty();
+        if self.needs_gate() || (has_completions && self.gate.has_socket_of_its_own()) {
             self.gate.listen();
         }
     }
@@ -137,7 +164,7 @@ impl RdmaProbe {
         } else {
             statuses.push(ProbeStatus::new("rdma", ProbeState::Absent, NO_DEVICE));
         }
-        // Sources that have been reported must stay up to date after the last device has gone.
+        // RdmaSources that have been reported must stay up to date after the last device has gone.
         let has_reported_sources = self.reported.len() > 1;
         if has_devices || has_reported_sources {
             statuses.extend(self.source_statuses());
@@ -218,25 +245,6 @@ impl RdmaProbe {
             self.gate.drain(&counts, sink)
         }
     }
-}
-
-impl Probe for RdmaProbe {
-    fn prepare(&mut self, command: &mut Command) -> Result<()> {
-        if self.options.always_gate || self.needs_gate() {
-            self.gate.prepare(command)
-        } else {
-            Ok(())
-        }
-    }
-
-    fn wake_fd(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.gate.wake_fd())
-    }
-
-    fn drain(&mut self, sink: Sink) -> Result<()> {
-        self.read_gate(false, sink);
-        Ok(())
-    }
 
     fn round(&mut self, sink: Sink) -> Result<()> {
         // First, since it says how to read what follows.
@@ -251,14 +259,57 @@ impl Probe for RdmaProbe {
         by_probes
     }
 
+    fn round_with(&mut self, lifetimes: &mut LifetimeReporter, sink: Sink) -> Result<()> {
+        lifetimes.read();
+        self.round(&mut lifetimes.watch(sink))?;
+        lifetimes.report(&self.gate, &self.counters, sink);
+        Ok(())
+    }
+}
+
+impl Probe for RdmaProbe {
+    fn prepare(&mut self, command: &mut Command) -> Result<()> {
+        if self.sources.options.always_gate || self.sources.needs_gate() {
+            self.sources.gate.prepare(command)
+        } else {
+            self.sources.gate.invite(command);
+            Ok(())
+        }
+    }
+
+    fn wake_fd(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.sources.gate.wake_fd())
+    }
+
+    fn drain(&mut self, sink: Sink) -> Result<()> {
+        self.sources
+            .read_gate(false, &mut self.job_ends.watch(sink));
+        Ok(())
+    }
+
+    fn round(&mut self, sink: Sink) -> Result<()> {
+        let ends = self.job_ends.take();
+        let outcome = match &mut self.lifetimes {
+            Some(lifetimes) => self
+                .sources
+                .round_with(lifetimes, &mut self.job_ends.watch(sink)),
+            None => self.sources.round(&mut self.job_ends.watch(sink)),
+        };
+        ends.into_iter().for_each(sink);
+        outcome
+    }
+
     fn finish(&mut self, sink: Sink) -> Result<()> {
-        self.counters.end();
-        self.round(sink)
+        self.sources.counters.end();
+        self.round(sink)?;
+        // A brief job may have shown in that round for the first time.
+        self.job_ends.take().into_iter().for_each(sink);
+        Ok(())
     }
 
     fn census(&mut self) -> Result<Option<usize>> {
-        let uprobes = self.uprobes.as_mut().and_then(UprobeSource::object);
-        let kernel = self.kernel.as_mut().and_then(KernelSource::object);
+        let uprobes = self.sources.uprobes.as_mut().and_then(UprobeSource::object);
+        let kernel = self.sources.kernel.as_mut().and_then(KernelSource::object);
         match uprobes.or(kernel) {
             Some(object) => object.census().map(Some),
             None => Ok(None),

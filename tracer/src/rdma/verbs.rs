@@ -14,9 +14,15 @@ use crate::core::{abi, helper, native};
 pub const LOCATE_HELPER: &str = "locate-verbs";
 /// The helper that runs [`send_loopback`].
 pub const LOOPBACK_HELPER: &str = "loopback";
+/// The helper that runs [`print_loopback_rate`].
+pub const LOOPBACK_RATE_HELPER: &str = "loopback-rate";
 
 pub(super) const LOOPBACK_MESSAGES: u32 = 500;
 pub(super) const LOOPBACK_SIZE: u32 = 3000;
+/// Long beside any burst that a NIC allows, in messages that are large enough to fill a link one at
+/// a time.
+const TIMED_MILLISECONDS: u32 = 1000;
+const TIMED_SIZE: u32 = 256 << 10;
 /// The ways in which programs find `ibv_open_device`: as perftest and UCX, as NVSHMEM, and as NCCL.
 pub(super) const OPENINGS: [(&str, native::cordon_opening); 3] = [
     ("linking", native::CORDON_OPEN_LINKED),
@@ -66,7 +72,18 @@ impl VerbFunction {
 /// Providers are stripped, so the only way to their functions is to open the device and read its
 /// pointers.
 pub(super) fn locate(device: &str) -> Result<Vec<VerbFunction>> {
-    let output = helper::command(LOCATE_HELPER)
+    let lines = output_of(LOCATE_HELPER, device)?;
+    Ok(lines.lines().filter_map(VerbFunction::parse).collect())
+}
+
+/// The bytes a second that the device can write to itself.
+pub fn loopback_rate(device: &str) -> Result<u64> {
+    let rate = output_of(LOOPBACK_RATE_HELPER, device)?.trim().parse();
+    rate.map_err(|_| Error::Unavailable(format!("{device}: the test traffic gave no rate")))
+}
+
+fn output_of(helper: &str, device: &str) -> Result<String> {
+    let output = helper::command(helper)
         .arg(device)
         .output()
         .map_err(Error::io("start a helper"))?;
@@ -76,8 +93,7 @@ pub(super) fn locate(device: &str) -> Result<Vec<VerbFunction>> {
             complaint.trim().trim_start_matches("cordon: ").to_owned(),
         ));
     }
-    let lines = String::from_utf8_lossy(&output.stdout);
-    Ok(lines.lines().filter_map(VerbFunction::parse).collect())
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 /// Prints a line for each function: its cookie, its offset and its library.
@@ -123,6 +139,16 @@ pub fn send_loopback(device: &str, way: &str) -> Result<()> {
     call(device, |name| unsafe {
         native::cordon_send_loopback(name, opening, LOOPBACK_MESSAGES, LOOPBACK_SIZE)
     })
+}
+
+pub fn print_loopback_rate(device: &str) -> Result<()> {
+    let mut rate = 0;
+    // SAFETY: the name and the rate outlive the call.
+    call(device, |name| unsafe {
+        native::cordon_time_loopback(name, TIMED_MILLISECONDS, TIMED_SIZE, &raw mut rate)
+    })?;
+    println!("{rate}");
+    Ok(())
 }
 
 fn call(device: &str, function: impl FnOnce(*const c_char) -> *const c_char) -> Result<()> {

@@ -7,7 +7,7 @@ use cordon_model::{Event, Snapshot};
 
 use crate::ACCOUNTS;
 use crate::core::account::Account;
-use crate::core::run::{Horizon, RunState};
+use crate::core::run::{Horizon, RunState, TimeRange};
 use crate::syscalls::account::SyscallAccount;
 use crate::syscalls::filter::Filter;
 use crate::syscalls::observer::CallObserver;
@@ -24,13 +24,17 @@ pub struct Analysis<O> {
 
 impl<O: CallObserver> Analysis<O> {
     pub fn new(horizon: Horizon, calibration: Calibration, filter: Filter, observer: O) -> Self {
+        let window = TimeRange {
+            from_ns: filter.from_ns,
+            to_ns: filter.to_ns,
+        };
         let mut syscalls = SyscallAccount::new(calibration, filter, observer);
         // A live snapshot must stay small.
         if horizon == Horizon::Live {
             syscalls.set_stack_detail(StackDetail::Nothing);
         }
         Self {
-            run: RunState::new(horizon),
+            run: RunState::new(horizon).within(window),
             syscalls,
             registered: ACCOUNTS.iter().map(|new_account| new_account()).collect(),
         }

@@ -6,18 +6,20 @@
 
 use std::cell::OnceCell;
 use std::ffi::OsString;
-use std::fs::{File, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, fchown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use cordon_model::Target;
-use cordon_pipeline::BadInput;
+use cordon_pipeline::{BadInput, time_in_name};
 use cordon_tracer::core::invoker::Invoker;
 use cordon_tracer::core::own_files::path_of;
 use cordon_tracer::core::supervisor::inherited::was_closed;
+use jiff::Timestamp;
 use nix::sys::stat::{SFlag, fstat};
 use nix::unistd::{AccessFlags, Gid, Uid, access, dup2_stdout};
 
@@ -105,6 +107,34 @@ impl OutputFile {
         match self {
             Self::Direct(file) => file.try_clone(),
             Self::Replacement(replacement) => replacement.draft()?.file.try_clone(),
+        }
+    }
+
+    /// Renames the file that `publish` would replace, unless it is empty, and gives its new name.
+    /// That has the time of its last write: `day.cordon` becomes `day.TIME.cordon`.
+    pub fn set_earlier_aside(&self) -> Result<Option<PathBuf>> {
+        let Self::Replacement(Replacement { destination, .. }) = self else {
+            return Ok(None);
+        };
+        let folder = path_of(&destination.folder);
+        let name = Path::new(&destination.name);
+        let earlier = match fs::symlink_metadata(folder.join(name)) {
+            Ok(earlier) if earlier.len() > 0 => earlier,
+            _ => return Ok(None),
+        };
+
+        let mut written: Timestamp = earlier.modified()?.try_into()?;
+        loop {
+            let mut aside = name.with_extension(time_in_name(written));
+            if let Some(ending) = name.extension() {
+                aside.as_mut_os_string().extend([".".as_ref(), ending]);
+            }
+            if folder.join(&aside).symlink_metadata().is_err() {
+                fs::rename(folder.join(name), folder.join(&aside))
+                    .with_context(|| format!("cannot keep the earlier {}", name.display()))?;
+                return Ok(Some(aside));
+            }
+            written += Duration::from_millis(1);
         }
     }
 

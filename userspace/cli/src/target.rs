@@ -1,5 +1,6 @@
 //! The arguments that say whom to trace and how, shared by every command that traces.
 
+use std::convert::Infallible;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -222,4 +223,21 @@ pub fn start_and_announce(
         let _ = release_streams();
     }
     Ok(session)
+}
+
+/// Reads a user's name or number.
+pub fn user(text: &str) -> Result<u32, &'static str> {
+    cordon_tracer::core::process::user_id(text.trim()).ok_or("there is no such user")
+}
+
+/// Takes a job as tables call it too, such as `job 101`, and a path with a slash at its end.
+pub fn job_name(typed: &str) -> Result<String, Infallible> {
+    if let Some(path) = typed.strip_prefix('/') {
+        return Ok(format!("/{}", path.trim_matches('/')));
+    }
+    let is_kind = |word: &str| ["job", "pod", "container"].contains(&&*word.to_lowercase());
+    Ok(match typed.split_once(' ') {
+        Some((word, name)) if is_kind(word) => name.trim().into(),
+        _ => typed.into(),
+    })
 }

@@ -10,6 +10,7 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::Duration;
 
 use cordon_model::api::READER_GROUP;
+use cordon_tracer::core::process::{cgroup_of, users_of};
 use cordon_tracer::core::threads::spawn_without_signals;
 use nix::errno::Errno;
 use nix::libc::{self, gid_t};
@@ -57,6 +58,15 @@ impl Peer {
             pid: credentials.pid() as u32,
             role,
         })
+    }
+
+    /// A caller may have left its connection behind, and its pid to somebody else.
+    pub fn is_alive(self) -> bool {
+        users_of(self.pid).is_some_and(|users| users.contains(self.uid))
+    }
+
+    pub fn cgroup(self) -> Option<String> {
+        cgroup_of(self.pid).filter(|_| self.is_alive())
     }
 }
 

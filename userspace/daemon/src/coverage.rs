@@ -1,17 +1,15 @@
 //! Lets any process ask whether a limit or a pause covers it, so that its launcher can set up its
 //! transports.
 
-use std::sync::Arc;
-
 use cordon_model::cgroup_path::{is_within, lineage};
 use cordon_model::rdma::limit::Enforce;
 use cordon_policies::rdma::{Hierarchy, Policy};
 use cordon_tracer::core::cgroup::Cgroups;
-use cordon_tracer::core::process::{cgroup_of, user_id, users_of};
-use cordon_tracer::core::threads::spawn_without_signals;
-use tokio::sync::{Semaphore, oneshot};
+use cordon_tracer::core::process::{cgroup_of, user_id};
+use tokio::sync::Semaphore;
 
 use crate::access::{Peer, Role};
+use crate::blocking::on_own_thread;
 use crate::state::LimitControls;
 
 /// A limit that names a user takes a name lookup, which may never end, and a walk of the cgroups.
@@ -21,8 +19,7 @@ static LOOKUPS: Semaphore = Semaphore::const_new(2);
 /// Gives `None` if there is no way to know.
 pub async fn is_limited(peer: Peer, controls: &LimitControls) -> Option<bool> {
     let cgroup = cgroup_of(peer.pid);
-    // The caller may have left its connection behind, and its pid to somebody else.
-    if !users_of(peer.pid)?.contains(peer.uid) {
+    if !peer.is_alive() {
         return None;
     }
     // No limit reaches a process whose cgroup the daemon cannot see, as under cgroup v1.
@@ -48,18 +45,8 @@ pub async fn is_limited(peer: Peer, controls: &LimitControls) -> Option<bool> {
     if peer.role == Role::Owner || restricts(&policy, &cgroup, AssumedUsers::Nobody) {
         return Some(true);
     }
-    restricts_actual_users(policy, cgroup).await
-}
-
-async fn restricts_actual_users(policy: Arc<Policy>, cgroup: String) -> Option<bool> {
-    let permit = LOOKUPS.acquire().await.ok()?;
-    let (reply, answer) = oneshot::channel();
-    let look_up = move || {
-        let _permit = permit;
-        let _ = reply.send(restricts(&policy, &cgroup, AssumedUsers::Actual));
-    };
-    spawn_without_signals("coverage", look_up).ok()?;
-    answer.await.ok()
+    let look_up = move || restricts(&policy, &cgroup, AssumedUsers::Actual);
+    on_own_thread("coverage", &LOOKUPS, look_up).await.ok()
 }
 
 /// Whether a limit on this cgroup, or on one above it, holds senders back.

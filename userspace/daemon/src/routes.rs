@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, State};
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{DefaultBodyLimit, Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -14,11 +15,14 @@ use cordon_enforce::Order;
 use cordon_model::api::*;
 use cordon_model::cgroup_path::is_within;
 use cordon_model::printable;
+use cordon_model::rdma::JobQuery;
 use cordon_model::rdma::limit::Limits;
 use cordon_tracer::core::cgroup::Cgroups;
 
 use crate::access::{Peer, Role};
 use crate::coverage::is_limited;
+use crate::jobs::fresh_page;
+use crate::own_status::status_of;
 use crate::state::{
     ApiError, ApiResult, ApiState, CHANGE_TIMEOUT, COLLECTOR, LimitControls, READ_TIMEOUT,
     answer_of,
@@ -38,6 +42,8 @@ pub fn api(state: Arc<ApiState>) -> Router {
         .route(SNAPSHOT_ROUTE, get(snapshot))
         .route(LIMITS_ROUTE, get(limits))
         .route(COVERAGE_ROUTE, get(coverage))
+        .route(OWN_STATUS_ROUTE, get(own_status))
+        .route(JOBS_ROUTE, get(jobs))
         .route(METRICS_ROUTE, get(guarded_scrape))
         .route(PAUSE_ROUTE, post(pause))
         .route(RESUME_ROUTE, post(resume))
@@ -70,6 +76,10 @@ fn require(peer: Peer, role: Role) -> ApiResult<()> {
 /// For the routes that change something.
 fn require_controls(peer: Peer, state: &ApiState) -> ApiResult<&LimitControls> {
     require(peer, Role::Owner)?;
+    require_rdma(state)
+}
+
+fn require_rdma(state: &ApiState) -> ApiResult<&LimitControls> {
     let reason = "it runs without `rdma` among its --features";
     let controls = state.controls.as_ref();
     controls.ok_or_else(|| ApiError::new(StatusCode::CONFLICT, reason))
@@ -103,6 +113,35 @@ async fn coverage(Extension(peer): WithPeer, State(state): WithState) -> Json<Li
         None => Some(false),
     };
     Json(LimitCoverage { limited })
+}
+
+/// Anyone may ask about their own jobs, and a reader about any user's.
+async fn own_status(
+    Extension(peer): WithPeer,
+    State(state): WithState,
+    Query(query): Query<OwnStatusQuery>,
+) -> ApiResult<Json<OwnStatus>> {
+    let status = match query.uid.filter(|&uid| uid != peer.uid) {
+        Some(uid) => {
+            require(peer, Role::Reader)?;
+            status_of(&state, uid, None).await?
+        }
+        None => status_of(&state, peer.uid, peer.cgroup()).await?,
+    };
+    Ok(Json(status))
+}
+
+async fn jobs(
+    Extension(peer): WithPeer,
+    State(state): WithState,
+    query: Result<Query<JobQuery>, QueryRejection>,
+) -> ApiResult<Response> {
+    require(peer, Role::Reader)?;
+    require_rdma(&state)?;
+    let Query(query) = query.map_err(ApiError::bad_request)?;
+    let page = fresh_page(&state, query).await?;
+    let headers = [(header::CONTENT_TYPE, "application/json")];
+    Ok((headers, page.to_json()).into_response())
 }
 
 async fn guarded_scrape(Extension(peer): WithPeer, state: WithState) -> ApiResult<Response> {

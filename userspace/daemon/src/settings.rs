@@ -25,6 +25,10 @@ pub struct DaemonSettings {
     pub names_rdma_source: bool,
     pub socket: PathBuf,
     pub policy: Option<PathBuf>,
+    /// Where to keep what must outlive the daemon.
+    pub state_dir: Option<PathBuf>,
+    /// The budget of the rotating recordings there. 0 turns them off.
+    pub recordings_bytes: u64,
     pub metrics_address: Option<SocketAddr>,
     pub metrics: MetricOptions,
 }

@@ -14,9 +14,11 @@ use cordon_enforce::{EnforcerHandle, Order};
 use cordon_model::api::Refusal;
 use cordon_model::rdma::limit::Limits;
 use cordon_pipeline::collector::CollectorHandle;
+use cordon_pipeline::history::JobHistory;
 use tokio::sync::{Mutex, oneshot};
 use tokio::time::timeout;
 
+use crate::own_status::SharedSnapshot;
 use crate::policy::reload::Reloader;
 
 /// Anyone who can reach the port may scrape, so the work is done no more often than this.
@@ -64,6 +66,9 @@ pub struct ApiState {
     pub collector: CollectorHandle,
     /// `None` without the `rdma` feature.
     pub controls: Option<LimitControls>,
+    /// `None` without that, or without a state folder.
+    pub history: Option<JobHistory>,
+    pub shared_snapshot: Mutex<SharedSnapshot>,
     metrics: MetricOptions,
     last_scrape: Mutex<Option<Scrape>>,
 }
@@ -83,12 +88,15 @@ impl ApiState {
     pub fn new(
         collector: CollectorHandle,
         controls: Option<LimitControls>,
+        history: Option<JobHistory>,
         metrics: MetricOptions,
     ) -> Self {
         Self {
             collector,
             controls,
+            history,
             metrics,
+            shared_snapshot: Mutex::default(),
             last_scrape: Mutex::default(),
         }
     }

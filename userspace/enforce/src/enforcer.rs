@@ -15,13 +15,14 @@ use cordon_model::Target;
 use cordon_model::rdma::limit::Limits;
 use cordon_policies::rdma::Policy;
 use cordon_tracer::core::target::TargetFilter;
-use cordon_tracer::core::threads::spawn_without_signals;
+use cordon_tracer::core::threads::{lock, spawn_without_signals};
 use cordon_tracer::rdma::gate::{Gates, Registrar};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use tokio::sync::oneshot;
 
-use crate::governor::{Feedback, Governor, GovernorOutput, Order, lock};
+use crate::governor::{Feedback, Governor, GovernorOutput, Order};
+use crate::hardware::{HardwareHandle, HardwareStatus, HardwareThread};
 use crate::host::Host;
 use crate::reporter::LimitReporter;
 
@@ -35,6 +36,7 @@ const LONGEST_REST: Duration = Duration::from_millis(50);
 pub struct Enforcer {
     handle: EnforcerHandle,
     thread: Option<JoinHandle<()>>,
+    _hardware: HardwareThread,
 }
 
 /// Reaches the governor from any thread. No method waits for a tick.
@@ -44,6 +46,7 @@ pub struct EnforcerHandle {
     wake: Arc<EventFd>,
     gates: Arc<Gates>,
     output: Arc<GovernorOutput>,
+    hardware: HardwareHandle,
     policy_error: Arc<Mutex<Option<String>>>,
 }
 
@@ -61,9 +64,11 @@ impl Enforcer {
         let wake = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
         let wake = Arc::new(wake);
 
-        let mut governor = Governor::new(Host::real(target, gates.clone())?, target_filter);
+        let host = Host::real(target, gates.clone())?;
+        let mut governor = Governor::new(host, target_filter.clone());
         governor.obey(Order::Apply(policy));
         governor.tick(Duration::ZERO);
+        let hardware = HardwareThread::start(target, target_filter, socket, governor.output())?;
 
         let (messages, inbox) = channel();
         let handle = EnforcerHandle {
@@ -71,12 +76,16 @@ impl Enforcer {
             wake: wake.clone(),
             gates,
             output: governor.output(),
+            hardware: hardware.handle(),
             policy_error: Arc::default(),
         };
-        let thread = spawn_without_signals("governor", move || govern(governor, &inbox, &wake))?;
+        let follower = hardware.handle();
+        let work = move || govern(governor, &inbox, &wake, &follower);
+        let thread = spawn_without_signals("governor", work)?;
         Ok(Self {
             handle,
             thread: Some(thread),
+            _hardware: hardware,
         })
     }
 
@@ -161,6 +170,10 @@ impl EnforcerHandle {
         &self.output
     }
 
+    pub(crate) fn hardware_status(&self) -> Arc<HardwareStatus> {
+        self.hardware.status()
+    }
+
     pub(crate) fn feed_back(&self, feedback: Feedback) {
         self.send(GovernorMessage::Feedback(feedback));
     }
@@ -184,7 +197,12 @@ impl Drop for AbortOnPanic {
     }
 }
 
-fn govern(mut governor: Governor, inbox: &Receiver<GovernorMessage>, wake: &EventFd) {
+fn govern(
+    mut governor: Governor,
+    inbox: &Receiver<GovernorMessage>,
+    wake: &EventFd,
+    hardware: &HardwareHandle,
+) {
     let _guard = AbortOnPanic;
     let mut rest = Duration::ZERO;
     loop {
@@ -208,6 +226,9 @@ fn govern(mut governor: Governor, inbox: &Receiver<GovernorMessage>, wake: &Even
             }
         }
         governor.tick(rest);
+        if !replies.is_empty() {
+            hardware.wake();
+        }
         for reply in replies {
             // Whoever asked may have stopped waiting.
             let _ = reply.send(());

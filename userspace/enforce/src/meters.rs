@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cordon_model::rdma::{Event, Source};
+use cordon_model::rdma::{CongestionSign, Event, Source};
 
 /// The meters of every device, as the session's events describe them.
 #[derive(Clone, Default, PartialEq)]
@@ -15,6 +15,7 @@ struct DeviceMeters {
     /// What counts its posts.
     source: Option<Source>,
     port_counts_bytes: bool,
+    counts_congestion: bool,
     binds_counters: bool,
     has_wire_meter: bool,
 }
@@ -23,6 +24,7 @@ struct DeviceMeters {
 const UNLISTED: DeviceMeters = DeviceMeters {
     source: Some(Source::Gate),
     port_counts_bytes: false,
+    counts_congestion: false,
     binds_counters: false,
     has_wire_meter: false,
 };
@@ -34,6 +36,8 @@ impl Meters {
             Event::Port(sample) => {
                 let device = self.entry(&sample.device);
                 device.port_counts_bytes |= sample.sent_bytes.is_some();
+                let mut counters = sample.troubles.keys();
+                device.counts_congestion |= counters.any(|name| CongestionSign::of(name).is_some());
                 device.binds_counters = sample.binds_counters;
             }
             Event::DeviceGone(name) => {
@@ -71,6 +75,11 @@ impl Meters {
             || device.port_counts_bytes
             || device.binds_counters
             || device.has_wire_meter
+    }
+
+    /// Whether a port has a counter that rises when what it sends meets congestion.
+    pub fn count_congestion(&self, name: &str) -> bool {
+        self.of(name).counts_congestion
     }
 
     /// Whether the session's samples show `strict` what each process sends.

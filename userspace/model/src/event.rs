@@ -14,6 +14,7 @@ macro_rules! define_event {
             Start(RunInfo),
             /// Everything up to this time has been delivered.
             Tick { time_ns: u64 },
+            ClockStep(ClockStep),
             /// More events have been lost, or more threads could not be followed at all.
             Lost { events: u64, threads: u64 },
             /// Any thread's events may be missing here, as where a recording is damaged.

@@ -9,7 +9,9 @@ pub mod snapshot;
 pub use self::core::exit_status::{ExitStatus, Trouble};
 pub use self::core::frame::{Frame, Language};
 pub use self::core::probe::{ProbeState, ProbeStatus};
-pub use self::core::run::{ProcessId, RunInfo, RunSource, SyscallMode, ThreadId};
+pub use self::core::run::{
+    ClockStep, ProcessId, RunInfo, RunPart, RunSource, SyscallMode, ThreadId,
+};
 pub use self::core::target::{NamedProcesses, Target};
 pub use self::core::text::{NS_PER_SECOND, NS_PER_US, printable, time_text};
 pub use self::core::{cgroup_path, health, linux};

@@ -18,6 +18,11 @@ macro_rules! define_snapshot {
             pub target: String,
             #[serde(with = "crate::core::zero_is_unknown")]
             pub duration_ns: u64,
+            /// Where the duration begins, as `--from` does: since the start of what was read.
+            pub from_ns: u64,
+            /// The times of day that the figures lie between. Only a recording has them.
+            pub from: Option<jiff::Timestamp>,
+            pub to: Option<jiff::Timestamp>,
             pub cost: snapshot::Cost,
             pub lost_events: u64,
             /// A recording ends early or has damaged blocks.

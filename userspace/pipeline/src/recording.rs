@@ -55,17 +55,10 @@ impl Recording {
         Ok(Self { writer: Ok(writer) })
     }
 
-    pub(crate) fn write(&mut self, event: &Event) {
-        self.write_with(|writer| writer.write(event));
-    }
-
     /// Does nothing once the recording has failed.
-    pub(crate) fn write_with(
-        &mut self,
-        write: impl FnOnce(&mut Writer<Destination>) -> io::Result<()>,
-    ) {
+    pub(crate) fn write(&mut self, event: &Event) {
         if let Ok(writer) = &mut self.writer
-            && let Err(error) = write(writer)
+            && let Err(error) = writer.write(event)
         {
             self.writer = Err(error);
         }

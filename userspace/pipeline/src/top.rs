@@ -66,8 +66,9 @@ pub fn watch_session(
     let sinks = Sinks {
         pipeline: Pipeline::with_costs(Horizon::Live, costs),
         recording: None,
+        rotation: None,
     };
-    let collector = Collector::spawn(session, sinks, None)?;
+    let collector = Collector::spawn(session, sinks, None, None)?;
     let handle = collector.handle();
     let feed = Feed::live(collector.handle(), interval);
     let shown = monitor::run(feed, &mut || handle.has_ended());

@@ -64,6 +64,21 @@ impl BlockEncoder {
     }
 }
 
+/// Which of a block's JSON events to parse.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum JsonWanted {
+    All,
+    /// Only those that say what time it is.
+    Times,
+}
+
+impl JsonWanted {
+    fn has(self, json: &[u8]) -> bool {
+        let of_time: [&[u8]; 3] = [br#"{"tick""#, br#"{"start""#, br#"{"clock_step""#];
+        self == Self::All || of_time.iter().any(|name| json.starts_with(name))
+    }
+}
+
 /// What was read of a block.
 #[derive(Default)]
 pub(crate) struct BlockCounts {
@@ -77,6 +92,7 @@ pub(crate) struct BlockCounts {
 pub(crate) fn decode_events(
     columns: &Columns,
     versions: &[FormatVersion],
+    wanted: JsonWanted,
     counts: &mut BlockCounts,
     sink: &mut impl FnMut(Event),
 ) -> Option<()> {
@@ -96,7 +112,11 @@ pub(crate) fn decode_events(
             continue;
         }
         let size = columns.number(ColumnId::Json)?;
-        match parse_event(columns.raw(ColumnId::Json, size)?, versions) {
+        let json = columns.raw(ColumnId::Json, size)?;
+        if !wanted.has(json) {
+            continue;
+        }
+        match parse_event(json, versions) {
             JsonEvent::Known(event) => sink(event),
             JsonEvent::Unknown => counts.unknown_events += 1,
             JsonEvent::Damaged => return None,
@@ -107,7 +127,13 @@ pub(crate) fn decode_events(
 
 /// For the fuzzer: delivers the events of a block that it has patched.
 pub fn decode(columns: &Columns, sink: &mut impl FnMut(Event)) -> Option<()> {
-    decode_events(columns, &[], &mut BlockCounts::default(), sink)
+    decode_events(
+        columns,
+        &[],
+        JsonWanted::All,
+        &mut BlockCounts::default(),
+        sink,
+    )
 }
 
 /// For the fuzzer: a recording's blocks up to its first fault.

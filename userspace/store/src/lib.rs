@@ -6,17 +6,21 @@
 //! other event is JSON, so a new kind of event needs no change here: a reader that does not know it
 //! skips it. `docs/recording-format.md` has the layout.
 //!
-//! [`strace`] turns strace's logs into the same events.
+//! [`strace`] turns strace's logs into the same events, and [`history`] keeps a record of each job.
 
 #[doc(hidden)]
 pub mod block;
 mod core;
+mod parts;
+mod rdma;
 mod reader;
 mod syscalls;
 #[cfg(test)]
 mod tests;
 mod writer;
 
+pub use parts::PartJoiner;
+pub use rdma::history;
 pub use reader::{Condition, ReadError, Reader, is_recording, read_recording};
 pub use syscalls::strace;
 pub use writer::{SIZE_LIMIT_WARNING, Writer};

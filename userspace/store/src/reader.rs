@@ -6,7 +6,7 @@ use std::mem;
 use cordon_model::Event;
 use zstd::bulk::Decompressor;
 
-use crate::block::{BlockCounts, decode_events};
+use crate::block::{BlockCounts, JsonWanted, decode_events};
 use crate::core::columns::{COLUMNS, COLUMNS_BEFORE_EXTRAS, unpack};
 use crate::core::frame::{Framed, HEADER_BYTES, MAGIC, read_frame, read_up_to, version_in_header};
 use crate::core::position::BlockPosition;
@@ -77,6 +77,7 @@ pub struct Reader<R> {
     decompressor: Decompressor<'static>,
     /// How many of a block's columns to read.
     columns: usize,
+    wanted: JsonWanted,
     /// From the version in the latest header on.
     versions: &'static [FormatVersion],
     condition: Condition,
@@ -93,6 +94,7 @@ impl<R: Read> Reader<R> {
             input,
             decompressor: Decompressor::new()?,
             columns: COLUMNS_BEFORE_EXTRAS,
+            wanted: JsonWanted::All,
             condition: Condition::default(),
             expected: BlockPosition::default(),
             unmeasured_blocks: 0,
@@ -103,6 +105,13 @@ impl<R: Read> Reader<R> {
     #[must_use]
     pub fn with_extras(mut self) -> Self {
         self.columns = COLUMNS;
+        self
+    }
+
+    /// Passes over the events that do not say what time it is, which is far quicker.
+    #[must_use]
+    pub fn only_times(mut self) -> Self {
+        self.wanted = JsonWanted::Times;
         self
     }
 
@@ -139,7 +148,7 @@ impl<R: Read> Reader<R> {
             self.move_to(position, sink)?;
         }
         let mut counts = BlockCounts::default();
-        let decoded = decode_events(&columns, self.versions, &mut counts, sink);
+        let decoded = decode_events(&columns, self.versions, self.wanted, &mut counts, sink);
         self.condition.unknown_events += counts.unknown_events;
         self.expected.advance(counts.calls);
         decoded

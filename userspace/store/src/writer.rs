@@ -59,13 +59,29 @@ impl<W: Write> Writer<W> {
 
     /// A tick also ends the block, so a crash costs only what came after the last one.
     pub fn write(&mut self, event: &Event) -> io::Result<()> {
+        self.push(event, matches!(event, Event::Tick { .. }))
+    }
+
+    /// Writes the events in as few blocks as they fit, whatever ticks they hold.
+    pub fn write_together(&mut self, events: &[Event]) -> io::Result<()> {
+        for event in events {
+            self.push(event, false)?;
+        }
+        self.end_block()
+    }
+
+    pub fn output(&mut self) -> &mut W {
+        &mut self.output
+    }
+
+    fn push(&mut self, event: &Event, ends_block: bool) -> io::Result<()> {
         if self.full {
             return Ok(());
         }
         self.block.push(event)?;
         self.calls_in_block += u64::from(matches!(event, Event::Call(_)));
         let is_block_full = self.block.bytes() as u64 >= self.room().min(BLOCK_BYTES);
-        if is_block_full || matches!(event, Event::Tick { .. }) {
+        if is_block_full || ends_block {
             self.end_block()?;
         }
         Ok(())
@@ -73,6 +89,17 @@ impl<W: Write> Writer<W> {
 
     /// Marks the recording as complete, and returns its size.
     pub fn finish(mut self) -> io::Result<u64> {
+        self.write_end()?;
+        Ok(self.written + FRAME_BYTES as u64)
+    }
+
+    /// Marks the recording as complete, and returns its output.
+    pub fn into_finished(mut self) -> io::Result<W> {
+        self.write_end()?;
+        Ok(self.output)
+    }
+
+    fn write_end(&mut self) -> io::Result<()> {
         self.end_block()?;
         if self.full {
             let warning = format!("{SIZE_LIMIT_WARNING} of {} bytes", self.limit);
@@ -81,8 +108,7 @@ impl<W: Write> Writer<W> {
         // Even with no events, a last block shows whether any before it is missing.
         self.write_block()?;
         write_frame(&mut self.output, &[])?;
-        self.output.flush()?;
-        Ok(self.written + FRAME_BYTES as u64)
+        self.output.flush()
     }
 
     fn room(&self) -> u64 {

@@ -14,9 +14,12 @@ use super::keys::{KeyHint, hint};
 use super::state::{FeedTiming, InputMode, Monitor, ViewChoice};
 use super::style::{ACCENT, NOTABLE};
 use super::view::digit_key;
+use crate::core::time_of_day::{local, moment_text};
+use crate::core::units::clock_time;
 
 const BRAND: &str = " cordon ";
 const LEAST_WIDTH_FOR_BRAND: u16 = 100;
+const LEAST_WIDTH_FOR_DATE: u16 = 100;
 /// From this interval on, the top bar says how often the screen is refreshed.
 const SLOW_REFRESH: Duration = Duration::from_millis(1500);
 
@@ -86,17 +89,6 @@ fn timing_status(monitor: &Monitor) -> Span<'static> {
     }
 }
 
-fn clock_time(all_seconds: u64) -> String {
-    let hours = all_seconds / 3600;
-    let minutes = all_seconds / 60 % 60;
-    let seconds = all_seconds % 60;
-    if hours == 0 {
-        format!("{minutes}:{seconds:02}")
-    } else {
-        format!("{hours}:{minutes:02}:{seconds:02}")
-    }
-}
-
 /// Writes names side by side, with one chosen, and returns where each went.
 pub fn draw_choices(
     names: impl Iterator<Item = String>,
@@ -124,16 +116,29 @@ pub fn draw_choices(
     areas
 }
 
+/// A replay's footer ends with the time of day.
+pub fn draw_footer(monitor: &Monitor, area: Rect, buffer: &mut Buffer) {
+    let is_replay = matches!(monitor.timing, FeedTiming::Replay { .. });
+    let time = match monitor.data.snapshot.to.filter(|_| is_replay) {
+        Some(moment) if area.width >= LEAST_WIDTH_FOR_DATE => format!(" {} ", moment_text(moment)),
+        Some(moment) => local(moment).strftime(" %T ").to_string(),
+        None => String::new(),
+    };
+    let [left, right] = Layout::horizontal([Fill(1), Length(time.len() as u16)]).areas(area);
+    footer(monitor, left.width).render(left, buffer);
+    Line::styled(time, ACCENT).render(right, buffer);
+}
+
 /// A notice, a question, the filter being typed, or else the keys that apply.
-pub fn footer(monitor: &Monitor, width: u16) -> Line<'static> {
+fn footer(monitor: &Monitor, width: u16) -> Line<'static> {
     if let Some(notice) = &monitor.notice {
         return Line::styled(format!(" {}", printable(notice)), NOTABLE.bold());
     }
     match &monitor.mode {
         InputMode::Confirming(toggle) => {
             let verb = if toggle.paused { "Pause" } else { "Resume" };
-            let cgroup = printable(&toggle.cgroup);
-            let question = format!(" {verb} (y/n) all RDMA sending of {cgroup}? ");
+            let name = printable(&toggle.name);
+            let question = format!(" {verb} (y/n) all RDMA sending of {name}? ");
             Line::styled(question, NOTABLE.bold().reversed())
         }
         InputMode::Filtering => {

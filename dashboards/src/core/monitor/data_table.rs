@@ -20,6 +20,8 @@ pub enum ColumnKind {
     Bytes,
     ByteRate,
     Time,
+    /// A time that is seldom over a second, in a narrower column.
+    ShortTime,
     /// From 0 to 1, as a percentage.
     Share,
     /// From 0 to 1, as a bar.
@@ -183,15 +185,16 @@ impl DataTable<'_> {
     }
 
     /// Keeps the rows that have these letters in a name or an id, in either case, or in their
-    /// cgroup's path.
+    /// cgroup's path or their other names.
     pub(super) fn filter(&mut self, letters: &str) {
         if letters.is_empty() || self.rows.is_empty() {
             return;
         }
 
         let wanted = letters.to_lowercase();
+        let has_letters = |text: &str| text.to_lowercase().contains(&wanted);
         let cell_matches = |cell: &Cell, column: &DataColumn| match cell {
-            Cell::Text(text, _) => text.to_lowercase().contains(&wanted),
+            Cell::Text(text, _) => has_letters(text),
             Cell::Number(Some(id)) if column.kind == ColumnKind::Id => {
                 (*id as u64).to_string().contains(&wanted)
             }
@@ -203,6 +206,7 @@ impl DataTable<'_> {
                 .cgroup()
                 .is_some_and(|path| path.contains(letters))
                 || cells.any(|(cell, column)| cell_matches(cell, column))
+                || row.entity.other_names().into_iter().any(has_letters)
         });
         self.why_empty = "nothing matches the filter; Esc clears it".into();
     }

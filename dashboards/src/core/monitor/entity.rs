@@ -37,6 +37,11 @@ pub trait Entity {
         None
     }
 
+    /// And these, for which a column has no room.
+    fn other_names(&self) -> Vec<&str> {
+        Vec::new()
+    }
+
     /// What `p` offers to do.
     fn pause_toggle(&self, _snapshot: &Snapshot) -> Option<PauseToggle> {
         None
@@ -65,6 +70,8 @@ pub struct DrillDown {
 #[derive(Clone, PartialEq, Eq)]
 pub struct PauseToggle {
     pub cgroup: String,
+    /// What messages call it, since the path of a job's cgroup may not fit on a line.
+    pub name: String,
     /// Whether it is to be paused afterwards.
     pub paused: bool,
 }

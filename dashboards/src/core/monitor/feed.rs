@@ -35,6 +35,10 @@ pub trait LiveSource: Send + Sync {
 /// A recording.
 pub trait ReplaySource: Send {
     fn seconds(&self) -> u64;
+    /// Where to begin, if the user has said.
+    fn chosen_second(&self) -> Option<u64> {
+        None
+    }
     /// Is quickest when asked in rising order.
     fn snapshot_at(&mut self, second: u64) -> Result<Snapshot, String>;
 }
@@ -165,16 +169,16 @@ impl LiveFeed {
     }
 
     /// Returns what to say to the user.
-    fn set_paused(&mut self, PauseToggle { cgroup, paused }: PauseToggle) -> String {
-        let result = self.source.set_paused(&cgroup, paused);
+    fn set_paused(&mut self, toggle: PauseToggle) -> String {
+        let result = self.source.set_paused(&toggle.cgroup, toggle.paused);
 
         // A fetch in flight is from before the change.
         self.fetch = None;
         self.due = Instant::now();
 
         match result {
-            Ok(()) if paused => format!("{cgroup} is paused"),
-            Ok(()) => format!("{cgroup} is resumed"),
+            Ok(()) if toggle.paused => format!("{} is paused", toggle.name),
+            Ok(()) => format!("{} is resumed", toggle.name),
             Err(error) => error,
         }
     }

@@ -141,7 +141,7 @@ fn content(
         ColumnKind::Count => scaled(value, "").into(),
         ColumnKind::Bytes => size(value as u64).into(),
         ColumnKind::ByteRate => data.rate(value).into(),
-        ColumnKind::Time => time(value as u64).into(),
+        ColumnKind::Time | ColumnKind::ShortTime => time(value as u64).into(),
         ColumnKind::Share => percent(value).into(),
         _ => format!("{value:.0}").into(),
     }

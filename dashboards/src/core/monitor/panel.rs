@@ -90,7 +90,8 @@ pub fn plain(untrusted: &str) -> Line<'static> {
 }
 
 /// A line with a label and a value, for each value that is known and not empty.
-pub fn facts<const N: usize>(facts: [(&str, Option<String>); N]) -> Vec<Line<'static>> {
+pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, Option<String>)>) -> Vec<Line<'static>> {
+    let facts = Vec::from_iter(facts);
     let longest_label = facts.iter().map(|(label, _)| label.len()).max();
     let width = longest_label.unwrap_or(0) + LABEL_GAP;
 

@@ -36,12 +36,14 @@ impl ReplayFeed {
     }
 
     pub fn start(&mut self, monitor: &mut Monitor) {
+        let mut first_second = 1;
         if let Some(source) = self.source.take() {
+            first_second = source.chosen_second().unwrap_or(first_second);
             let cache = self.cache.clone();
             let dashboards = monitor.data.dashboards;
             self.player = Some(thread::spawn(move || play(source, &cache, dashboards)));
         }
-        self.seek(1, monitor);
+        self.seek(first_second, monitor);
     }
 
     pub fn time_to_spare(&self, monitor: &Monitor) -> Duration {

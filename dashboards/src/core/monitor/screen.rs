@@ -10,7 +10,7 @@ use ratatui::text::{Line, Span, Text};
 use ratatui::widgets::{Clear, Widget};
 
 use super::alert::{Alert, HEALTH_VIEW, alert_lines};
-use super::bars::{draw_choices, draw_top_bar, footer};
+use super::bars::{draw_choices, draw_footer, draw_top_bar};
 use super::data_table::DataTable;
 use super::grid::{self, HEADING_LINES};
 use super::keys::help;
@@ -44,7 +44,7 @@ pub fn draw(frame: &mut Frame, monitor: &mut Monitor) {
     } else {
         draw_body(monitor, body, buffer);
     }
-    footer(monitor, area.width).render(bottom, buffer);
+    draw_footer(monitor, bottom, buffer);
 
     if monitor.mode == InputMode::Help {
         draw_help(monitor.data.views.len(), area, buffer);

@@ -18,6 +18,7 @@ pub const PERCENT_WIDTH: usize = 5;
 /// Text is cut down to this before a column is given up.
 const NARROWEST_TEXT: usize = 17;
 const COUNT_WIDTH: usize = 6;
+const SHORT_TIME_WIDTH: usize = 8;
 const QUANTITY_WIDTH: usize = 10;
 const RATE_WIDTH: usize = 12;
 const NARROWEST_CHART: usize = 8;
@@ -76,6 +77,7 @@ fn narrowest(table: &DataTable, shown: &[DataRow], index: usize) -> FittedColumn
         ColumnKind::Id => fixed(longest_cell()),
         ColumnKind::Count | ColumnKind::Share => fixed(COUNT_WIDTH),
         ColumnKind::Bytes | ColumnKind::Time => fixed(QUANTITY_WIDTH),
+        ColumnKind::ShortTime => fixed(SHORT_TIME_WIDTH),
         ColumnKind::ByteRate => fixed(RATE_WIDTH),
         ColumnKind::Bar | ColumnKind::Gauge => {
             NARROWEST_CHART + PERCENT_WIDTH..=WIDEST_BAR + PERCENT_WIDTH

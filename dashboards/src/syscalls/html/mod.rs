@@ -24,6 +24,7 @@ use crate::core::dashboard::Dashboard;
 use crate::core::html_section::{HtmlBlock, HtmlSection, TABLE_ROWS};
 use crate::core::report::{Topic, cautions, parts};
 use crate::core::table::{TextTable, join};
+use crate::core::time_of_day::period_of;
 use crate::core::units::{share, time};
 
 /// As many as a sentence takes.
@@ -83,6 +84,7 @@ fn facts(snapshot: &Snapshot) -> Vec<String> {
     if snapshot.duration_ns > 0 {
         facts.push(format!("traced for {}", time(snapshot.duration_ns)));
     }
+    facts.extend(period_of(snapshot));
     let processes = (summary.processes.len() as u64).saturating_add(summary.omitted.processes);
     for (number, one, many) in [
         (summary.total_calls(), "system call", "system calls"),

@@ -41,13 +41,11 @@ pub fn tree_table(snapshot: &Snapshot) -> Option<TreeTable> {
     if nodes.is_empty() {
         return None;
     }
+    let end_ns = snapshot.from_ns.saturating_add(snapshot.duration_ns);
     // The analysis has bounded the list, and any row of it may be the one that crashed.
-    let rows: Vec<_> = nodes
-        .iter()
-        .map(|node| row(node, snapshot.duration_ns))
-        .collect();
+    let rows: Vec<_> = nodes.iter().map(|node| row(node, end_ns)).collect();
     Some(TreeTable {
-        has_times: snapshot.duration_ns > 0,
+        has_times: end_ns > 0,
         has_endings: nodes.iter().any(|node| node.status.is_some()),
         has_long_commands: rows.iter().any(|row| row.command.len() > LONG_COMMAND),
         left_out: snapshot.syscalls.omitted.process_tree,

@@ -3,8 +3,11 @@
 //! The [`Auditor`] adds up what the meters saw, in periods of about a second. At the end of each,
 //! [`rates`] sets every limit's use against what it allows. A limit's [`verdict`] is then that it
 //! holds only if something paces each of its senders and its use was within its rates. What the
-//! pacers say of themselves is never enough, since tenants can write it.
+//! pacers say of themselves is never enough, since tenants can write it. Whether a
+//! [`guarantee`] is met is judged from the same periods.
 
+mod guarantee;
+mod hardware;
 mod observe;
 mod rates;
 mod rows;
@@ -12,14 +15,16 @@ mod usage;
 mod verdict;
 
 use cordon_model::cgroup_path::lineage;
+use cordon_model::rdma::function::FunctionRow;
 use cordon_model::rdma::limit::{EACH_DEVICE, Enforce, Enforcement, Limit};
-use cordon_model::rdma::{Remote, Throttled, Traffic};
+use cordon_model::rdma::{Remote, Traffic};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::guarantee::{GuaranteeAudit, WaitCauses};
 use self::observe::DryRun;
 use self::rates::RateAudit;
-pub use self::usage::SenderKey;
 use self::usage::{Period, ProcessUsage, Usage};
+pub use self::usage::{SenderKey, SenderWait};
 use super::{Hierarchy, Policy};
 
 const PERIOD_NS: u64 = 1_000_000_000;
@@ -43,6 +48,8 @@ pub trait Capabilities {
     fn module_obstacle(&self, device: &str) -> Option<String>;
     /// Why `strict` could not stop an evader in this cgroup, on this device or else on any.
     fn strict_obstacle(&self, cgroup: &str, device: Option<&str>) -> Option<String>;
+    /// The functions of a limit that is enforced in hardware, which is given as its row shows it.
+    fn functions(&self, limit: &Limit) -> Vec<FunctionRow>;
 }
 
 /// One limit at one cgroup that it matches, which is one row of `cordon policy show`.
@@ -62,6 +69,7 @@ struct RowHistory {
     dry_run: DryRun,
     /// Of the last period, if it had senders in that and was in force throughout.
     audit: Option<RateAudit>,
+    guarantee: GuaranteeAudit,
 }
 
 /// Takes in what the meters see, and gives the status of each limit and pause.
@@ -127,8 +135,8 @@ impl Auditor {
         self.current.add_unattributed(device, bytes);
     }
 
-    pub fn add_throttled(&mut self, throttled: &Throttled) {
-        self.current.add_throttled(throttled);
+    pub fn add_wait(&mut self, wait: &SenderWait) {
+        self.current.add_wait(wait);
     }
 
     /// Keeps the history of the limits that are in both. `was_in_force` is false if `old` had been
@@ -153,6 +161,7 @@ impl Auditor {
             };
             if changed.contains(&limit) {
                 history.audit = None;
+                history.guarantee = GuaranteeAudit::default();
             }
             self.histories.insert(RowKey { limit, ..key }, history);
         }
@@ -183,13 +192,14 @@ impl Auditor {
         };
 
         let mut by_row: FxHashMap<RowKey, Vec<ProcessUsage>> = FxHashMap::default();
-        for (sender, &usage) in &period.senders {
-            let pid = sender.pid;
+        for (index, (sender, &usage)) in period.senders.iter().enumerate() {
+            let process = ProcessUsage {
+                sender: index,
+                pid: sender.pid,
+                usage,
+            };
             for key in rows_covering(sender, policy, hierarchy) {
-                by_row
-                    .entry(key)
-                    .or_default()
-                    .push(ProcessUsage { pid, usage });
+                by_row.entry(key).or_default().push(process);
             }
         }
 
@@ -198,12 +208,20 @@ impl Auditor {
             if !by_row.contains_key(key) {
                 history.dry_run.add_idle_period();
                 history.audit = None;
+                history.guarantee = GuaranteeAudit::default();
             }
         }
+        let causes = WaitCauses::find(policy, &by_row, period.seconds);
         for (key, processes) in by_row {
             let limit = &policy.limits()[key.limit];
             let is_new = self.new_limits.contains(&key.limit);
-            let history = self.histories.entry(key).or_default();
+            let history = self.histories.entry(key.clone()).or_default();
+            if let Some(promised) = limit.min_bytes_per_second
+                && !is_new
+            {
+                let guarantee = &mut history.guarantee;
+                guarantee.judge(&key.cgroup, promised, &processes, &causes, period.seconds);
+            }
 
             let throttled_ns = Usage::of_all(&processes).throttled_ns;
             history.throttled_ns = history.throttled_ns.saturating_add(throttled_ns);

@@ -14,7 +14,7 @@ use crate::rdma::quota::Quota;
 
 const MOST_SAVED_SECONDS: f64 = 60.0;
 /// A meter that is read late moves this much of one period's traffic into the next.
-const LATE_READ_SECONDS: f64 = 0.25;
+pub const LATE_READ_SECONDS: f64 = 0.25;
 /// A list of requests is paid for, and posted, all at once.
 const MESSAGES_IN_A_POST: f64 = 128.0;
 
@@ -140,6 +140,11 @@ fn rates_of(limit: &Limit, processes: &[ProcessUsage]) -> Vec<RateUse> {
 }
 
 impl RateExcess {
+    /// Whether it is over the limit's `rate`, rather than one of its others.
+    pub fn is_of_bytes(&self) -> bool {
+        self.kind == RateKind::Bytes
+    }
+
     pub fn reason(&self) -> String {
         let ratio = self.ratio;
         match self.kind {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use cordon_model::rdma::limit::{Enforce, Enforcement, Limit, LimitRow};
 use rustc_hash::FxHashMap;
 
+use super::hardware::functions_of;
 use super::rates::RateAudit;
 use super::usage::{SenderKey, Usage};
 use super::verdict::{CoveredSender, LimitVerdict, SenderFacts};
@@ -101,10 +102,17 @@ impl Auditor {
         let audit = history.audit.as_ref();
         let only_observes = limit.enforce == Enforce::Observe;
 
+        let functions = functions_of(&limit, senders, capabilities);
         let mut verdict = LimitVerdict::default();
         if only_observes {
             verdict.levels.insert(Enforcement::Observe);
+        } else if limit.min_bytes_per_second.is_some() && !limit.restricts() {
+            // It holds nothing back, so nothing can escape it. The limit above answers for that.
+            verdict
+                .levels
+                .extend(senders.iter().filter_map(|sender| sender.facts.pacer));
         } else {
+            verdict.judge_functions(&limit, &functions, senders, capabilities);
             verdict.judge_senders(&limit, senders, capabilities);
             if let Some(period) = &self.last
                 && limit.restricts()
@@ -117,9 +125,13 @@ impl Auditor {
         verdict.levels.insert(enforcement);
 
         let seconds = self.measured_seconds(enforcement, audit, &used);
+        let seconds = seconds.filter(|_| !verdict.is_unmetered);
         let rate = |amount: f64| seconds.map(|seconds| (amount / seconds).round());
         LimitRow {
+            guarantee_met: self.guarantee_met(key, &limit, senders, capabilities),
             limit,
+            auto_delay_ns: None,
+            functions,
             pattern: written.cgroup.clone(),
             enforcement,
             enforced_by: verdict.levels.union(&verdict.pacers).copied().collect(),
@@ -135,6 +147,27 @@ impl Auditor {
             },
             would_hold_bytes: only_observes.then_some(history.dry_run.would_hold_bytes as u64),
         }
+    }
+
+    /// `None` with no guarantee, and while the meters cannot tell.
+    fn guarantee_met(
+        &self,
+        key: &RowKey,
+        limit: &Limit,
+        senders: &[CoveredSender],
+        capabilities: &dyn Capabilities,
+    ) -> Option<bool> {
+        let lacks_meter =
+            |sender: &CoveredSender| capabilities.meter_obstacle(&sender.key.device).is_some();
+        if limit.min_bytes_per_second.is_none()
+            || self.last.is_none()
+            || self.new_limits.contains(&key.limit)
+            || senders.iter().any(lacks_meter)
+        {
+            return None;
+        }
+        let history = self.histories.get(key);
+        Some(!history.is_some_and(|history| history.guarantee.is_missed))
     }
 
     /// The time over which a row's rates are taken. `None` if it has no fair figure yet.
@@ -189,6 +222,7 @@ fn outside_target(row: LimitRow) -> LimitRow {
         used_messages_per_second: None,
         unenforced_bytes_per_second: None,
         would_hold_bytes: None,
+        guarantee_met: None,
         ..row.unenforced("it is outside the daemon's target".into())
     }
 }

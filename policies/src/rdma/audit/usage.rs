@@ -25,12 +25,24 @@ pub struct Usage {
     pub largest_message: f64,
     /// What peers read from it.
     pub served_bytes: f64,
+    /// Summed over threads.
     pub throttled_ns: u64,
+    /// The time in which any of its threads was waiting for tokens.
+    waiting_ns: u64,
+}
+
+/// More time that a sender spent held back.
+pub struct SenderWait {
+    pub throttled: Throttled,
+    /// The same by the clock, however many threads waited at once, and without any pause.
+    pub waiting_ns: u64,
 }
 
 /// One sender's part in the use of a limit.
 #[derive(Clone, Copy)]
 pub struct ProcessUsage {
+    /// Its index among the period's senders.
+    pub sender: usize,
     pub pid: Option<u32>,
     pub usage: Usage,
 }
@@ -64,6 +76,11 @@ impl SenderKey {
 impl Usage {
     pub fn has_posted(&self) -> bool {
         self.bytes > 0.0 || self.messages > 0.0
+    }
+
+    /// Of one sender, in a period of so many seconds.
+    pub fn waiting_seconds(&self, period: f64) -> f64 {
+        period.min(self.waiting_ns as f64 / 1e9)
     }
 
     /// The largest messages add up too, since each sender may have one under way.
@@ -119,9 +136,11 @@ impl Period {
         *total.or_default() += bytes as f64;
     }
 
-    pub fn add_throttled(&mut self, throttled: &Throttled) {
+    pub fn add_wait(&mut self, wait: &SenderWait) {
+        let throttled = &wait.throttled;
         let key = SenderKey::new(&throttled.cgroup, &throttled.device, Some(throttled.pid));
         let usage = self.senders.entry(key).or_default();
         usage.throttled_ns = usage.throttled_ns.saturating_add(throttled.time_ns);
+        usage.waiting_ns = usage.waiting_ns.saturating_add(wait.waiting_ns);
     }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use cordon_model::cgroup_path::is_within;
 use cordon_model::rdma::limit::{BYTES, Enforce, Enforcement, Limit, Pause};
 
+use super::hardware::{NIC_FALLS_SHORT, needs_pacer};
 use super::rates::RateExcess;
 use super::usage::{Period, SenderKey, Usage};
 use super::{Auditor, Capabilities, PAUSE_GRACE_NS, named_device};
@@ -47,11 +48,15 @@ pub struct LimitVerdict {
     pub pacers: BTreeSet<Enforcement>,
     pub reason: Option<String>,
     pub unenforced_bytes: f64,
+    /// Every function that it names or uses has its rate.
+    pub is_in_hardware: bool,
+    /// One of those carries traffic that no meter sees, so its use is unknown.
+    pub is_unmetered: bool,
 }
 
 impl LimitVerdict {
     /// The first reason stays.
-    fn fail(&mut self, reason: String) {
+    pub(super) fn fail(&mut self, reason: String) {
         self.levels.insert(Enforcement::Unenforced);
         self.reason.get_or_insert(reason);
     }
@@ -69,6 +74,9 @@ impl LimitVerdict {
             if let Some(pacer) = facts.pacer {
                 self.pacers.insert(pacer);
             } else if !facts.has_posted && !facts.is_unmetered {
+                continue;
+            }
+            if self.is_in_hardware && !needs_pacer(limit) {
                 continue;
             }
             match sender.held_by(is_strict, capabilities) {
@@ -105,6 +113,7 @@ impl LimitVerdict {
         if let Some(excess) = excess {
             let cause = match limit.enforce {
                 Enforce::Strict => "the freezer has yet to catch up",
+                _ if self.is_in_hardware && excess.is_of_bytes() => NIC_FALLS_SHORT,
                 _ => "a sender goes past its pacer, which enforce = \"strict\" can stop",
             };
             self.fail(format!("{}: {cause}", excess.reason()));
@@ -114,14 +123,16 @@ impl LimitVerdict {
         let quota = Quota::of_either(limit, BYTES);
         let rate = quota.map_or(f64::INFINITY, |quota| quota.per_second);
         let negligible = NEGLIGIBLE_BYTES_PER_SECOND.min(rate * NEGLIGIBLE_PART);
-        if used.served_bytes > negligible * period.seconds {
+        let room = quota.map_or(0.0, |quota| quota.most_in(period.seconds) - used.bytes);
+        // A function's rate holds back all that it sends, the answers to reads included.
+        let nic_holds_reads = self.is_in_hardware && used.served_bytes <= room;
+        if used.served_bytes > negligible * period.seconds && !nic_holds_reads {
             self.fail(SERVES_READS.into());
             self.unenforced_bytes += used.served_bytes;
         }
 
         // Unexplained traffic casts no doubt on a limit that would hold even if all of it were the
         // limit's own.
-        let room = quota.map_or(0.0, |quota| quota.most_in(period.seconds) - used.bytes);
         if let Some(reason) = unexplained(period, |device| limit.covers(device), room)
             && capabilities.uses_rdma(&limit.cgroup)
         {

@@ -22,7 +22,7 @@ const SLACK_SECONDS: f64 = 0.004;
 /// A debt is forgiven beyond this much time.
 const MOST_DEBT_SECONDS: f64 = 2.0 * WINDOW_SECONDS;
 /// The part of a surplus or a debt that one tick settles. All of it would overshoot.
-const FEEDBACK_GAIN: f64 = 0.5;
+pub const FEEDBACK_GAIN: f64 = 0.5;
 /// The ticks' worth that the window keeps in reserve. Senders that were promised too much may
 /// between them earn two in one tick, and each one's bucket holds a third beyond its savings.
 const RESERVE_TICKS: f64 = 3.0;

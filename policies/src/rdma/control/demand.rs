@@ -9,6 +9,8 @@ const AVERAGING_SECONDS: f64 = 0.05;
 const SAVINGS_SECONDS: f64 = 0.12;
 /// A sender that uses this much of its rate is taken to want more.
 const NEARLY_ALL: f64 = 0.9;
+/// A sender that is not backlogged is taken to want this much more than it has been using.
+pub const HEADROOM: f64 = 1.25;
 /// So that two readings at one time give a finite rate.
 const SHORTEST_INTERVAL_SECONDS: f64 = 1e-6;
 
@@ -27,7 +29,7 @@ pub struct DemandEstimate {
 /// The time between two readings.
 #[derive(Clone, Copy)]
 pub struct Interval {
-    seconds: f64,
+    pub seconds: f64,
     /// The weight that it has in an average.
     weight: f64,
 }
@@ -44,6 +46,24 @@ impl Interval {
 }
 
 impl DemandEstimate {
+    /// The rate that it is likely to want for some time.
+    pub fn lasting(&self) -> f64 {
+        self.unless_backlogged(self.average * HEADROOM)
+    }
+
+    /// The rate that it is likely to use in the next tick.
+    pub fn present(&self) -> f64 {
+        self.unless_backlogged(self.recent)
+    }
+
+    fn unless_backlogged(&self, rate: f64) -> f64 {
+        if self.is_backlogged {
+            f64::INFINITY
+        } else {
+            rate
+        }
+    }
+
     /// Returns whether the sender came up against its allowance.
     pub fn update(
         &mut self,

@@ -4,27 +4,20 @@
 //! tree has the cgroups as its upper nodes, then processes, then flows, so that a process gains
 //! nothing by having more flows. A node that a limit matches has a [`Budget`].
 
-use cordon_model::cgroup_path::lineage;
-use cordon_model::rdma::limit::{DEFAULT_WEIGHT, Limit, PerUnit, Reading};
+use cordon_model::rdma::limit::{BYTES, Limit, PerUnit, Reading};
 use rustc_hash::FxHashMap;
 
 use super::budget::{Budget, Charge};
+use super::floors::TreeFloors;
+use super::tree_scope::{NodeName, TreeScope, path_to};
 use super::{Flow, FlowState, LimitsAt, NextTick};
-use crate::rdma::quota::Quota;
-use crate::rdma::{WeightTree, allocate};
+use crate::rdma::{NodeGuarantees, WeightTree, allocate_with_guarantees};
 
-/// A sender that is not backlogged is taken to want this much more than it has been using.
-const HEADROOM: f64 = 1.25;
 /// A process's flows are equals.
 const FLOW_WEIGHT: f64 = 1.0;
-
-/// Which limits a tree has. The trees of single devices sort first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct TreeScope<'a> {
-    spans_devices: bool,
-    unit: usize,
-    device: Option<&'a str>,
-}
+/// However much is guaranteed to others, a sender's fair rate keeps this part of what weights alone
+/// would give it. Otherwise the daemon's death could stop it for good.
+const LEAST_FAIR_PART: f64 = 0.01;
 
 /// The budgets that are in no tree just now. They are kept until they are full, since a job of
 /// short processes must not get a fresh burst for each.
@@ -43,7 +36,7 @@ pub struct BudgetKey {
 #[derive(Clone, Copy)]
 pub struct Offer {
     /// Its rate if every sender wanted all that it could get.
-    pub guaranteed: f64,
+    pub fair: f64,
     /// Its rate at the senders' present demands.
     pub steady: f64,
     /// The same, with the budgets' surplus or debt.
@@ -55,7 +48,11 @@ pub struct Offer {
 /// The limits of one scope, with the flows that are under them.
 pub struct LimitTree {
     pub unit: usize,
-    weights: WeightTree,
+    /// `None` is all devices together.
+    pub device: Option<String>,
+    /// The cgroups that have a guarantee of any scope, each with its node.
+    pub guaranteed: Vec<(String, usize)>,
+    pub weights: WeightTree,
     leaves: Vec<Leaf>,
     limited: Vec<LimitedNode>,
 }
@@ -63,7 +60,7 @@ pub struct LimitTree {
 struct Leaf {
     flow: usize,
     node: usize,
-    guaranteed: f64,
+    fair: f64,
     share_of_burst: f64,
 }
 
@@ -73,79 +70,13 @@ struct LimitedNode {
     budget: Budget,
 }
 
-/// A cgroup, or a process in it.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct NodeName<'a> {
-    cgroup: &'a str,
-    pid: Option<u32>,
-}
-
 impl Offer {
     pub const UNLIMITED: Self = Self {
-        guaranteed: f64::INFINITY,
+        fair: f64::INFINITY,
         steady: f64::INFINITY,
         corrected: f64::INFINITY,
         savings: f64::INFINITY,
     };
-}
-
-impl<'a> TreeScope<'a> {
-    /// The tree in which a limit holds a flow on this device.
-    pub fn of(limit: &Limit, unit: usize, device: &'a str) -> Self {
-        Self {
-            spans_devices: limit.device.is_none(),
-            unit,
-            device: limit.device.is_some().then_some(device),
-        }
-    }
-
-    fn includes(self, limit: &Limit) -> bool {
-        match self.device {
-            Some(device) => limit.device.is_some() && limit.covers(device),
-            None => limit.device.is_none(),
-        }
-    }
-
-    /// The last that any limit gives the cgroup.
-    fn weight_of(self, name: NodeName, limits_at: &LimitsAt) -> u32 {
-        if name.pid.is_some() {
-            return DEFAULT_WEIGHT;
-        }
-        limits_at[name.cgroup]
-            .iter()
-            .filter(|limit| self.device.is_none_or(|device| limit.covers(device)))
-            .filter_map(|limit| limit.weight)
-            .next_back()
-            .unwrap_or(DEFAULT_WEIGHT)
-    }
-
-    /// The tightest of those that hold the node.
-    fn quota_of(self, name: NodeName, limits_at: &LimitsAt) -> Option<Quota> {
-        let at = |cgroup| {
-            limits_at[cgroup]
-                .iter()
-                .filter(|limit| self.includes(limit))
-        };
-        match name.pid {
-            Some(_) => lineage(name.cgroup)
-                .flat_map(at)
-                .filter_map(|limit| Quota::of_process(limit, self.unit))
-                .reduce(Quota::tighter),
-            None => at(name.cgroup)
-                .filter_map(|limit| Quota::of_cgroup(limit, self.unit))
-                .reduce(Quota::tighter),
-        }
-    }
-}
-
-/// The nodes from the root cgroup down to a flow's process.
-fn path_to<'a>(flow: &Flow<'a>) -> impl Iterator<Item = NodeName<'a>> {
-    let process = NodeName {
-        cgroup: flow.cgroup,
-        pid: Some(flow.pid),
-    };
-    let cgroups = lineage(flow.cgroup).map(|cgroup| NodeName { cgroup, pid: None });
-    cgroups.chain([process])
 }
 
 impl LimitTree {
@@ -159,6 +90,8 @@ impl LimitTree {
     ) -> Self {
         let mut tree = Self {
             unit: scope.unit,
+            device: scope.device.map(String::from),
+            guaranteed: Vec::new(),
             weights: WeightTree::default(),
             leaves: Vec::new(),
             limited: Vec::new(),
@@ -173,18 +106,39 @@ impl LimitTree {
             tree.leaves.push(Leaf {
                 flow,
                 node: tree.weights.add(parent, FLOW_WEIGHT),
-                guaranteed: 0.0,
+                fair: 0.0,
                 share_of_burst: 0.0,
             });
         }
-
-        let rates = tree.divide(|at| at.budget.quota.per_second, |_| f64::INFINITY);
-        let bursts = tree.divide(|at| at.budget.quota.burst, |_| f64::INFINITY);
-        for leaf in &mut tree.leaves {
-            leaf.guaranteed = rates[leaf.node];
-            leaf.share_of_burst = bursts[leaf.node];
-        }
         tree
+    }
+
+    /// Works out each member's fair rate and its share of the bursts, and lowers its entry in
+    /// `fair_rates` to that rate. A tree needs this once, before it makes any offer.
+    pub fn settle(&mut self, floors: Option<&TreeFloors>, fair_rates: &mut [PerUnit<f64>]) {
+        let floors = floors.map(TreeFloors::steady);
+        let limits = self.rates();
+        let mut rates = self.divide(&limits, None, |_| f64::INFINITY);
+        if floors.is_some() {
+            let by_weight = rates;
+            rates = self.divide(&limits, floors, |leaf| fair_rates[leaf.flow][self.unit]);
+            let is_starved =
+                |leaf: &Leaf| rates[leaf.node] < LEAST_FAIR_PART * by_weight[leaf.node];
+            if self.leaves.iter().any(is_starved) {
+                for (rate, by_weight) in rates.iter_mut().zip(by_weight) {
+                    *rate = (1.0 - LEAST_FAIR_PART) * *rate + LEAST_FAIR_PART * by_weight;
+                }
+            }
+        }
+        let bursts = self.limits(|at| at.budget.quota.burst);
+        let bursts = self.divide_tokens(&bursts, floors, |_| f64::INFINITY);
+
+        for leaf in &mut self.leaves {
+            leaf.fair = rates[leaf.node];
+            leaf.share_of_burst = bursts[leaf.node];
+            let so_far = &mut fair_rates[leaf.flow][self.unit];
+            *so_far = so_far.min(leaf.fair);
+        }
     }
 
     fn add_node(
@@ -197,6 +151,13 @@ impl LimitTree {
     ) -> usize {
         let weight = scope.weight_of(name, limits_at);
         let node = self.weights.add(parent, weight.into());
+        let is_guarantee = |limit: &&Limit| limit.min_bytes_per_second.is_some();
+        if scope.unit == BYTES
+            && name.pid.is_none()
+            && limits_at[name.cgroup].iter().any(is_guarantee)
+        {
+            self.guaranteed.push((name.cgroup.to_owned(), node));
+        }
         let Some(quota) = scope.quota_of(name, limits_at) else {
             return node;
         };
@@ -228,6 +189,11 @@ impl LimitTree {
         self.leaves.iter().map(|leaf| leaf.flow)
     }
 
+    /// Each member, with its node.
+    pub fn member_nodes(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.leaves.iter().map(|leaf| (leaf.flow, leaf.node))
+    }
+
     /// Charges each budget with what the flows below it did in the last tick.
     pub fn charge(&mut self, readings: &[Reading], flows: &[FlowState], now_ns: u64) {
         let used = self.sums(|flow| readings[flow].used[self.unit]);
@@ -249,59 +215,98 @@ impl LimitTree {
 
     /// Lowers each member's offer to what this tree can give. A member asks for no more than the
     /// trees before this one gave it, so what it could not use goes to the others.
-    pub fn narrow(&self, offers: &mut [PerUnit<Offer>], flows: &[FlowState], tick: NextTick) {
+    pub fn narrow(
+        &self,
+        offers: &mut [PerUnit<Offer>],
+        flows: &[FlowState],
+        floors: Option<&TreeFloors>,
+        tick: NextTick,
+    ) {
         let demand = |flow: usize| &flows[flow].demands[self.unit];
         let so_far = |leaf: &Leaf| &offers[leaf.flow][self.unit];
-        let wanted = |leaf: &Leaf, if_satisfied: f64| {
-            if demand(leaf.flow).is_backlogged {
-                f64::INFINITY
-            } else {
-                if_satisfied
-            }
-        };
         let wanted_savings = |leaf: &Leaf| demand(leaf.flow).savings.max(leaf.share_of_burst);
 
-        let steady = self.divide(
-            |at| at.budget.quota.per_second,
-            |leaf| wanted(leaf, demand(leaf.flow).average * HEADROOM).min(so_far(leaf).steady),
-        );
+        let steady = self.divide(&self.rates(), floors.map(TreeFloors::steady), |leaf| {
+            demand(leaf.flow).lasting().min(so_far(leaf).steady)
+        });
+        let corrected_rates = self.limits(|at| at.budget.corrected_rate(tick));
         let corrected = self.divide(
-            |at| at.budget.corrected_rate(tick),
-            |leaf| wanted(leaf, demand(leaf.flow).recent).min(so_far(leaf).corrected),
+            &corrected_rates,
+            floors.map(TreeFloors::corrected),
+            |leaf| demand(leaf.flow).present().min(so_far(leaf).corrected),
         );
         let backlogged = self.sums(|flow| if demand(flow).is_backlogged { 1.0 } else { 0.0 });
-        let savings = self.divide(
-            |at| at.budget.room_for_savings(tick, backlogged[at.node] > 0.0),
-            |leaf| wanted_savings(leaf).min(so_far(leaf).savings),
-        );
+        let room = self.limits(|at| at.budget.room_for_savings(tick, backlogged[at.node] > 0.0));
+        let savings = self.divide_tokens(&room, floors.map(TreeFloors::steady), |leaf| {
+            wanted_savings(leaf).min(so_far(leaf).savings)
+        });
 
         for leaf in &self.leaves {
             let offer = &mut offers[leaf.flow][self.unit];
             let may_save = savings[leaf.node].min(wanted_savings(leaf));
-            offer.guaranteed = offer.guaranteed.min(leaf.guaranteed);
+            offer.fair = offer.fair.min(leaf.fair);
             offer.steady = offer.steady.min(steady[leaf.node]);
             offer.corrected = offer.corrected.min(corrected[leaf.node]);
             offer.savings = offer.savings.min(may_save);
         }
     }
 
-    /// Each node's fair share, given what each budget can give and what each leaf wants.
-    fn divide(
-        &self,
-        limit: impl Fn(&LimitedNode) -> f64,
-        demand: impl Fn(&Leaf) -> f64,
-    ) -> Vec<f64> {
+    /// The rate of each node's limit.
+    pub fn rates(&self) -> Vec<f64> {
+        self.limits(|at| at.budget.quota.per_second)
+    }
+
+    /// What each node's budget can give, which is infinite for a node with none.
+    fn limits(&self, limit: impl Fn(&LimitedNode) -> f64) -> Vec<f64> {
         let mut limits = vec![f64::INFINITY; self.weights.size()];
         for limited in &self.limited {
             limits[limited.node] = limit(limited);
         }
-        allocate(&self.weights, &limits, self.at_leaves(demand))
+        limits
+    }
+
+    /// Each node's fair share of a rate.
+    fn divide(
+        &self,
+        limits: &[f64],
+        floors: Option<NodeGuarantees>,
+        demand: impl Fn(&Leaf) -> f64,
+    ) -> Vec<f64> {
+        allocate_with_guarantees(&self.weights, limits, floors, self.at_leaves(demand))
+    }
+
+    /// The same of tokens. A guarantee has the same part of a limit's tokens as of its rate.
+    fn divide_tokens(
+        &self,
+        tokens: &[f64],
+        floors: Option<NodeGuarantees>,
+        demand: impl Fn(&Leaf) -> f64,
+    ) -> Vec<f64> {
+        let Some(NodeGuarantees { floors, promised }) = floors else {
+            return self.divide(tokens, None, demand);
+        };
+        let seconds = self.limits(|at| tokens[at.node] / at.budget.quota.per_second);
+        let mut in_tokens = self.weights.fold_above(&seconds, f64::INFINITY, f64::min);
+        for (seconds, floor) in in_tokens.iter_mut().zip(floors) {
+            *seconds = if seconds.is_finite() {
+                *seconds * floor
+            } else {
+                0.0
+            };
+        }
+        let floors = &in_tokens;
+        self.divide(tokens, Some(NodeGuarantees { floors, promised }), demand)
     }
 
     /// Each node's sum over the flows below it.
     fn sums(&self, of_flow: impl Fn(usize) -> f64) -> Vec<f64> {
-        let values = self.at_leaves(|leaf| of_flow(leaf.flow));
-        self.weights.sum_up(values, |_| f64::INFINITY)
+        self.weights
+            .sum_up(self.at_members(of_flow), |_| f64::INFINITY)
+    }
+
+    /// A value for each node, which is 0 but at the leaves.
+    pub fn at_members(&self, of_flow: impl Fn(usize) -> f64) -> Vec<f64> {
+        self.at_leaves(|leaf| of_flow(leaf.flow))
     }
 
     fn at_leaves(&self, value: impl Fn(&Leaf) -> f64) -> Vec<f64> {

@@ -6,7 +6,8 @@
 //! 1. [`Controller::observe`] takes a reading of each pacer. From it, [`demand`] estimates what the
 //!    sender wants, and each limit's [`budget`] is charged with what was really used.
 //! 2. [`Controller::decide`] has each [`limit_tree`] share out its limits by weighted max-min
-//!    fairness, and gives every sender the least that any tree offers it.
+//!    fairness, above the [`floors`] that [`guarantees`] set, and gives every sender the least that
+//!    any tree offers it.
 //!
 //! Rates that only followed past demand would waste a limit on bursty senders. So the controller
 //! overcommits: an idle sender keeps its fair rate, and may save up for its next burst. The budgets
@@ -18,7 +19,11 @@
 
 mod budget;
 mod demand;
+mod floors;
+mod guarantees;
 mod limit_tree;
+mod tree_scope;
+mod usable_rates;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -30,7 +35,10 @@ use cordon_model::rdma::limit::{
 use rustc_hash::FxHashMap;
 
 use self::demand::{DemandEstimate, Interval};
-use self::limit_tree::{IdleBudgets, LimitTree, Offer, TreeScope};
+use self::guarantees::Guarantees;
+use self::limit_tree::{IdleBudgets, LimitTree, Offer};
+use self::tree_scope::TreeScope;
+use self::usable_rates::UsableRates;
 use super::quota::Quota;
 use super::{Hierarchy, Policy};
 
@@ -71,6 +79,8 @@ pub struct Controller {
     flows: Vec<FlowState>,
     /// Those of single devices come first.
     trees: Vec<LimitTree>,
+    guarantees: Guarantees,
+    usable_rates: UsableRates,
     idle_budgets: IdleBudgets,
     observed_ns: u64,
     contended_ns: u64,
@@ -105,6 +115,14 @@ impl Controller {
         }
         self.idle_budgets
             .retain(|_, budget| !budget.is_full_by(self.observed_ns));
+
+        self.guarantees.arrange(flows, &limits_at, &self.trees);
+        self.usable_rates = UsableRates::of(self.guarantees.flows());
+        let floors = self.guarantees.floors_if_all_are_backlogged(&self.trees);
+        let mut fair_rates = vec![[f64::INFINITY; 2]; flows.len()];
+        for (index, tree) in self.trees.iter_mut().enumerate() {
+            tree.settle(floors.of(index), &mut fair_rates);
+        }
     }
 
     /// Takes a reading of each flow.
@@ -122,6 +140,7 @@ impl Controller {
         for tree in &mut self.trees {
             tree.charge(readings, &self.flows, now_ns);
         }
+        self.guarantees.charge(readings, &self.flows, interval);
         self.observed_ns = now_ns;
     }
 
@@ -143,9 +162,7 @@ impl Controller {
         };
 
         let mut offers = vec![[Offer::UNLIMITED; 2]; self.flows.len()];
-        for tree in &self.trees {
-            tree.narrow(&mut offers, &self.flows, tick);
-        }
+        self.narrow(&mut offers, tick);
         for (state, offers) in self.flows.iter_mut().zip(offers) {
             for unit in [BYTES, MESSAGES] {
                 state.terms.allowances[unit] = state.allowance(unit, offers[unit], tick);
@@ -154,6 +171,21 @@ impl Controller {
             state.terms.wake_daemon = is_limited && !tick.is_contended;
         }
         self.flows.iter().map(|state| state.terms)
+    }
+
+    /// Has each tree lower the offers in its turn.
+    fn narrow(&mut self, offers: &mut [PerUnit<Offer>], tick: NextTick) {
+        let floors = self.guarantees.floors(&self.trees, &self.flows, tick);
+        self.usable_rates.bound(offers);
+        for (index, tree) in self.trees.iter().enumerate() {
+            if tree.device.is_none() && tree.unit == BYTES {
+                self.usable_rates.note_offers_of_devices(offers);
+            }
+            tree.narrow(offers, &self.flows, floors.of(index), tick);
+        }
+        self.usable_rates.note_final_offers(offers, &self.flows);
+        self.guarantees
+            .set_dues(|flow| self.usable_rates.allotted(flow, offers));
     }
 
     fn is_contended(&self) -> bool {
@@ -184,7 +216,7 @@ impl FlowState {
         let is_backlogged = self.demands[unit].is_backlogged;
         let per_second = if tick.is_contended && !is_backlogged {
             // This is the overcommitment: others have been given what it does not use.
-            offer.steady.max(offer.guaranteed)
+            offer.steady.max(offer.fair)
         } else {
             offer.steady
         };
@@ -202,7 +234,7 @@ impl FlowState {
         };
         Some(Allowance {
             per_second,
-            fallback_per_second: offer.guaranteed,
+            fallback_per_second: offer.fair,
             // With a tick's worth more, so that a sleeper that wakes late can catch up.
             burst: offer.savings + correction.max(0.0) + per_second * tick.seconds,
             correction,
@@ -241,16 +273,26 @@ fn members_by_tree<'a>(
 ) -> BTreeMap<TreeScope<'a>, Vec<usize>> {
     let mut trees: BTreeMap<TreeScope, Vec<usize>> = BTreeMap::new();
     for (index, flow) in flows.iter().enumerate() {
+        let mut join = |limit, unit| {
+            let scope = TreeScope::of(limit, unit, flow.device);
+            let members = trees.entry(scope).or_default();
+            if members.last() != Some(&index) {
+                members.push(index);
+            }
+        };
+        let mut has_byte_limit = false;
         for limit in limits_on(flow, limits_at) {
             for unit in [BYTES, MESSAGES] {
-                if Quota::of_either(limit, unit).is_none() {
-                    continue;
+                if Quota::of_either(limit, unit).is_some() {
+                    join(limit, unit);
+                    has_byte_limit |= unit == BYTES;
                 }
-                let scope = TreeScope::of(limit, unit, flow.device);
-                let members = trees.entry(scope).or_default();
-                if members.last() != Some(&index) {
-                    members.push(index);
-                }
+            }
+        }
+        // A guarantee is divided in the tree of its own scope, whichever tree the limit is in.
+        for limit in limits_on(flow, limits_at) {
+            if has_byte_limit && limit.min_bytes_per_second.is_some() && limit.device.is_some() {
+                join(limit, BYTES);
             }
         }
     }

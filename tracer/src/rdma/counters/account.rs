@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
-use cordon_model::rdma::{Event, Opcode, Remote, Sender, Source, Traffic};
+use cordon_model::rdma::{Event, Opcode, QueuePairId, Remote, Sender, Source, Traffic};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::RdmaSink;
@@ -169,6 +169,10 @@ impl DeviceAccount {
             .admit(claim, access, self.ports.link_rate(), unread, now)
     }
 
+    pub fn link_rate(&self) -> f64 {
+        self.ports.link_rate()
+    }
+
     /// Returns whether the listing lacks its queue pair.
     pub fn explain(&mut self, traffic: &Traffic) -> bool {
         // A read's payload comes in, not out.
@@ -186,6 +190,11 @@ impl DeviceAccount {
             Some(id) => self.listing.note_unlisted(id),
             None => false,
         }
+    }
+
+    /// So that the queue pair's end is reported. Returns whether that calls for a new listing.
+    pub fn note_connected(&mut self, id: QueuePairId) -> bool {
+        id.pid.is_some_and(|pid| self.owners.is_holder(pid)) && self.listing.note_unlisted(id)
     }
 
     pub fn explain_bytes(&mut self, pid: Option<u32>, sent: u64, received: u64) {

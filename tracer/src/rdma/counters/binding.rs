@@ -6,7 +6,7 @@
 
 use std::io;
 
-use super::netlink::{Attributes, NetlinkSocket, RdmaNetlink};
+use super::netlink::{Attributes, NetlinkSocket, PROTOCOL, RdmaNetlink};
 use crate::core::error::{Error, Result};
 use crate::core::native::*;
 
@@ -144,7 +144,9 @@ impl Binding {
         if crate::rdma::devices().is_empty() {
             return Err(refusal(io::Error::other(crate::rdma::NO_DEVICE)));
         }
-        NetlinkSocket::open().and_then(Self::with).map_err(refusal)
+        NetlinkSocket::open(PROTOCOL)
+            .and_then(Self::with)
+            .map_err(refusal)
     }
 }
 

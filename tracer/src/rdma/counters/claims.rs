@@ -8,7 +8,7 @@
 
 use std::time::{Duration, Instant};
 
-use cordon_model::rdma::Traffic;
+use cordon_model::rdma::{PostedTotals, Traffic};
 use rustc_hash::FxHashMap;
 
 use crate::rdma::Device;
@@ -25,6 +25,8 @@ const MESSAGE_BYTES: f64 = 24.0;
 /// The bucket of unchecked claims gains this many bytes a second, and holds so many seconds' worth.
 const UNCHECKED_RATE: f64 = (1 << 20) as f64;
 const UNCHECKED_SPAN: Duration = Duration::from_secs(64);
+/// In bytes a second. A count that rises faster has been overwritten, on any device.
+const UNKNOWN_DEVICE_RATE: f64 = (1u64 << 48) as f64;
 /// So many of a process's files are looked at however busy the host is.
 const FEW_FILES: usize = 64;
 
@@ -66,7 +68,7 @@ impl ClaimBuckets {
         now: Instant,
     ) -> bool {
         let (rate, span) = match access {
-            DeviceAccess::Holder => (link_rate.max(SLOWEST_LINK) * LINK_MARGIN, QUEUED + unread),
+            DeviceAccess::Holder => (holders_rate(link_rate), QUEUED + unread),
             DeviceAccess::Unchecked => (UNCHECKED_RATE, UNCHECKED_SPAN),
             DeviceAccess::NotHolder => return false,
         };
@@ -82,7 +84,7 @@ impl ClaimBuckets {
         bucket.bytes = capacity.min(bucket.bytes + refill);
         bucket.filled_at = now;
 
-        let cost = claim.bytes as f64 + claim.messages as f64 * MESSAGE_BYTES;
+        let cost = cost_of(claim.bytes, claim.messages);
         let fits = cost <= bucket.bytes;
         if fits {
             bucket.bytes -= cost;
@@ -94,6 +96,31 @@ impl ClaimBuckets {
         self.buckets
             .retain(|_, bucket| now.duration_since(bucket.filled_at) < UNCHECKED_SPAN);
     }
+}
+
+fn holders_rate(link_rate: f64) -> f64 {
+    link_rate.max(SLOWEST_LINK) * LINK_MARGIN
+}
+
+fn cost_of(bytes: u64, messages: u64) -> f64 {
+    bytes as f64 + messages as f64 * MESSAGE_BYTES
+}
+
+/// Whether a process of this age could have posted so much. `link_rate` is `None` for a device that
+/// the host does not have.
+pub fn fits_in_life(
+    posted: PostedTotals,
+    is_holder: bool,
+    age: Duration,
+    link_rate: Option<f64>,
+) -> bool {
+    let (rate, span) = match link_rate {
+        None => (UNKNOWN_DEVICE_RATE, QUEUED),
+        Some(link_rate) if is_holder => (holders_rate(link_rate), QUEUED),
+        Some(_) => (UNCHECKED_RATE, UNCHECKED_SPAN),
+    };
+    cost_of(posted.bytes.max(posted.fetched_bytes), posted.messages)
+        <= rate * (age + span).as_secs_f64()
 }
 
 /// Goes by the process's open files. The kernel's lists do not name one that inherited the device,
@@ -120,4 +147,23 @@ pub fn access_by_files(pid: u32, device: &Device, time_left: Duration) -> Device
         access = DeviceAccess::NotHolder;
     }
     access
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lifetime_is_believed_as_far_as_the_link_could_have_carried_it_for_a_holder() {
+        let (hour, link_rate) = (Duration::from_secs(3600), 50e9);
+        let fits = |bytes: f64, is_holder| {
+            let posted = PostedTotals {
+                bytes: bytes as u64,
+                ..PostedTotals::default()
+            };
+            fits_in_life(posted, is_holder, hour, Some(link_rate))
+        };
+        assert!(fits(3600.0 * link_rate, true) && !fits(3.0 * 3600.0 * link_rate, true));
+        assert!(fits(1e9, false) && !fits(1e10, false));
+    }
 }

@@ -149,6 +149,7 @@ impl Listing {
                 let owner = in_target(queue_pair.id.pid);
                 if let Some(owner) = &owner {
                     queue_pair.comm.clone_from(&owner.comm);
+                    queue_pair.uid = owner.uid;
                     queue_pair.cgroup.clone_from(&owner.cgroup);
                     is_in_target = true;
                 }
@@ -242,6 +243,23 @@ impl DeviceUsers {
             Self::Others
         }
     }
+}
+
+/// The names of the kernel's own consumers that have queue pairs on a device, but for IPoIB, which
+/// has them on every InfiniBand device.
+pub fn kernel_consumers(kernel: &mut dyn RdmaNetlink, selector: &Attributes) -> Vec<String> {
+    let entries = Listing::default().fetch(kernel, selector).entries;
+    let mut names = Vec::new();
+    for queue_pair in entries.iter().filter_map(|entry| read_entry("", entry)) {
+        if is_kernel_consumer(&queue_pair)
+            && !is_management(&queue_pair)
+            && queue_pair.comm != IPOIB
+            && !names.contains(&queue_pair.comm)
+        {
+            names.push(queue_pair.comm);
+        }
+    }
+    names
 }
 
 /// For a queue pair as [`read_entry`] gives it.

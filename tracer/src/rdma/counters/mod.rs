@@ -27,11 +27,12 @@ mod owners;
 mod per_process;
 mod ports;
 mod reconciler;
+mod users;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use cordon_model::rdma::{self, Source, Traffic};
+use cordon_model::rdma::{self, PostedTotals, Source, Traffic};
 use cordon_model::{Event, ProbeState, ProbeStatus, ProcessId};
 use rustc_hash::FxHashMap;
 
@@ -41,6 +42,7 @@ use self::claims::DeviceAccess;
 pub use self::listing::transport_name;
 use self::namespaces::Namespaces;
 pub use self::ports::abilities;
+pub use self::users::DeviceCensus;
 use super::Device;
 use crate::core::error::Result;
 use crate::core::probe::Sink;
@@ -168,6 +170,7 @@ impl CounterSource {
                 match event {
                     rdma::Event::Traffic(traffic) if !self.take_traffic(traffic) => return,
                     rdma::Event::Remote(remote) => self.take_remote(remote),
+                    rdma::Event::Peer(peer) => self.take_peer(peer),
                     _ => {}
                 }
             }
@@ -207,6 +210,25 @@ impl CounterSource {
         }
         self.listing_is_stale |= account.explain(traffic);
         true
+    }
+
+    fn take_peer(&mut self, peer: &rdma::Peer) {
+        if let (Some(account), Some(id)) = (self.accounts.get_mut(&peer.device), peer.queue_pair())
+        {
+            self.listing_is_stale |= account.note_connected(id);
+        }
+    }
+
+    /// Judges all that a gate says its process has posted on a device.
+    pub fn believes(
+        &self,
+        device: &str,
+        posted: PostedTotals,
+        is_holder: bool,
+        age: Duration,
+    ) -> bool {
+        let link_rate = self.accounts.get(device).map(DeviceAccount::link_rate);
+        claims::fits_in_life(posted, is_holder, age, link_rate)
     }
 
     fn take_remote(&mut self, remote: &rdma::Remote) {
@@ -382,6 +404,8 @@ fn complete_sender(event: &mut rdma::Event) -> Option<&rdma::Sender> {
     let sender = match event {
         rdma::Event::Traffic(traffic) => &mut traffic.sender,
         rdma::Event::Remote(remote) => &mut remote.sender,
+        rdma::Event::Completions(completions) => &mut completions.sender,
+        rdma::Event::Peer(peer) => &mut peer.sender,
         _ => return None,
     };
     complete_user_name(sender);

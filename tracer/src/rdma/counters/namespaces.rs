@@ -12,7 +12,7 @@ use std::{io, ptr, thread};
 use nix::errno::Errno;
 use nix::sched::{CloneFlags, setns};
 
-use super::netlink::{Attributes, ListedDevice, NetlinkSocket, RdmaNetlink};
+use super::netlink::{Attributes, ListedDevice, NetlinkSocket, PROTOCOL, RdmaNetlink};
 use crate::core::files::entries_of;
 use crate::core::native;
 use crate::core::own_files::path_of;
@@ -63,7 +63,9 @@ impl Namespaces {
     fn own(&mut self) -> io::Result<&mut dyn RdmaNetlink> {
         Ok(match &mut self.own {
             Some(own) => own.as_mut(),
-            none => none.insert(Box::new(NetlinkSocket::open()?)).as_mut(),
+            none => none
+                .insert(Box::new(NetlinkSocket::open(PROTOCOL)?))
+                .as_mut(),
         })
     }
 
@@ -178,7 +180,7 @@ fn enter(path: &Path) -> Result<Option<OtherNamespace>, String> {
         Err(cause) => return Err(format!("setns: {cause}; it needs CAP_SYS_ADMIN")),
     }
     let netlink_failed = |cause: io::Error| format!("netlink: {cause}");
-    let mut socket = NetlinkSocket::open_in(namespace).map_err(netlink_failed)?;
+    let mut socket = NetlinkSocket::open_in(PROTOCOL, namespace).map_err(netlink_failed)?;
     if socket.devices().map_err(netlink_failed)?.is_empty() {
         return Ok(None);
     }

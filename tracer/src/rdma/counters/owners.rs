@@ -21,7 +21,7 @@ const LINGER: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub struct ResourceOwners {
     /// Both by the kernel's ids, which it uses again only after 2^32 others.
-    contexts: FxHashMap<u32, u32>,
+    contexts: FxHashMap<u32, Option<u32>>,
     /// Has every domain that a program holds.
     domains: FxHashMap<u32, Option<u32>>,
     /// The processes that are known to hold the device, with when each was found to have exited.
@@ -51,7 +51,8 @@ impl ResourceOwners {
         for pid in self
             .contexts
             .values()
-            .chain(self.domains.values().flatten())
+            .chain(self.domains.values())
+            .flatten()
         {
             self.holders.insert(*pid, None);
         }
@@ -63,7 +64,7 @@ impl ResourceOwners {
         &self,
         kernel: &mut dyn RdmaNetlink,
         selector: &Attributes,
-    ) -> FxHashMap<u32, u32> {
+    ) -> FxHashMap<u32, Option<u32>> {
         let dump = kernel.dump(
             RDMA_NLDEV_CMD_RES_CTX_GET,
             selector.clone(),
@@ -74,10 +75,8 @@ impl ResourceOwners {
             let Some(id) = entry.id(RDMA_NLDEV_ATTR_RES_CTXN) else {
                 continue;
             };
-            let remembered = still_running(self.contexts.get(&id).copied());
-            if let Some(pid) = remembered.or_else(|| maker_of(entry)) {
-                contexts.insert(id, pid);
-            }
+            let remembered = still_running(self.contexts.get(&id).copied().flatten());
+            contexts.insert(id, remembered.or_else(|| maker_of(entry)));
         }
         contexts
     }
@@ -86,7 +85,7 @@ impl ResourceOwners {
         &self,
         kernel: &mut dyn RdmaNetlink,
         selector: &Attributes,
-        contexts: &FxHashMap<u32, u32>,
+        contexts: &FxHashMap<u32, Option<u32>>,
     ) -> io::Result<FxHashMap<u32, Option<u32>>> {
         let dump = kernel.dump(
             RDMA_NLDEV_CMD_RES_PD_GET,
@@ -100,7 +99,7 @@ impl ResourceOwners {
         for entry in &dump.entries {
             let is_the_kernels = entry.bytes(RDMA_NLDEV_ATTR_RES_KERN_NAME).is_some();
             if !is_the_kernels && let Some(id) = entry.id(RDMA_NLDEV_ATTR_RES_PDN) {
-                let of_context = || contexts.get(&entry.id(RDMA_NLDEV_ATTR_RES_CTXN)?).copied();
+                let of_context = || *contexts.get(&entry.id(RDMA_NLDEV_ATTR_RES_CTXN)?)?;
                 let owner = self
                     .of_domain(id)
                     .or_else(|| maker_of(entry))
@@ -119,6 +118,11 @@ impl ResourceOwners {
     /// not known.
     pub fn of_domains(&self) -> impl Iterator<Item = Option<u32>> {
         self.domains.values().copied()
+    }
+
+    /// The owner of each context, which is a device that a program has opened.
+    pub fn of_contexts(&self) -> impl Iterator<Item = Option<u32>> {
+        self.contexts.values().copied()
     }
 
     /// For a process that has been found to own a queue pair in this domain, or to have the device

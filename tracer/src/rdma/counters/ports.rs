@@ -5,14 +5,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use cordon_model::rdma::{Event, PortSample};
+use cordon_model::rdma::{CongestionSign, Event, PortSample};
 use rustc_hash::FxHashMap;
 
 use super::RdmaSink;
 use crate::core::files::{entries_of, number_of};
 use crate::rdma::Device;
 
-/// On many NICs each read is a firmware command, so all but the traffic counters are read seldom.
+/// On many NICs each read is a firmware command, so only the counters of traffic and of
+/// congestion are read in every round.
 const SLOW_INTERVAL: Duration = Duration::from_secs(2);
 const BYTES_PER_GIGABIT: f64 = 1e9 / 8.0;
 /// The network interfaces of the same PCI function.
@@ -110,6 +111,8 @@ struct PortCounters {
     readings: FxHashMap<String, u64>,
     /// The names of its IPoIB interfaces.
     interfaces: Vec<String>,
+    /// Its counters of congestion, each as a folder and a name.
+    congestion_counters: Vec<(&'static str, String)>,
     /// The slow figures, as last read.
     described: PortSample,
     described_at: Option<Instant>,
@@ -197,10 +200,10 @@ impl PortCounters {
     fn read(&mut self, device: &Device, number: u32, folder: &Path) -> PortReading {
         let is_first = self.readings.is_empty();
         let mut troubles = BTreeMap::new();
-        if self
+        let reads_all = self
             .described_at
-            .is_none_or(|at| at.elapsed() >= SLOW_INTERVAL)
-        {
+            .is_none_or(|at| at.elapsed() >= SLOW_INTERVAL);
+        if reads_all {
             self.described = PortSample {
                 device: device.name.clone(),
                 port: number,
@@ -227,7 +230,11 @@ impl PortCounters {
             answers_reads: false,
             ipoib_bytes: 0,
         };
-        // An idle port is spared the firmware command.
+        // An idle port is spared the firmware commands.
+        let sample = &mut reading.sample;
+        if !reads_all && sample.sent_bytes.max(sample.sent_packets) > Some(0) {
+            sample.troubles = self.congestion(folder);
+        }
         if is_first || reading.sample.sent_bytes > Some(0) {
             reading.answers_reads = self.figure(folder, PEERS_READS) > Some(0);
         }
@@ -255,17 +262,32 @@ impl PortCounters {
 
     fn troubles(&mut self, folder: &Path) -> BTreeMap<String, u64> {
         let mut troubles = BTreeMap::new();
+        self.congestion_counters.clear();
         for group in ["counters", "hw_counters"] {
             for entry in entries_of(folder.join(group)) {
                 let name = entry.file_name().to_string_lossy().into_owned();
                 if counts_trouble(&name)
                     && let Some(gain) = self.gain(folder, &format!("{group}/{name}"))
                 {
+                    if CongestionSign::of(&name).is_some() {
+                        self.congestion_counters.push((group, name.clone()));
+                    }
                     troubles.insert(name, gain);
                 }
             }
         }
         troubles
+    }
+
+    /// The counters of congestion that have risen.
+    fn congestion(&mut self, folder: &Path) -> BTreeMap<String, u64> {
+        let mut risen = BTreeMap::new();
+        for (group, name) in self.congestion_counters.clone() {
+            if let Some(gain @ 1..) = self.gain(folder, &format!("{group}/{name}")) {
+                risen.insert(name, gain);
+            }
+        }
+        risen
     }
 
     /// `None` while it cannot be read, or has stuck at the top of 32 bits.

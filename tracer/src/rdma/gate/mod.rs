@@ -5,7 +5,8 @@
 //! When a process changes cgroup, its region is read at once, so that each cgroup gets its own
 //! part.
 
-mod device_names;
+mod completions;
+pub(super) mod device_names;
 mod moves;
 mod recorder;
 pub mod region;
@@ -22,6 +23,7 @@ use cordon_model::{Event, ProbeState, ProbeStatus, ProcessId};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::completions::CompletionGains;
 use self::moves::CgroupMoves;
 use self::recorder::RecorderSocket;
 use self::region::Tally;
@@ -76,6 +78,8 @@ pub(super) struct GateSource {
     reads: FxHashMap<u64, LastRead>,
     /// By user, in this round.
     efforts: FxHashMap<u32, usize>,
+    /// The pids of the gates that this round had no effort left for.
+    unread: FxHashSet<u32>,
     /// Processes that have sent, and whose exit is still to be reported, with their pids.
     senders: FxHashMap<ProcessId, u32>,
     has_warned_of_ucx: bool,
@@ -125,6 +129,7 @@ impl GateSource {
             round: 1,
             reads: FxHashMap::default(),
             efforts: FxHashMap::default(),
+            unread: FxHashSet::default(),
             senders: FxHashMap::default(),
             has_warned_of_ucx: false,
         })
@@ -160,6 +165,17 @@ impl GateSource {
         }
     }
 
+    /// If not, it would take the one socket beside the daemon's, which another session may need.
+    pub fn has_socket_of_its_own(&self) -> bool {
+        !matches!(
+            self.role,
+            GateRole::Recorder {
+                starts_command: false,
+                ..
+            }
+        )
+    }
+
     fn is_daemon(&self) -> bool {
         matches!(self.role, GateRole::Daemon)
     }
@@ -170,10 +186,15 @@ impl GateSource {
             command.env(SOCKET_VARIABLE, Socket::path_for_command(&self.socket)?);
             self.watch_moves();
         }
+        self.invite(command);
+        LIBRARY.inject(command)
+    }
+
+    /// Leads here the gates that a command starts by itself, as with `cordon run`.
+    pub fn invite(&self, command: &mut Command) {
         if let Some(listener) = self.listener() {
             listener.prepare(command);
         }
-        LIBRARY.inject(command)
     }
 
     /// `None` while no gate could register.
@@ -234,6 +255,7 @@ impl GateSource {
         self.drain(counts, sink);
         self.gates.renew();
         self.efforts.clear();
+        self.unread.clear();
         self.round += 1;
 
         let mut gates = self.gates.all();
@@ -256,6 +278,11 @@ impl GateSource {
         self.report_departures(sink);
     }
 
+    /// Whether the last round left none of the process's gates for later.
+    pub fn has_read(&self, pid: u32) -> bool {
+        !self.unread.contains(&pid)
+    }
+
     fn report_departures(&mut self, sink: Sink) {
         // How much each of these processes sent is unknown, so it stands for one event.
         report_loss(self.gates.take_missed(), sink);
@@ -271,6 +298,7 @@ impl GateSource {
         let is_rationed = self.is_daemon();
         let effort = self.efforts.entry(gate.uid).or_default();
         if is_rationed && *effort >= EFFORT_PER_USER {
+            self.unread.insert(gate.pid);
             return false;
         }
         let last_read = self.reads.entry(gate.serial).or_default();
@@ -278,20 +306,32 @@ impl GateSource {
 
         // What a process sends outside the target is read too, so that it is never counted later.
         let sender = gate.sender();
+        let mut completions = CompletionGains::default();
+        let mut report = |event, sender: &rdma::Sender| {
+            if let Some(process) = sender.process {
+                self.senders.insert(process, gate.pid);
+            }
+            sink(Event::Rdma(event));
+        };
         let uncounted = gate.region.read(&mut last_read.tally, &mut |gain| {
             *effort += 1;
             let Some(sender) = &sender else { return };
+            if completions.take(&gain) {
+                return;
+            }
             let Some(event) = gain.event(sender) else {
                 return;
             };
             if matches!(&event, rdma::Event::Traffic(traffic) if !counts(&traffic.device)) {
                 return;
             }
-            if let Some(process) = sender.process {
-                self.senders.insert(process, gate.pid);
-            }
-            sink(Event::Rdma(event));
+            report(event, sender);
         });
+        if let Some(sender) = &sender {
+            for event in completions.into_events(sender) {
+                report(event, sender);
+            }
+        }
         *effort += last_read.tally.cells() / IDLE_CELLS_PER_GAIN;
 
         if sender.is_some() {

@@ -1,12 +1,13 @@
 //! Where gated processes find a cordon that is not the daemon.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use nix::sys::socket::{MsgFlags, recv};
 use nix::unistd::Uid;
 
 use super::Gates;
@@ -30,9 +31,7 @@ pub enum RecorderSocket {
 }
 
 pub fn socket_beside(daemon_socket: &Path) -> PathBuf {
-    let mut path = daemon_socket.as_os_str().to_owned();
-    path.push(native::text(native::GATE_RECORDER_SUFFIX));
-    path.into()
+    Socket::path_beside(daemon_socket, native::text(native::GATE_RECORDER_SUFFIX))
 }
 
 impl RecorderSocket {
@@ -74,6 +73,11 @@ impl RecorderSocket {
     pub fn admit(&self, gates: &Gates) {
         let waiting = self.listener().incoming().map_while(io::Result::ok);
         for connection in waiting.take(ADMISSIONS_AT_ONCE) {
+            // Another recorder has only tried whether the socket is taken.
+            let flags = MsgFlags::MSG_PEEK | MsgFlags::MSG_DONTWAIT;
+            if recv(connection.as_raw_fd(), &mut [0], flags) == Ok(0) {
+                continue;
+            }
             // The process takes a closed connection for a refusal, and runs on.
             let _ = gates.register_if(connection.as_fd(), |pid, uid| {
                 self.may_be_orphan(uid) || gates.target_filter().may_hold(pid)

@@ -10,12 +10,17 @@ use std::sync::Arc;
 
 use cordon_model::rdma::{Event, Opcode, QueuePairId, Sender, Source, Traffic};
 
+use super::completions::peer_event;
 use super::device_names::DeviceNames;
-use crate::core::native::{self, gate_cell, gate_device, gate_region};
+use crate::core::native::{self, gate_cell, gate_device, gate_peer_cell, gate_region};
 use crate::core::shared_memory::{AtomicView, SealedRegion};
 
 /// A count that leaps further than this between two reads has been overwritten. No NIC is so fast.
 const LARGEST_GAIN: u64 = 1 << 48;
+/// More than a gate notes in one region. A process that rewrites its cells has no more than this read.
+const MOST_PEERS: u32 = native::GATE_CELLS / 2;
+/// The `GATE_FEATURE` bits of the reserved cells that this cordon reads.
+const FEATURES: u32 = native::GATE_FEATURE_COMPLETIONS;
 
 /// cordon's end of one process's region.
 pub struct Region {
@@ -28,6 +33,7 @@ pub struct Region {
 pub struct Tally {
     cells: Vec<CellTally>,
     uncounted: u64,
+    peers: u32,
     /// Read once, so that a process cannot make up ever more of them.
     device_names: Vec<Option<String>>,
 }
@@ -46,10 +52,12 @@ impl Tally {
 
 /// What one cell has gained.
 pub struct Gain<'a> {
+    region: &'a Region,
+    cell: usize,
     key: u64,
-    device: &'a str,
-    bytes: u64,
-    messages: u64,
+    pub(super) device: &'a str,
+    pub(super) bytes: u64,
+    pub(super) messages: u64,
 }
 
 /// The fields of a region that cordon writes.
@@ -60,14 +68,17 @@ pub struct Notices {
 }
 
 impl Region {
+    /// What `/proc/PID/maps` shows.
+    pub const NAME: &str = "cordon-gate";
     pub const SIZE: usize = size_of::<gate_region>();
     pub const CELLS_OFFSET: usize = offset_of!(gate_region, cells);
 
     /// Also gives the memory to send to the process.
     pub fn create(names: Arc<DeviceNames>, now_ns: u64) -> io::Result<(Self, SealedRegion)> {
-        let sealed = SealedRegion::create("cordon-gate", Self::SIZE)?;
+        let sealed = SealedRegion::create(Self::NAME, Self::SIZE)?;
         let memory = sealed.view().clone();
         memory.store(offset_of!(gate_region, born_ns), now_ns);
+        memory.store(offset_of!(gate_region, features), FEATURES.into());
         Ok((Self { memory, names }, sealed))
     }
 
@@ -140,11 +151,21 @@ impl Region {
             let bytes = self.cell_field(cell, offset_of!(gate_cell, bytes));
             let bytes = take_gain(&mut reported.bytes, bytes);
 
+            if messages == 0 && bytes == 0 {
+                continue;
+            }
+            if opcode_in(key) == native::GATE_OPCODE_PEER {
+                tally.peers = tally.peers.saturating_add(1);
+                if tally.peers > MOST_PEERS {
+                    continue;
+                }
+            }
+
             let device = usize::from((key >> native::GATE_KEY_DEVICE_SHIFT) as u8);
-            if (messages > 0 || bytes > 0)
-                && let Some(name) = tally.device_names.get_mut(device)
-            {
+            if let Some(name) = tally.device_names.get_mut(device) {
                 sink(Gain {
+                    region: self,
+                    cell,
                     key,
                     device: name.get_or_insert_with(|| self.device_name(device)),
                     bytes,
@@ -158,6 +179,10 @@ impl Region {
     }
 }
 
+fn opcode_in(key: u64) -> u32 {
+    u32::from((key >> native::GATE_KEY_OPCODE_SHIFT) as u8)
+}
+
 /// What a count has gained since it was last reported, or 0 if that is past belief.
 fn take_gain(reported: &mut u64, current: u64) -> u64 {
     let gain = current.saturating_sub(*reported);
@@ -166,11 +191,32 @@ fn take_gain(reported: &mut u64, current: u64) -> u64 {
 }
 
 impl Gain<'_> {
+    pub(super) fn opcode(&self) -> u32 {
+        opcode_in(self.key)
+    }
+
+    pub(super) fn class(&self) -> u8 {
+        (self.key >> native::GATE_KEY_CLASS_SHIFT) as u8
+    }
+
+    /// A queue pair's, in most cells.
+    pub(super) fn number(&self) -> u32 {
+        self.key as u32
+    }
+
+    /// What the cell has, if it is a peer's.
+    pub(super) fn address(&self) -> [u64; 2] {
+        let start = offset_of!(gate_peer_cell, address);
+        [start, start + size_of::<u64>()].map(|offset| self.region.cell_field(self.cell, offset))
+    }
+
     /// `None` for an opcode that cordon does not know.
     pub fn event(&self, sender: &Sender) -> Option<Event> {
         let device = self.device.to_owned();
-        let qp = self.key as u32;
-        let opcode = u32::from((self.key >> native::GATE_KEY_OPCODE_SHIFT) as u8);
+        let (qp, opcode) = (self.number(), self.opcode());
+        if opcode == native::GATE_OPCODE_PEER {
+            return peer_event(self, sender);
+        }
         if opcode == native::GATE_OPCODE_RECEIVE {
             return Some(Event::Receives {
                 qp: QueuePairId {
@@ -181,6 +227,9 @@ impl Gain<'_> {
                 count: self.messages,
             });
         }
+        if opcode >= native::GATE_OPCODE_FIRST_RESERVED {
+            return None;
+        }
         Some(Event::Traffic(Box::new(Traffic {
             sender: sender.clone(),
             device,
@@ -189,7 +238,7 @@ impl Gain<'_> {
             messages: self.messages,
             qp,
             opcode: Opcode::of_work_request(opcode)?,
-            size_class: (self.key >> native::GATE_KEY_CLASS_SHIFT) as u8,
+            size_class: self.class(),
         })))
     }
 }

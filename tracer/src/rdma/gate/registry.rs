@@ -11,9 +11,10 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
+use cordon_model::linux::ROOT_UID;
 use cordon_model::rdma::Sender;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::socket::{MsgFlags, getsockopt, recv, sockopt};
@@ -28,6 +29,8 @@ use crate::core::native;
 use crate::core::process::{answerable_user, cgroup_of, users_of};
 use crate::core::shared_memory::AtomicView;
 use crate::core::target::TargetFilter;
+use crate::core::threads::lock;
+use crate::rdma::handover::Handover;
 use crate::rdma::senders::describe;
 
 /// A replaced region is read for this much longer, since other threads may still be adding to it.
@@ -36,7 +39,6 @@ const REGIONS_PER_PROCESS: usize = 8;
 const REGIONS_PER_USER: usize = 4096;
 /// Each is a mapping, of which a process may have 65,530 by default.
 const REGIONS_IN_ALL: usize = 32768;
-const ROOT_UID: u32 = 0;
 /// For a region that is no longer read.
 const LEASE_ENDED: Notices = Notices {
     lease_ns: 0,
@@ -56,6 +58,7 @@ pub struct Gates {
     /// Processes that went on without an answer, and whose counts from that time never came.
     missed: AtomicU64,
     table: Mutex<GateTable>,
+    handover: OnceLock<Arc<Handover>>,
 }
 
 #[derive(Default)]
@@ -87,10 +90,6 @@ pub struct Gate {
 struct GateOwner {
     sender: Sender,
     is_in_target: bool,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Whether the connection is at its end, once any request that is still in it has been read.
@@ -163,7 +162,12 @@ impl Gates {
             arrivals: arrivals.map_err(Error::io("create an eventfd"))?,
             missed: 0.into(),
             table: Mutex::default(),
+            handover: OnceLock::new(),
         }))
+    }
+
+    pub(crate) fn hand_regions_to(&self, handover: Arc<Handover>) {
+        self.handover.get_or_init(|| handover);
     }
 
     /// Answers a registration. The process is whoever connected, as the kernel reports it, so none
@@ -188,6 +192,11 @@ impl Gates {
 
         let device_names = lock(&self.table).device_names_of(uid);
         let (region, memory) = Region::create(device_names.clone(), monotonic_ns())?;
+        if let Some(handover) = self.handover.get()
+            && !lock(&self.table).is_full_for(pid, uid)
+        {
+            handover.admit(&sender, uid, &memory);
+        }
         region.post(&self.notices());
 
         // Held across the answer, so that the governor knows the gate by the time that its process
@@ -339,6 +348,11 @@ impl Gate {
     pub fn sender(&self) -> Option<Sender> {
         let owner = lock(&self.owner);
         owner.is_in_target.then(|| owner.sender.clone())
+    }
+
+    /// Whether or not that is in the target.
+    pub fn cgroup(&self) -> Option<String> {
+        lock(&self.owner).sender.cgroup.clone()
     }
 
     /// Whether a later gate has replaced it for long enough.

@@ -67,6 +67,13 @@ impl Meter {
         self.peak
     }
 
+    /// The same, where a total that no window has yet is taken to have come in the shortest.
+    pub fn peak_so_far(&self) -> f64 {
+        let of_first_window = || per_second(self.total, SHORTEST_WINDOW_NS);
+        let peak = self.peak.filter(|&peak| peak > 0.0);
+        peak.or_else(of_first_window).unwrap_or_default()
+    }
+
     /// The average over a whole run of the given length, or else the rate in the last window.
     pub fn rate(&self, whole_run_ns: Option<u64>) -> Option<f64> {
         whole_run_ns.map_or(self.recent, |length_ns| per_second(self.total, length_ns))

@@ -6,3 +6,4 @@ pub mod coverage;
 pub mod meter;
 mod recent;
 pub mod run;
+pub mod wall_clock;

@@ -5,7 +5,7 @@ use cordon_model::snapshot::SCHEMA;
 use cordon_model::{Event, ProbeStatus, Snapshot};
 
 /// How long a live view keeps the rows of a process that has exited.
-const LINGER_NS: u64 = 60_000_000_000;
+pub(crate) const LINGER_NS: u64 = 60_000_000_000;
 /// More than a screen holds.
 const LIVE_ROWS: usize = 50;
 
@@ -29,12 +29,20 @@ impl Horizon {
     }
 }
 
+/// The part of the time line that `--from` and `--to` choose.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TimeRange {
+    pub from_ns: Option<u64>,
+    pub to_ns: Option<u64>,
+}
+
 /// The state that every account shares.
 ///
 /// A stream may hold several runs, as when a report reads several files. Each run's times count
 /// from its own start, so they are moved onto one time line, where the runs follow one another.
 pub struct RunState {
     horizon: Horizon,
+    window: TimeRange,
     targets: Vec<String>,
     /// When the current run began.
     start_ns: u64,
@@ -50,6 +58,7 @@ impl RunState {
     pub fn new(horizon: Horizon) -> Self {
         Self {
             horizon,
+            window: TimeRange::default(),
             targets: Vec::new(),
             start_ns: 0,
             now_ns: 0,
@@ -59,6 +68,26 @@ impl RunState {
             probes: Vec::new(),
             health: None,
         }
+    }
+
+    #[must_use]
+    pub fn within(self, window: TimeRange) -> Self {
+        Self { window, ..self }
+    }
+
+    /// `None` if the whole run is wanted.
+    pub fn window(&self) -> Option<TimeRange> {
+        (self.window != TimeRange::default()).then_some(self.window)
+    }
+
+    /// How much of the window has passed.
+    fn length_ns(&self) -> u64 {
+        let end_ns = self.now_ns.min(self.window.to_ns.unwrap_or(u64::MAX));
+        end_ns.saturating_sub(self.window.from_ns.unwrap_or(0))
+    }
+
+    fn is_past_window(&self) -> bool {
+        self.window.to_ns.is_some_and(|to_ns| self.now_ns >= to_ns)
     }
 
     pub fn horizon(&self) -> Horizon {
@@ -77,7 +106,7 @@ impl RunState {
 
     /// The time over which to average rates. `None` in a live view, which shows recent rates.
     pub fn whole_run_ns(&self) -> Option<u64> {
-        (self.horizon == Horizon::Whole).then_some(self.now_ns)
+        (self.horizon == Horizon::Whole).then(|| self.length_ns())
     }
 
     /// A live view drops the rows of whatever ended before this time. `None` if no row ever leaves.
@@ -92,11 +121,17 @@ impl RunState {
         }
     }
 
+    /// The place of a time of the current run on the time line.
+    #[inline]
+    pub fn place(&self, since_start_ns: u64) -> u64 {
+        self.start_ns.saturating_add(since_start_ns)
+    }
+
     /// Moves the clock on to a time of the current run, and gives that time's place on the time
     /// line.
     #[inline]
     pub(crate) fn advance(&mut self, since_start_ns: u64) -> u64 {
-        let time_ns = self.start_ns.saturating_add(since_start_ns);
+        let time_ns = self.place(since_start_ns);
         self.now_ns = self.now_ns.max(time_ns);
         time_ns
     }
@@ -114,6 +149,7 @@ impl RunState {
                 self.lost_threads = self.lost_threads.saturating_add(*threads);
             }
             Event::Probe(status) => self.update_probe(status),
+            Event::Health(_) if self.is_past_window() => {}
             Event::Health(health) => self.health = Some((**health).clone()),
             Event::Warning(text) => self.warn(text),
             _ => {}
@@ -121,8 +157,10 @@ impl RunState {
     }
 
     fn update_probe(&mut self, status: &ProbeStatus) {
+        let is_past_window = self.is_past_window();
         let mut probes = self.probes.iter_mut();
         match probes.find(|known| known.name == status.name) {
+            Some(_) if is_past_window => {}
             Some(known) => *known = status.clone(),
             None => self.probes.push(status.clone()),
         }
@@ -133,7 +171,8 @@ impl RunState {
         let mut snapshot = Snapshot {
             schema: SCHEMA,
             target: self.targets.join(", "),
-            duration_ns: self.now_ns,
+            duration_ns: self.length_ns(),
+            from_ns: self.window.from_ns.unwrap_or(0).min(self.now_ns),
             lost_events: self.lost_events.saturating_add(self.lost_threads),
             warnings: self.warnings.clone(),
             probes: self.probes.clone(),

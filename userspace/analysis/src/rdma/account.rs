@@ -8,19 +8,17 @@ use std::cmp::Reverse;
 use cordon_model::rdma::limit::Limits;
 use cordon_model::rdma::{
     self, CgroupRow, DeviceCoverage, Remote, Sender, SenderRow, Source, Summary, Throttled,
-    Traffic, Workload,
+    Traffic, Workload, workload_of,
 };
 use cordon_model::{Event, ProcessId, Snapshot};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::devices::Devices;
+use super::jobs::JobLedger;
 use super::queue_pairs::QueuePairs;
-use super::totals::TrafficTotals;
-use super::workload::workload_of;
+use super::totals::{TrafficTotals, is_better_owner};
 use crate::core::account::Account;
 use crate::core::run::RunState;
-
-const ROOT_UID: u32 = 0;
 
 /// All that is known of the RDMA traffic.
 #[derive(Default)]
@@ -29,6 +27,7 @@ pub struct RdmaAccount {
     run: u32,
     senders: FxHashMap<SenderRowKey, SenderTotals>,
     cgroups: FxHashMap<CgroupOnDevice, CgroupTotals>,
+    jobs: JobLedger,
     devices: Devices,
     queue_pairs: QueuePairs,
     /// By device, the source that reports all of its remote traffic.
@@ -100,6 +99,7 @@ impl CgroupTotals {
 
 impl Account for RdmaAccount {
     fn observe(&mut self, event: &Event, run: &mut RunState) {
+        self.jobs.observe(event, run.horizon());
         match event {
             Event::Rdma(event) => self.add_event(event, run.now_ns()),
             Event::Start(_) => self.end_run(run.now_ns()),
@@ -108,6 +108,7 @@ impl Account for RdmaAccount {
     }
 
     fn tick(&mut self, time_ns: u64, run: &RunState) {
+        self.jobs.tick(time_ns, run.horizon());
         match run.forget_before_ns() {
             Some(forget_before_ns) => {
                 self.tick_senders(time_ns, forget_before_ns);
@@ -134,11 +135,16 @@ impl Account for RdmaAccount {
             pauses: self.limits.pauses.clone(),
             released: self.limits.released,
             policy_error: self.limits.policy_error.clone(),
+            jobs: self.jobs.rows(whole_run_ns, self.is_governed),
         };
     }
 }
 
 impl RdmaAccount {
+    pub fn used_queue_pairs(&self) -> usize {
+        self.queue_pairs.used()
+    }
+
     fn add_event(&mut self, event: &rdma::Event, now_ns: u64) {
         use rdma::Event;
         match event {
@@ -154,6 +160,7 @@ impl RdmaAccount {
             Event::Unattributed { device, bytes } => self.devices.add_unattributed(device, *bytes),
             Event::DeviceGone(device) => self.devices.remove_ports(device),
             Event::QueuePair(described) => self.queue_pairs.describe(described, now_ns),
+            Event::Peer(peer) => self.queue_pairs.add_peer(peer, now_ns),
             Event::QueuePairGone(id) => self.queue_pairs.close(id, now_ns),
             Event::Throttled(throttled) => {
                 self.is_governed = true;
@@ -163,6 +170,11 @@ impl RdmaAccount {
                 self.is_governed = true;
                 self.limits = (**limits).clone();
             }
+            // Only the jobs' rows show these.
+            Event::Completions(_)
+            | Event::JobEnded(_)
+            | Event::JobResumed(_)
+            | Event::Lifetime(_) => {}
         }
     }
 
@@ -220,8 +232,7 @@ impl RdmaAccount {
         };
         let cgroup = self.cgroups.entry(group.clone());
         let cgroup = cgroup.or_insert_with_key(CgroupTotals::new);
-        // Launchers run as root beside the job's own user.
-        if cgroup.user.is_none() || sender.uid.is_some_and(|uid| uid != ROOT_UID) {
+        if is_better_owner(sender, cgroup.user.as_deref()) {
             cgroup.user.clone_from(&sender.user);
         }
 
@@ -328,6 +339,7 @@ impl RdmaAccount {
                 messages_per_second: row.totals.message_rate(whole_run_ns),
                 exited: self.exits.contains_key(&key.identity),
                 user: row.sender.user.clone(),
+                uid: row.sender.uid,
                 workload: row.workload.clone(),
                 throttled_ns: self.is_governed.then_some(throttled_ns),
                 opcodes: row.totals.opcodes.clone(),

@@ -1,11 +1,16 @@
-//! The account of RDMA traffic: by sender, cgroup, device and queue pair.
+//! The account of RDMA traffic: by job, sender, cgroup, device and queue pair.
 
 mod account;
 mod devices;
+mod jobs;
+mod limit_gains;
 mod queue_pairs;
+mod standing;
 mod totals;
-mod workload;
+mod window;
 
+pub use self::jobs::JobLedger;
+pub use self::standing::RdmaStanding;
 use crate::core::account::NewAccount;
 
-pub const ACCOUNT: NewAccount = || Box::<account::RdmaAccount>::default();
+pub const ACCOUNT: NewAccount = || Box::<window::WindowedAccount>::default();

@@ -2,12 +2,12 @@
 
 use std::cmp::Reverse;
 
-use cordon_model::rdma::{QueuePair, QueuePairId, QueuePairRow, Source, Traffic};
+use cordon_model::rdma::{Peer, QueuePair, QueuePairId, QueuePairRow, Source, Traffic};
 use rustc_hash::FxHashMap;
 
 use crate::core::meter::Meter;
 
-const MOST_KEPT: usize = 200_000;
+pub const MOST_KEPT: usize = 200_000;
 const MOST_LISTED: usize = 10_000;
 
 /// The totals of every queue pair.
@@ -19,6 +19,8 @@ pub struct QueuePairs {
 #[derive(Default)]
 struct QueuePairTotals {
     described: QueuePair,
+    /// From its attributes, which a listing does not have.
+    connected_to: Option<String>,
     /// The kernel has listed it, and will report its end. Any other is forgotten once it falls
     /// silent.
     is_listed: bool,
@@ -55,6 +57,17 @@ impl QueuePairs {
     pub fn add_receives(&mut self, id: &QueuePairId, count: u64, now_ns: u64) {
         if let Some(entry) = self.entry(id, now_ns) {
             entry.receives = Some(entry.receives.unwrap_or(0).saturating_add(count));
+        }
+    }
+
+    pub fn add_peer(&mut self, peer: &Peer, now_ns: u64) {
+        let Some(entry) = peer.queue_pair().and_then(|id| self.entry(&id, now_ns)) else {
+            return;
+        };
+        entry.connected_to = Some(peer.address.clone());
+        if !entry.is_listed {
+            entry.described.comm.clone_from(&peer.sender.comm);
+            entry.described.cgroup.clone_from(&peer.sender.cgroup);
         }
     }
 
@@ -112,6 +125,12 @@ impl QueuePairs {
             .collect()
     }
 
+    /// How many have sent, or been given buffers to receive in.
+    pub fn used(&self) -> usize {
+        let is_used = |entry: &&QueuePairTotals| entry.source.is_some() || entry.receives.is_some();
+        self.by_id.values().filter(is_used).count()
+    }
+
     /// How many have no row.
     pub fn omitted(&self) -> u64 {
         self.by_id.len().saturating_sub(MOST_LISTED) as u64
@@ -131,7 +150,7 @@ impl QueuePairTotals {
             transport: described.transport,
             state: described.state,
             peer_qp: described.peer_qp,
-            peer_address: described.peer_address,
+            peer_address: described.peer_address.or_else(|| self.connected_to.clone()),
             source: self.source,
             bytes: has_sent.then_some(self.bytes.total()),
             messages: has_sent.then_some(self.messages),

@@ -1,10 +1,11 @@
 //! Traffic added up, with its opcodes and sizes.
 
-use cordon_model::rdma::{Directions, Opcode, OpcodeRow, Remote, SizeRow, Traffic};
+use cordon_model::linux::ROOT_UID;
+use cordon_model::rdma::{Directions, Opcode, OpcodeRow, Remote, Sender, SizeRow, Traffic};
 
 use crate::core::meter::Meter;
 
-/// The traffic of one sender, cgroup or device.
+/// The traffic of one sender, job, cgroup or device.
 #[derive(Default)]
 pub struct TrafficTotals {
     pub bytes: Meter,
@@ -98,6 +99,12 @@ impl TrafficTotals {
             .rate(whole_run_ns)
             .filter(|_| !self.messages_unknown)
     }
+}
+
+/// Whether this sender's user should be shown as the owner of its cgroup or job. Launchers run as
+/// root beside the job's own user.
+pub fn is_better_owner(sender: &Sender, known_owner: Option<&str>) -> bool {
+    known_owner.is_none() || sender.uid.is_some_and(|uid| uid != ROOT_UID)
 }
 
 /// The smallest length that takes this many bits to write.

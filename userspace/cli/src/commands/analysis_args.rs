@@ -1,13 +1,12 @@
 //! The arguments that `report` and `diff` share.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Args;
 use cordon_model::Syscall;
-use cordon_pipeline::files::{Analyser, refuse_overwriting};
-use cordon_pipeline::{BadInput, Filter};
+use cordon_pipeline::files::{Analyser, TimeWindow, refuse_overwriting};
+use cordon_pipeline::{Filter, UserTime};
 
 use crate::output::Output;
 
@@ -31,14 +30,12 @@ pub struct AnalysisArgs {
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = syscall)]
     #[arg(help_heading = "Filters")]
     call: Vec<Syscall>,
-    /// Only calls from this long after the start, such as 1.5s
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
-    #[arg(help_heading = "Filters")]
-    from: Option<Duration>,
-    /// Only calls until this long after the start
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
-    #[arg(help_heading = "Filters")]
-    to: Option<Duration>,
+    /// Only from this time: of day, as in 03:10 or '2026-03-01 03:10', or after the start, as in 1.5s
+    #[arg(long, value_name = "TIME", help_heading = "Filters")]
+    from: Option<UserTime>,
+    /// Only until this time
+    #[arg(long, value_name = "TIME", help_heading = "Filters")]
+    to: Option<UserTime>,
 }
 
 fn syscall(name: &str) -> Result<Syscall, &'static str> {
@@ -47,19 +44,17 @@ fn syscall(name: &str) -> Result<Syscall, &'static str> {
 
 impl AnalysisArgs {
     pub fn analyser(&self) -> Result<Analyser> {
-        let from = self.from.unwrap_or_default();
-        if self.to.is_some_and(|to| to <= from) {
-            bail!(BadInput("--to must be later than --from".into()));
-        }
-        let nanoseconds = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
         Ok(Analyser {
             rules: Analyser::read_rules(self.policy.as_slice())?,
             calibration: cordon_calibrate::load(self.calibration.as_deref())?,
             filter: Filter {
                 processes: self.process.clone(),
                 calls: self.call.clone(),
-                from_ns: self.from.map(nanoseconds),
-                to_ns: self.to.map(nanoseconds),
+                ..Filter::default()
+            },
+            window: TimeWindow {
+                from: self.from,
+                to: self.to,
             },
         })
     }

@@ -4,12 +4,13 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use bytesize::ByteSize;
 use clap::Args;
 use clap::builder::PossibleValuesParser;
-use cordon_daemon::{DaemonLog, DaemonSettings, Service};
+use cordon_daemon::{DaemonLog, DaemonSettings, Service, StateDir};
 use cordon_dashboards::metrics::MetricOptions;
 use cordon_model::Target;
-use cordon_pipeline::Recording;
+use cordon_pipeline::{Recording, Rotation};
 use cordon_tracer::FEATURES;
 
 use crate::failure::exit_status;
@@ -36,9 +37,17 @@ pub struct DaemonArgs {
         value_parser = PossibleValuesParser::new(FEATURES.iter().map(|feature| feature.name))
     )]
     features: Vec<String>,
-    /// Also record, limits included, for `top --replay`; stops at 1 GiB
+    /// Also record, limits included, for `top --replay`; stops at 1 GiB. An earlier FILE is kept
+    /// beside it
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
+    /// Keep the history of jobs, and recordings, in this folder; the last one given counts
+    #[arg(long, value_name = "DIR", overrides_with = "state_dir")]
+    state_dir: Option<PathBuf>,
+    /// How much the rotating recordings under --state-dir may take; 0 turns them off
+    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = recordings_size)]
+    #[arg(requires = "state_dir", overrides_with = "recordings_size")]
+    recordings_size: u64,
     #[command(flatten)]
     probes: ProbeArgs,
     #[command(flatten)]
@@ -54,6 +63,16 @@ fn address(text: &str) -> Result<SocketAddr, String> {
     };
     let first = whole.to_socket_addrs().ok().and_then(|mut all| all.next());
     first.ok_or("give HOST:PORT, such as 127.0.0.1:9477".into())
+}
+
+fn recordings_size(text: &str) -> Result<u64, String> {
+    let least = ByteSize(Rotation::SMALLEST_BUDGET);
+    match text.parse::<ByteSize>() {
+        Ok(size) if size.as_u64() == 0 || size >= least => Ok(size.as_u64()),
+        _ => Err(format!(
+            "give 0, or a size of at least {least}, such as 10GiB"
+        )),
+    }
 }
 
 impl DaemonArgs {
@@ -79,6 +98,8 @@ impl DaemonArgs {
             names_rdma_source: self.probes.names_rdma_source(),
             socket: self.probes.socket.path,
             policy: self.policy,
+            state_dir: self.state_dir.clone(),
+            recordings_bytes: self.recordings_size,
             metrics_address: self.metrics,
             metrics: MetricOptions {
                 per_process: self.metrics_per_process,
@@ -90,6 +111,9 @@ impl DaemonArgs {
         let mut recording_file = None;
         let mut recording = None;
         if let Some(path) = &self.record {
+            if let Some(folder) = &self.state_dir {
+                StateDir::make(folder)?;
+            }
             let file = recording_file
                 .insert(OutputFile::prepare_recording(path, None)?)
                 .file()?;
@@ -99,6 +123,9 @@ impl DaemonArgs {
 
         let service = Service::start(settings, costs, recording)?;
         if let Some(file) = recording_file {
+            if let Some(name) = file.set_earlier_aside()? {
+                log.line(&format!("the earlier recording is now {}", name.display()));
+            }
             file.publish()?;
         }
         service.run(log)

@@ -25,7 +25,7 @@ pub struct DoctorArgs {
 impl DoctorArgs {
     pub fn run(self) -> Result<u8> {
         let Diagnosis { checks, has_failed } = match &self.selftest {
-            Some(device) => Diagnosis::of_device(device)?,
+            Some(device) => Diagnosis::of_device(device, &self.socket.path)?,
             None => Diagnosis::of_host(&self.socket.client()),
         };
         print(&match self.format {

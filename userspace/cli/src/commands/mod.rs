@@ -8,11 +8,13 @@ mod check;
 mod daemon;
 mod diff;
 mod doctor;
+mod jobs;
 mod pause;
 mod policy;
 mod record;
 mod report;
 mod run;
+mod status;
 mod top;
 mod trace;
 mod unpack;
@@ -46,9 +48,13 @@ pub enum Command {
     /// Check, show, suggest or reload limits
     #[command(subcommand)]
     Policy(policy::PolicyArgs),
-    /// Hold a cgroup's RDMA sends
+    /// List running and finished RDMA jobs; asks the daemon, as root or the `cordon` group
+    Jobs(jobs::JobsArgs),
+    /// Show your own RDMA jobs, their limits and their time throttled; needs no privilege
+    Status(status::StatusArgs),
+    /// Hold the RDMA sends of a job, a user's jobs or a cgroup
     Pause(pause::PauseArgs),
-    /// Let a paused cgroup send again
+    /// Let what was paused send again
     Resume(pause::ResumeArgs),
     /// Lift every limit, pause and freeze until the next reload
     Release(pause::ReleaseArgs),
@@ -74,6 +80,8 @@ impl Command {
             Self::Daemon(command) => command.run(),
             Self::Run(command) => command.run(),
             Self::Policy(command) => command.run(),
+            Self::Jobs(command) => command.run(),
+            Self::Status(command) => command.run(),
             Self::Pause(command) => command.run(),
             Self::Resume(command) => command.run(),
             Self::Release(command) => command.run(),

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
+use cordon_daemon::Client;
+use cordon_daemon::client::pause_targets::PauseTargets;
 use cordon_daemon::client::pauses;
 use cordon_dashboards::core::report::section;
 use cordon_dashboards::rdma::limit_tables;
@@ -11,12 +13,23 @@ use cordon_model::rdma::limit::Limits;
 
 use crate::failure::SUCCESS;
 use crate::output::{notify, print};
-use crate::target::SocketArg;
+use crate::target::{SocketArg, job_name, user};
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+struct PauseTargetArgs {
+    /// A Slurm job's number, a pod's UID, a container's id, a unit, or a cgroup with its subtree
+    #[arg(value_name = "JOB|CGROUP", value_parser = job_name)]
+    name: Option<String>,
+    /// Each job of this user that has used RDMA and still runs
+    #[arg(long, value_name = "NAME|UID", value_parser = user)]
+    user: Option<u32>,
+}
 
 #[derive(Args)]
 pub struct PauseArgs {
-    /// With its subtree, relative to the cgroup2 mount
-    cgroup: String,
+    #[command(flatten)]
+    whom: PauseTargetArgs,
     /// Resume by itself after this long, such as 5s
     #[arg(long = "for", value_name = "DURATION", value_parser = humantime::parse_duration)]
     duration: Option<Duration>,
@@ -26,8 +39,8 @@ pub struct PauseArgs {
 
 #[derive(Args)]
 pub struct ResumeArgs {
-    /// With its subtree, relative to the cgroup2 mount
-    cgroup: String,
+    #[command(flatten)]
+    whom: PauseTargetArgs,
     #[command(flatten)]
     socket: SocketArg,
 }
@@ -41,23 +54,43 @@ pub struct ReleaseArgs {
     socket: SocketArg,
 }
 
+impl PauseTargetArgs {
+    fn find(&self, client: &Client) -> Result<PauseTargets> {
+        match (self.user, &self.name) {
+            (Some(uid), _) => PauseTargets::of_user(client, uid),
+            (None, name) => PauseTargets::named(client, name.as_deref().unwrap_or_default()),
+        }
+    }
+}
+
 impl PauseArgs {
     pub fn run(self) -> Result<u8> {
-        let limits = self.socket.client().pause(&self.cgroup, self.duration)?;
+        let client = self.socket.client();
+        let targets = self.whom.find(&client)?;
+        let limits = targets.change_each(|cgroup| client.pause(cgroup, self.duration))?;
         show_pauses(&limits)?;
-        for warning in pauses::timeout_warnings(&self.cgroup, self.duration)? {
-            notify(&format!("warning: {warning}"));
+        for cgroup in &targets.cgroups {
+            for warning in pauses::timeout_warnings(cgroup, self.duration)? {
+                notify(&format!("warning: {warning}"));
+            }
         }
-        pauses::confirm_paused(&self.cgroup, &limits)?;
+        for cgroup in &targets.cgroups {
+            pauses::confirm_paused(cgroup, &limits)?;
+        }
+        targets.confirm_none_left_out()?;
         Ok(SUCCESS)
     }
 }
 
 impl ResumeArgs {
     pub fn run(self) -> Result<u8> {
-        let limits = self.socket.client().resume(&self.cgroup)?;
+        let client = self.socket.client();
+        let targets = self.whom.find(&client)?;
+        let limits = targets.change_each(|cgroup| client.resume(cgroup))?;
         show_pauses(&limits)?;
-        pauses::confirm_resumed(&self.cgroup, &limits)?;
+        for cgroup in targets.cgroups.iter().chain(&targets.shared) {
+            pauses::confirm_resumed(cgroup, &limits)?;
+        }
         Ok(SUCCESS)
     }
 }

@@ -5,19 +5,24 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use cordon_daemon::{CheckedPolicy, check_policy};
+use cordon_daemon::{CheckedPolicy, Client, ClientError, check_policy};
 use cordon_dashboards::core::report::section;
 use cordon_dashboards::rdma::limit_tables;
 use cordon_model::printable;
 use cordon_model::rdma::limit::Limits;
+use cordon_model::rdma::{JobOrder, JobQuery, JobRow};
 use cordon_pipeline::files::sum_recordings;
 use cordon_policies::rdma;
+use jiff::Timestamp;
 use serde_json::json;
 
 use super::TextOrJson;
 use crate::failure::SUCCESS;
-use crate::output::{Output, OutputFile, note, print};
+use crate::output::{Output, OutputFile, note, notify, print};
 use crate::target::SocketArg;
+
+/// How far back a suggestion looks in the daemon's history.
+const SUGGEST_FROM: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Subcommand)]
 pub enum PolicyArgs {
@@ -33,7 +38,7 @@ pub enum PolicyArgs {
     Show(LimitsArgs),
     /// Have the daemon read its policy again, and fail if it refuses it
     Reload(LimitsArgs),
-    /// Write a policy from the traffic that the daemon has seen, or from recordings
+    /// Write a policy from the last week's jobs, or from recordings
     Suggest {
         #[arg(value_name = "RECORDING")]
         recordings: Vec<PathBuf>,
@@ -57,7 +62,7 @@ impl PolicyArgs {
     pub fn run(self) -> Result<u8> {
         match self {
             Self::Check { paths, format } => check(&paths, format)?,
-            Self::Show(args) => show(&args.socket.client().limits()?, args.format)?,
+            Self::Show(args) => show(&visible_limits(&args.socket.client())?, args.format)?,
             Self::Reload(args) => show(&args.socket.client().reload()?, args.format)?,
             Self::Suggest {
                 recordings,
@@ -81,6 +86,22 @@ fn check(paths: &[PathBuf], format: TextOrJson) -> Result<()> {
             let document = json!({ "limits": policy.limits(), "warnings": warnings });
             format!("{document:#}\n")
         }
+    })
+}
+
+/// Whoever may not see every limit sees their own.
+fn visible_limits(client: &Client) -> Result<Limits, ClientError> {
+    match client.limits() {
+        Err(ClientError::Forbidden(..)) => {}
+        answer => return answer,
+    }
+    let own = client.own_status(None)?;
+    notify("these are only the limits on you, with your own use of them; see `cordon status`");
+    Ok(Limits {
+        limits: own.limits,
+        pauses: own.pauses,
+        released: own.released,
+        ..Limits::default()
     })
 }
 
@@ -109,13 +130,29 @@ fn suggest(recordings: &[PathBuf], output: Option<&Path>, socket: &SocketArg) ->
         Some(path) => Output::File(OutputFile::prepare_shared(path)?),
         None => Output::Stdout,
     };
-    let snapshot = if recordings.is_empty() {
-        socket.client().snapshot()?
+    let jobs = if recordings.is_empty() {
+        heaviest_recent_jobs(&socket.client())?
     } else {
-        sum_recordings(recordings, warn)?
+        sum_recordings(recordings, warn)?.rdma.jobs
     };
-    let seconds = Duration::from_nanos(snapshot.duration_ns).as_secs_f64();
-    output.deliver(&rdma::suggest(&snapshot.rdma.cgroups, seconds))
+    output.deliver(&rdma::suggest(&jobs))
+}
+
+fn heaviest_recent_jobs(client: &Client) -> Result<Vec<JobRow>> {
+    let page = client.jobs(&JobQuery {
+        since: Some(Timestamp::now() - SUGGEST_FROM),
+        sort: JobOrder::Bytes,
+        limit: Some(usize::MAX),
+        ..JobQuery::default()
+    })?;
+    for warning in &page.warnings {
+        warn(warning);
+    }
+    if page.next.is_some() {
+        let count = page.jobs.len();
+        notify(&format!("this is from the {count} jobs that sent most"));
+    }
+    Ok(page.jobs)
 }
 
 fn warn(warning: &str) {

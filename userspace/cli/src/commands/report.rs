@@ -54,8 +54,8 @@ impl DetailArgs {
 
 #[derive(Args)]
 pub struct ReportArgs {
-    /// Recordings and strace logs; the report is their sum. For `strace -ff`, the files or their
-    /// common prefix
+    /// Recordings, the daemon's folder of them, and strace logs; the report is their sum. For
+    /// `strace -ff`, the files or their common prefix
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// `folded` is for flame graphs, in nanoseconds. `perfetto` and `pprof` are binary

@@ -11,8 +11,8 @@ use cordon_daemon::client::top::snapshot_if_it_fits;
 use cordon_dashboards::monitor::Feed;
 use cordon_dashboards::report;
 use cordon_model::{Snapshot, Target};
-use cordon_pipeline::files::Replay;
-use cordon_pipeline::{BadInput, top};
+use cordon_pipeline::files::{ExcerptUse, Replay, TimeWindow};
+use cordon_pipeline::{BadInput, UserTime, top};
 use cordon_tracer::core::own_files::path_of;
 use cordon_tracer::core::session::Session;
 use cordon_tracer::syscalls;
@@ -39,9 +39,16 @@ pub struct TopArgs {
     /// Write the snapshot here; implies --once
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
-    /// Play a recording; needs no privilege. With --once, print how it ends
+    /// Play a recording, or the daemon's folder of them. With --once, print how it ends
     #[arg(long, value_name = "FILE", conflicts_with_all = ["rdma_source", "bind_counters"])]
     replay: Option<PathBuf>,
+    /// Start the replay at this time: of day, as in 03:10, or after the start, as in 90s. With
+    /// --once, print that moment
+    #[arg(long, value_name = "TIME", requires = "replay")]
+    from: Option<UserTime>,
+    /// End the replay at this time
+    #[arg(long, value_name = "TIME", requires = "replay")]
+    to: Option<UserTime>,
     /// Time between refreshes, such as 500ms [default: 1s, or longer to keep under 2% of a core]
     #[arg(long, value_name = "DURATION", value_parser = interval)]
     #[arg(conflicts_with_all = ["once", "output", "replay"])]
@@ -91,14 +98,23 @@ impl TopArgs {
                     "a recording has its own target; leave out this one, or --replay".into(),
                 ));
             }
+            let window = TimeWindow {
+                from: self.from,
+                to: self.to,
+            };
+            let purpose = if once {
+                ExcerptUse::OneFrame
+            } else {
+                ExcerptUse::Monitor
+            };
             let replay = if path == "-" {
                 let copy = copy_of_stdin().context("cannot keep a copy of stdin")?;
-                Replay::open(&path_of(&copy), costs)?
+                Replay::open(&path_of(&copy), window, purpose, costs)?
             } else {
-                Replay::open(path, costs)?
+                Replay::open(path, window, purpose, costs)?
             };
             if once {
-                print(&replay.last_snapshot()?)?;
+                print(&replay.one_snapshot()?)?;
             } else {
                 top::watch(Feed::replay(replay))?;
             }

@@ -1,5 +1,7 @@
 //! `cordon doctor`: the tracer's checks, and one of the daemon.
 
+use std::path::Path;
+
 use anyhow::Result;
 use cordon_model::{ProbeState, ProbeStatus};
 use cordon_tracer::{doctor, rdma, syscalls};
@@ -25,9 +27,11 @@ impl Diagnosis {
         Self { checks, has_failed }
     }
 
-    /// Sends known traffic on an RDMA device. It fails if any source miscounts that.
-    pub fn of_device(device: &str) -> Result<Self> {
-        let checks = rdma::selftest::run(device)?;
+    /// Sends known traffic on an RDMA device. It fails if any source miscounts that, or if a
+    /// rate that it set on a virtual function cannot be put back.
+    pub fn of_device(device: &str, socket: &Path) -> Result<Self> {
+        let mut checks = rdma::selftest::run(device)?;
+        checks.push(cordon_enforce::test_hardware_limit(device, socket));
         let has_failed = checks.iter().any(|check| check.state == ProbeState::Failed);
         Ok(Self { checks, has_failed })
     }

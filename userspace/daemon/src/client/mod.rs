@@ -2,6 +2,7 @@
 
 pub mod doctor;
 pub mod launch;
+pub mod pause_targets;
 pub mod pauses;
 pub mod top;
 
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 use anyhow::anyhow;
 use cordon_model::api::*;
 use cordon_model::rdma::limit::Limits;
+use cordon_model::rdma::{JobPage, JobQuery};
 use cordon_model::{Snapshot, printable};
 use http_body_util::BodyExt;
 use hyper::body::Bytes;
@@ -33,6 +35,8 @@ pub enum ClientError {
     NoDaemon(PathBuf),
     #[error("the daemon on {0}: {1:#}")]
     Failed(PathBuf, anyhow::Error),
+    #[error("the daemon on {0}: {1}")]
+    Forbidden(PathBuf, String),
     /// The request itself was at fault.
     #[error("{0}")]
     BadRequest(String),
@@ -66,8 +70,22 @@ impl Client {
         Snapshot::from_json(&body).map_err(|error| self.failed(error))
     }
 
+    pub fn jobs(&self, query: &JobQuery) -> Result<JobPage, ClientError> {
+        let query = serde_urlencoded::to_string(query).map_err(|error| self.failed(error))?;
+        let body = self.request(Method::GET, &format!("{JOBS_ROUTE}?{query}"), String::new())?;
+        JobPage::from_json(&body).map_err(|error| self.failed(error))
+    }
+
     pub fn status(&self) -> Result<DaemonStatus, ClientError> {
         self.get(STATUS_ROUTE)
+    }
+
+    /// With no `uid`, the caller's.
+    pub fn own_status(&self, uid: Option<u32>) -> Result<OwnStatus, ClientError> {
+        match uid {
+            Some(uid) => self.get(&format!("{OWN_STATUS_ROUTE}?uid={uid}")),
+            None => self.get(OWN_STATUS_ROUTE),
+        }
     }
 
     pub fn limits(&self) -> Result<Limits, ClientError> {
@@ -131,6 +149,7 @@ impl Client {
         };
         match status {
             StatusCode::BAD_REQUEST => Err(ClientError::BadRequest(reason)),
+            StatusCode::FORBIDDEN => Err(ClientError::Forbidden(self.socket.clone(), reason)),
             _ => Err(self.failed(anyhow!(reason))),
         }
     }

@@ -2,6 +2,7 @@
 
 pub mod files;
 pub mod reload;
+mod warning_log;
 mod writers;
 
 use std::path::PathBuf;
@@ -10,6 +11,7 @@ use cordon_enforce::HostCgroups;
 use cordon_pipeline::files::read_policies;
 use cordon_policies::file::PolicyError;
 use cordon_policies::rdma::Policy;
+use cordon_tracer::rdma::devices;
 
 /// A valid policy.
 pub struct CheckedPolicy {
@@ -29,5 +31,14 @@ pub fn check_policy(paths: &[PathBuf]) -> Result<CheckedPolicy, PolicyError> {
 
 /// This walks the cgroups and looks users up, so it may take long.
 fn warnings_on_this_host(policy: &Policy) -> Vec<String> {
-    policy.warnings(&policy.expand(&HostCgroups::find()))
+    let matches = policy.expand(&HostCgroups::find());
+    [
+        policy.warnings(&matches),
+        policy.guarantee_warnings(&matches, &device_names()),
+    ]
+    .concat()
+}
+
+fn device_names() -> Vec<String> {
+    devices().into_iter().map(|device| device.name).collect()
 }

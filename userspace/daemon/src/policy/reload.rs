@@ -24,7 +24,7 @@ use cordon_tracer::core::threads::spawn_without_signals;
 use tokio::sync::oneshot;
 
 use super::files::{POLL_INTERVAL, PolicyVersion, ReadFailure, read_if_whole, read_when_whole};
-use super::warnings_on_this_host;
+use super::warning_log::log_warnings;
 
 const EMPTIED: &str = "it has become empty, as when its generator fails; if that is meant, run \
                        `cordon policy reload`";
@@ -91,10 +91,7 @@ impl PolicyWatcher {
         let (unchecked, to_check) = sync_channel::<Arc<Policy>>(UNCHECKED_POLICIES);
         let first_policy = self.policy();
         spawn_without_signals("policy-warnings", move || {
-            log_warnings(&first_policy);
-            for policy in to_check {
-                log_warnings(&policy);
-            }
+            log_warnings(first_policy, &to_check);
         })?;
 
         let (requests, inbox) = channel();
@@ -211,10 +208,4 @@ fn log_changes(path: &Path, old: &[Limit], new: &[Limit]) {
 /// In the words that `cordon policy check` prints.
 fn describe(limit: &Limit) -> String {
     printable(&format!("{}: {}", limit.cgroup, terms(limit)))
-}
-
-fn log_warnings(policy: &Policy) {
-    for warning in warnings_on_this_host(policy) {
-        tracing::warn!("{}", printable(&warning));
-    }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cordon_model::rdma::limit::PerUnit;
-use cordon_policies::rdma::Policy;
+use cordon_policies::rdma::{CongestionRound, Policy};
 
 use crate::meters::Meters;
 
@@ -27,6 +27,8 @@ pub enum Feedback {
         began_ns: u64,
         samples: Vec<SenderSample>,
     },
+    /// What `send_delay = "auto"` follows.
+    Congestion(CongestionRound),
     /// What counts each device's traffic has changed.
     Meters(Meters),
 }

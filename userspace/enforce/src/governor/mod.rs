@@ -7,7 +7,8 @@
 //!    charges the difference to the sender ([`strict`], [`evaders`]).
 //! 3. It finds the senders that have come, gone or moved, and chooses a pacer for each
 //!    ([`senders`]).
-//! 4. It has the controller divide the limits, and publishes each sender's grant.
+//! 4. It has the controller divide the limits, and publishes each sender's grant, with any delay
+//!    that congestion calls for ([`delays`]).
 //! 5. It freezes the cgroups of the senders that no pacer holds back: evaders in debt, and paused
 //!    processes that have no pacer or ignore theirs ([`owners`], [`freezes`]).
 //!
@@ -17,6 +18,7 @@
 //! The governor has no thread and never sleeps. Its caller asks how long the next tick may
 //! [wait](Governor::interval), and reads the results from its [`GovernorOutput`].
 
+mod delays;
 mod evaders;
 mod freezes;
 mod input;
@@ -38,6 +40,7 @@ use cordon_model::rdma::limit::{Enforce, Enforcement};
 use cordon_policies::rdma::{Controller, Policy, SenderKey};
 use cordon_tracer::core::target::TargetFilter;
 
+use self::delays::AutoDelays;
 use self::freezes::Freezes;
 pub use self::freezes::objection_to_freezing;
 pub use self::input::{
@@ -47,7 +50,7 @@ use self::owners::QueuePairOwners;
 use self::pauses::{HeldSender, Pauses};
 use self::pid_cgroups::PidCgroups;
 use self::senders::Senders;
-pub use self::status::{GovernorOutput, GovernorStatus, lock};
+pub use self::status::{GovernorOutput, GovernorStatus};
 use self::strict::EvasionDetector;
 use crate::host::{CgroupTree, Host, System};
 use crate::meters::Meters;
@@ -84,6 +87,7 @@ pub struct Governor {
 
     // What holds them.
     controller: Controller,
+    delays: AutoDelays,
     senders: Senders,
     freezes: Freezes,
 }
@@ -113,6 +117,7 @@ impl Governor {
             owners: QueuePairOwners::default(),
             detector: EvasionDetector::default(),
             controller: Controller::default(),
+            delays: AutoDelays::default(),
             senders: Senders::new(host.gates, host.module),
             freezes: Freezes::new(host.freezer),
         }
@@ -132,7 +137,7 @@ impl Governor {
         if self.is_governing {
             self.controller.interval().min(self.detector.interval())
         } else {
-            IDLE_INTERVAL
+            IDLE_INTERVAL.min(self.delays.interval())
         }
     }
 
@@ -165,6 +170,13 @@ impl Governor {
                 self.meters = meters;
                 self.schedule.make_all_due();
             }
+            Feedback::Congestion(round) => {
+                let paced = self.senders.paced().map(|(flow, _)| flow);
+                let now_ns = self.system.now_ns();
+                self.cgroups.wait_at_most(LOOKUP_TIMEOUT);
+                self.delays
+                    .tune(&round, &self.policy, &*self.cgroups, paced, now_ns);
+            }
             Feedback::Round { began_ns, samples } => {
                 for sample in samples {
                     self.owners.note(&sample, began_ns, &*self.system);
@@ -196,7 +208,12 @@ impl Governor {
         self.measure(now_ns);
         self.arrange(now_ns);
         let terms = self.controller.decide(rest);
-        self.senders.publish(terms, &self.pauses, now_ns);
+        self.delays.expire(&self.policy, now_ns);
+        self.senders
+            .publish(terms, &self.pauses, &self.delays, now_ns);
+        if let Some(longest) = self.delays.take_longest() {
+            self.output.status().auto_delays = longest;
+        }
         self.freeze(now_ns);
     }
 
@@ -204,7 +221,8 @@ impl Governor {
         self.schedule.housekeeping_ns = now_ns + HOUSEKEEPING_INTERVAL_NS;
         let system = &*self.system;
         let is_strict = self.policy.has(Enforce::Strict);
-        self.is_governing = is_strict || self.policy.has(Enforce::Pace) || !self.pauses.is_empty();
+        let is_pacing = self.policy.has(Enforce::Pace) || self.policy.has(Enforce::Hardware);
+        self.is_governing = is_strict || is_pacing || !self.pauses.is_empty();
 
         let devices = if self.is_governing {
             system.devices()

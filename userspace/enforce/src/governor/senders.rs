@@ -8,11 +8,12 @@ use std::os::fd::BorrowedFd;
 
 use cordon_model::rdma::Throttled;
 use cordon_model::rdma::limit::{Enforcement, Reading, Terms};
-use cordon_policies::rdma::Flow;
+use cordon_policies::rdma::{Flow, SenderWait};
 use cordon_tracer::rdma::Device;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::ProcessOnDevice;
+use super::delays::AutoDelays;
 use super::evaders::Evaders;
 use super::pauses::Pauses;
 use super::pid_cgroups::PidCgroups;
@@ -36,7 +37,7 @@ pub struct Senders {
     governed: Vec<PacedSender>,
     exempt: Vec<PacedSender>,
     last_flow_id: u64,
-    throttled: Vec<Throttled>,
+    throttled: Vec<SenderWait>,
 }
 
 struct PacedSender {
@@ -232,11 +233,21 @@ impl Senders {
     }
 
     /// `terms` has an entry for each of the [flows](Self::flows).
-    pub fn publish(&mut self, terms: impl Iterator<Item = Terms>, pauses: &Pauses, now_ns: u64) {
+    pub fn publish(
+        &mut self,
+        terms: impl Iterator<Item = Terms>,
+        pauses: &Pauses,
+        delays: &AutoDelays,
+        now_ns: u64,
+    ) {
         for (sender, terms) in self.governed.iter_mut().zip(terms) {
             let elapsed_ns = now_ns.saturating_sub(sender.pacer.published_ns());
-            let paused = pauses.hold(&sender.cgroup);
-            sender.pacer.publish(&Terms { paused, ..terms }, now_ns);
+            let terms = Terms {
+                paused: pauses.hold(&sender.cgroup),
+                auto_delay_ns: delays.of(&sender.process),
+                ..terms
+            };
+            sender.pacer.publish(&terms, now_ns);
 
             if let PacerHome::Evader(process) = &sender.home {
                 let frozen_ns = if sender.is_in_debt { elapsed_ns } else { 0 };
@@ -254,7 +265,7 @@ impl Senders {
     }
 
     /// How long each sender has waited since this was last asked.
-    pub fn take_throttled(&mut self) -> Vec<Throttled> {
+    pub fn take_throttled(&mut self) -> Vec<SenderWait> {
         self.note_throttled();
         std::mem::take(&mut self.throttled)
     }
@@ -262,11 +273,16 @@ impl Senders {
     fn note_throttled(&mut self) {
         for sender in &mut self.governed {
             if sender.unreported_wait_ns > 0 {
-                self.throttled.push(Throttled {
+                let throttled = Throttled {
                     pid: sender.process.pid,
                     device: sender.process.device.clone(),
                     cgroup: sender.cgroup.clone(),
                     time_ns: std::mem::take(&mut sender.unreported_wait_ns),
+                };
+                let waiting_ns = sender.pacer.take_waiting_ns();
+                self.throttled.push(SenderWait {
+                    throttled,
+                    waiting_ns,
                 });
             }
         }

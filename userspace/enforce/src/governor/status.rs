@@ -1,14 +1,15 @@
 //! What the governor leaves for other threads to read.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use cordon_model::rdma::Throttled;
 use cordon_model::rdma::limit::Enforcement;
-use cordon_policies::rdma::{Flow, Policy, SenderKey};
+use cordon_policies::rdma::{Flow, Policy, SenderKey, SenderWait};
+use cordon_tracer::core::threads::lock;
 use cordon_tracer::rdma::Device;
 use rustc_hash::FxHashMap;
 
+use super::delays::LongestDelays;
 use super::pauses::PauseStatus;
 use crate::pacing::ModuleState;
 
@@ -21,7 +22,7 @@ const LINGER_NS: u64 = 3_000_000_000;
 pub struct GovernorOutput {
     status: Mutex<GovernorStatus>,
     /// Senders' waits, until the limit reporter takes them.
-    throttled: Mutex<Vec<Throttled>>,
+    throttled: Mutex<Vec<SenderWait>>,
 }
 
 /// What is in force, and what there is to enforce it with. Only the governor writes it.
@@ -41,6 +42,7 @@ pub struct GovernorStatus {
     pub freeze_failures: BTreeMap<String, String>,
 
     pub paced: RecentlyPaced,
+    pub auto_delays: LongestDelays,
     /// The owners of queue pairs that have no pacer and no meter.
     pub unmetered: Vec<SenderKey>,
 }
@@ -57,20 +59,16 @@ struct PacedBy {
     departed_ns: Option<u64>,
 }
 
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl GovernorOutput {
     pub fn status(&self) -> MutexGuard<'_, GovernorStatus> {
         lock(&self.status)
     }
 
-    pub(super) fn add_throttled(&self, waits: Vec<Throttled>) {
+    pub(super) fn add_throttled(&self, waits: Vec<SenderWait>) {
         lock(&self.throttled).extend(waits);
     }
 
-    pub fn take_throttled(&self) -> Vec<Throttled> {
+    pub fn take_throttled(&self) -> Vec<SenderWait> {
         std::mem::take(&mut lock(&self.throttled))
     }
 }

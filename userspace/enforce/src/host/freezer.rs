@@ -12,21 +12,18 @@ use std::ffi::OsStr;
 use std::fs;
 use std::io::{self, BufRead, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Stdio};
+use std::process::Child;
 
 use cordon_tracer::core::cgroup::Cgroups;
-use cordon_tracer::core::error::{Error, Result};
-use cordon_tracer::core::helper;
+use cordon_tracer::core::error::Result;
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
-use nix::sys::prctl;
-use nix::sys::signal::SigSet;
 
 use super::Freezer;
+use super::helpers::{failed_to, spawn_helper};
 
 /// As in `cordon helper thaw`.
-const THAW_HELPER: &str = "thaw";
+pub(super) const THAW_HELPER: &str = "thaw";
 /// Each message to the helper is one of these, a path and a newline, which no cgroup's name has.
 const ADD: u8 = b'+';
 const REMOVE: u8 = b'-';
@@ -63,12 +60,7 @@ impl CgroupFreezer {
             return Ok(helper.id());
         }
 
-        let helper = helper::command(THAW_HELPER)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .process_group(0)
-            .spawn()?;
+        let helper = spawn_helper(THAW_HELPER)?;
         let pid = helper.id();
         self.helper = Some(helper);
         self.helper_is_in_root_cgroup = false;
@@ -171,28 +163,7 @@ impl Drop for CgroupFreezer {
     }
 }
 
-fn failed_to(doing: &'static str) -> impl FnOnce(nix::Error) -> Error {
-    move |errno| {
-        let cause = errno.into();
-        Error::Io { doing, cause }
-    }
-}
-
-/// Runs `cordon helper WORDS...`, whether that is the freezer's helper or one of the tracer's.
-pub fn run_helper(words: &[String]) -> Result<()> {
-    if words == [THAW_HELPER] {
-        thaw_when_orphaned()
-    } else {
-        cordon_tracer::helpers::run(words)
-    }
-}
-
-fn thaw_when_orphaned() -> Result<()> {
-    SigSet::all()
-        .thread_block()
-        .and_then(|()| prctl::set_name(c"thaw-helper"))
-        .map_err(failed_to("become the helper"))?;
-
+pub(super) fn thaw_when_orphaned() {
     let mut files = BTreeSet::new();
     for message in io::stdin().lock().split(b'\n').map_while(io::Result::ok) {
         let Some((&change, file)) = message.split_first() else {
@@ -210,5 +181,4 @@ fn thaw_when_orphaned() -> Result<()> {
         // The others must be thawed even if this cgroup has gone.
         let _ = fs::write(file, THAWED);
     }
-    Ok(())
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use cordon_model::linux::ROOT_UID;
 use cordon_tracer::rdma::gate::{Gate, Gates};
 use rustc_hash::FxHashMap;
 
@@ -9,7 +10,6 @@ use super::{GateBackend, PacerBackend, PacerSlot, SlotCgroup, SlotId};
 
 /// So that one user cannot slow every tick. A gate beyond these gets no grant.
 const SLOTS_PER_USER: u32 = 16384;
-const ROOT_UID: u32 = 0;
 
 /// The daemon's registered gates, as a backend.
 pub struct GatePacers {

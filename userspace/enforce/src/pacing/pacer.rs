@@ -37,6 +37,9 @@ pub struct Pacer {
     /// The tokens that an honest sender could still have used, as of the last reading.
     unused: PerUnit<f64>,
     throttled_ns: u64,
+    /// Whether posts were waiting for tokens at the last reading.
+    was_in_debt: bool,
+    waiting_ns: u64,
 }
 
 impl Pacer {
@@ -51,6 +54,8 @@ impl Pacer {
             read_ns: now_ns,
             released: PerUnit::default(),
             unused: PerUnit::default(),
+            was_in_debt: false,
+            waiting_ns: 0,
         }
     }
 
@@ -78,8 +83,27 @@ impl Pacer {
                 self.read_bucket(unit, now_ns, &mut reading);
             }
         }
+        self.note_waiting(&reading, now_ns.saturating_sub(self.read_ns));
         self.read_ns = now_ns;
         reading
+    }
+
+    /// The time in which any thread was waiting, but not for a pause, since this was last asked.
+    pub fn take_waiting_ns(&mut self) -> u64 {
+        std::mem::take(&mut self.waiting_ns)
+    }
+
+    /// The sender's own count is a sum over its threads, and has each nap only once it is over.
+    fn note_waiting(&mut self, reading: &Reading, elapsed_ns: u64) {
+        let is_in_debt = reading.spare.iter().any(|spare| *spare < 0.0);
+        if self.grant.paused == 0 {
+            self.waiting_ns += if is_in_debt && self.was_in_debt {
+                elapsed_ns
+            } else {
+                elapsed_ns.min(reading.throttled_ns)
+            };
+        }
+        self.was_in_debt = is_in_debt;
     }
 
     fn read_sleep(&mut self) -> u64 {
@@ -119,7 +143,9 @@ impl Pacer {
 
     /// Call this straight after [`read`](Self::read), with the same time.
     pub fn publish(&mut self, terms: &Terms, now_ns: u64) {
-        let must_be_renewed = terms.paused || terms.allowances.iter().any(Option::is_some);
+        let has_auto_delay = terms.auto_delay_ns > terms.send_delay_ns;
+        let must_be_renewed =
+            terms.paused || has_auto_delay || terms.allowances.iter().any(Option::is_some);
         if !must_be_renewed && self.terms.as_ref() == Some(terms) {
             return;
         }
@@ -128,7 +154,7 @@ impl Pacer {
             since_ns: now_ns,
             expires_ns: now_ns + GRANT_VALIDITY_NS,
             paused: terms.paused.into(),
-            send_delay_ns: terms.send_delay_ns,
+            send_delay_ns: terms.send_delay_ns.max(terms.auto_delay_ns),
             wake_daemon: terms.wake_daemon.into(),
             units: PerUnit::default(),
         };
@@ -141,6 +167,12 @@ impl Pacer {
         self.terms = Some(*terms);
 
         self.version = self.version.wrapping_add(1);
+        if has_auto_delay {
+            let fallback = offset_of!(pacer, fallback_delay_ns);
+            self.memory.store(fallback, terms.send_delay_ns);
+            let last_version = offset_of!(pacer, auto_delay_version);
+            self.memory.store(last_version, self.version);
+        }
         let slot = (self.version & 1) as usize;
         let offset = offset_of!(pacer, grants) + slot * size_of::<grant>();
         let words = bytemuck::cast_slice(std::slice::from_ref(&self.grant));
@@ -221,6 +253,13 @@ pub struct Spender {
 
 /// A post's place in the queue for tokens.
 pub struct Ticket(abi::ticket);
+
+impl Ticket {
+    /// What the post must wait, from when it took the ticket, whatever tokens there are.
+    pub fn send_delay_ns(&self) -> u64 {
+        self.0.not_before_ns - self.0.taken_ns
+    }
+}
 
 impl Spender {
     pub(crate) fn new(memory: AtomicView) -> Self {

@@ -1,13 +1,15 @@
 //! What this host can enforce and meter, in the form that the auditor asks for it.
 
 use cordon_model::cgroup_path::is_within;
-use cordon_model::rdma::limit::Enforcement;
+use cordon_model::rdma::function::FunctionRow;
+use cordon_model::rdma::limit::{Enforcement, Limit};
 use cordon_policies::rdma::{Capabilities, SenderKey};
 use cordon_tracer::core::cgroup::Cgroups;
 use cordon_tracer::core::target::TargetFilter;
 use cordon_tracer::rdma::has_a_device_open;
 
 use crate::governor::{GovernorStatus, objection_to_freezing};
+use crate::hardware::HardwareStatus;
 use crate::host::System;
 use crate::meters::Meters;
 use crate::pacing::ModuleState;
@@ -20,6 +22,7 @@ const FULL_MODULE: &str = "the module's table of senders is full";
 /// The governor's status, together with what the session knows of the meters.
 pub struct HostCapabilities<'a> {
     pub status: &'a GovernorStatus,
+    pub hardware: &'a HardwareStatus,
     pub meters: &'a Meters,
     pub target: &'a TargetFilter,
     pub system: &'a dyn System,
@@ -114,5 +117,9 @@ impl Capabilities for HostCapabilities<'_> {
                 .find_map(|device| self.strict_meter_obstacle(&device.name)),
         };
         no_meter.or_else(|| self.freezer_obstacle(cgroup))
+    }
+
+    fn functions(&self, limit: &Limit) -> Vec<FunctionRow> {
+        self.hardware.functions(limit, &self.status.policy)
     }
 }

@@ -6,6 +6,7 @@
 //! the governor's word alone.
 
 mod capabilities;
+mod congestion;
 mod samples;
 mod unposted;
 
@@ -19,6 +20,7 @@ use cordon_model::{Event, ProbeState};
 use cordon_policies::rdma::{Auditor, LimitMatch, Policy};
 
 pub(crate) use self::capabilities::HostCapabilities;
+pub(crate) use self::congestion::{CongestionSamples, show_auto_delay};
 use self::samples::RoundSamples;
 use self::unposted::UnpostedTraffic;
 use crate::EnforcerHandle;
@@ -42,6 +44,7 @@ pub struct LimitReporter {
     auditor: Auditor,
     unposted: UnpostedTraffic,
     samples: RoundSamples,
+    congestion: CongestionSamples,
     meters: Meters,
     /// As the governor last had them.
     sent_meters: Meters,
@@ -58,6 +61,7 @@ impl LimitReporter {
             auditor: Auditor::default(),
             unposted: UnpostedTraffic::default(),
             samples: RoundSamples::default(),
+            congestion: CongestionSamples::default(),
             meters: Meters::default(),
             sent_meters: Meters::default(),
             observation_fails: false,
@@ -77,6 +81,7 @@ impl LimitReporter {
     fn observe_rdma(&mut self, event: &rdma::Event) {
         self.meters.observe(event);
         self.samples.observe(event);
+        self.congestion.observe(event);
         match event {
             rdma::Event::Traffic(traffic) => {
                 self.auditor.add_traffic(traffic);
@@ -108,11 +113,15 @@ impl LimitReporter {
         let released = status.released;
         drop(status);
         self.follow_policy(policy, released);
+        let has_auto_delay = self.policy.has_auto_delay() && !released;
+        if let Some(round) = self.congestion.end_round(has_auto_delay, now_ns) {
+            self.governor.feed_back(round);
+        }
 
         let mut events = Vec::new();
-        for throttled in self.governor.output().take_throttled() {
-            self.auditor.add_throttled(&throttled);
-            events.push(Event::Rdma(rdma::Event::Throttled(throttled)));
+        for wait in self.governor.output().take_throttled() {
+            self.auditor.add_wait(&wait);
+            events.push(Event::Rdma(rdma::Event::Throttled(wait.throttled)));
         }
 
         self.cgroups.forget_users();
@@ -159,8 +168,10 @@ impl LimitReporter {
         // A copy, so that the governor never waits for a walk of the cgroups.
         let status = self.governor.output().status().clone();
         self.follow_policy(status.policy.clone(), status.released);
+        let hardware = self.governor.hardware_status();
         let capabilities = HostCapabilities {
             status: &status,
+            hardware: &hardware,
             meters: &self.meters,
             target: self.governor.target_filter(),
             system: &Linux,
@@ -168,11 +179,18 @@ impl LimitReporter {
 
         self.cgroups.wait_at_most(LOOKUP_TIMEOUT);
         let matches = self.policy.expand(&self.cgroups);
+        let warnings = [
+            hardware.warnings.clone(),
+            self.unknown_users(),
+            self.policy.warnings(&matches),
+            self.policy
+                .guarantee_warnings(&matches, &self.meters.devices()),
+        ];
         Limits {
             limits: self.limit_rows(&matches, &capabilities),
             pauses: self.pause_rows(&capabilities),
             released: status.released,
-            warnings: [self.unknown_users(), self.policy.warnings(&matches)].concat(),
+            warnings: warnings.concat(),
             policy_error: self.governor.policy_error(),
         }
     }
@@ -182,6 +200,9 @@ impl LimitReporter {
         let mut rows =
             self.auditor
                 .rows(&self.policy, &self.cgroups, matches, &devices, capabilities);
+        for row in &mut rows {
+            show_auto_delay(row, capabilities.status, &self.meters);
+        }
         let reason = if self.released {
             RELEASED
         } else if self.observation_fails {
@@ -190,8 +211,10 @@ impl LimitReporter {
             return rows;
         };
         for row in &mut rows {
+            row.guarantee_met = None;
             if row.enforcement != Enforcement::Observe {
                 *row = std::mem::take(row).unenforced(reason.into());
+                row.functions.retain(|function| function.is_held());
             }
         }
         rows

@@ -2,6 +2,7 @@
 //! name.
 
 pub const PAGE_BYTES: u64 = 4096;
+pub const ROOT_UID: u32 = 0;
 pub const MAX_ERRNO: i64 = 4095;
 /// `PATH_MAX`.
 pub const MAX_PATH_BYTES: usize = 4096;

@@ -16,6 +16,30 @@ pub struct RunInfo {
     pub host: String,
     pub kernel: String,
     pub cordon_version: String,
+    /// Given in each of the daemon's rotating recordings. The file's times, and `started_unix_ns`,
+    /// are then those of the part.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub part: Option<Box<RunPart>>,
+}
+
+/// Where one file lies in a run that fills several.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RunPart {
+    /// Is the same in all the files of a run.
+    pub run: u64,
+    /// Since the run began.
+    pub offset_ns: u64,
+}
+
+/// The host's clock has been set, so the time of day no longer follows from the run's start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClockStep {
+    /// When the run began, as the clock now has it.
+    pub started_unix_ns: u64,
+    /// The clock is taken to have been wrong until now, as it is just after a boot.
+    pub corrects_earlier: bool,
 }
 
 /// What made a run's events.

@@ -3,6 +3,8 @@
 
 use serde::{Deserialize, Serialize, Serializer};
 
+use super::function::FunctionRow;
+
 /// One `[[limit]]` table. `None` is no limit.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -19,10 +21,17 @@ pub struct Limit {
     /// A name, or [`EACH_DEVICE`]. `None` is all devices together.
     pub device: Option<String>,
     pub send_delay_ns: Option<u64>,
+    /// The delay follows the ports' congestion.
+    pub auto_send_delay: bool,
     pub enforce: Enforce,
+    /// Under `enforce = "hardware"`, a [`FunctionName`](super::function::FunctionName).
+    pub function: Option<String>,
     pub user: Option<String>,
     /// The file and line.
     pub origin: String,
+    /// The guarantee, `min_rate`.
+    #[serde(serialize_with = "whole_if_it_is")]
+    pub min_bytes_per_second: Option<f64>,
 }
 
 pub const EACH_DEVICE: &str = "each";
@@ -58,7 +67,7 @@ impl Limit {
             self.per_process_bytes_per_second,
             self.messages_per_second,
         ];
-        rates.iter().any(Option::is_some) || self.send_delay_ns.is_some()
+        rates.iter().any(Option::is_some) || self.send_delay_ns.is_some() || self.auto_send_delay
     }
 }
 
@@ -70,6 +79,8 @@ pub enum Enforce {
     #[default]
     Pace,
     Strict,
+    /// Paces, and also sets the rate of a virtual function that the cgroup has to itself.
+    Hardware,
 }
 
 /// What holds a sender to a limit. The weakest comes first.
@@ -86,6 +97,8 @@ pub enum Enforcement {
     Gate,
     Module,
     Freezer,
+    /// The rates of its virtual functions.
+    Hardware,
 }
 
 impl Enforcement {
@@ -97,6 +110,7 @@ impl Enforcement {
             Self::Gate => "gate",
             Self::Module => "module",
             Self::Freezer => "freezer",
+            Self::Hardware => "hardware",
         }
     }
 }
@@ -112,7 +126,7 @@ pub struct LimitRow {
     /// The weakest of `enforced_by`.
     pub enforcement: Enforcement,
     pub enforced_by: Vec<Enforcement>,
-    /// Why it is unenforced.
+    /// Why it is unenforced, or where `send_delay = "auto"` has no counter to follow.
     pub reason: Option<String>,
     /// What was posted, and the reads that were served.
     pub used_bytes_per_second: Option<f64>,
@@ -123,6 +137,14 @@ pub struct LimitRow {
     pub binding: bool,
     /// Under `observe`, what went beyond the limit.
     pub would_hold_bytes: Option<u64>,
+    /// Under `enforce = "hardware"`, each function that it names and each device that it uses.
+    pub functions: Vec<FunctionRow>,
+    /// Under `min_rate`, false while a limit above holds its senders to less than that. `None`
+    /// too while the meters cannot tell.
+    pub guarantee_met: Option<bool>,
+    /// Under `send_delay = "auto"`, the longest that it gives any of its senders just now, or under
+    /// `observe` would give. `None` where no counter shows congestion.
+    pub auto_delay_ns: Option<u64>,
 }
 
 impl LimitRow {
@@ -199,6 +221,8 @@ pub struct Terms {
     /// `None` is no limit.
     pub allowances: PerUnit<Option<Allowance>>,
     pub send_delay_ns: u64,
+    /// Takes the place of `send_delay_ns` where it is longer, but not once the daemon falls silent.
+    pub auto_delay_ns: u64,
     pub paused: bool,
     /// The daemon ticks slowly while nothing is held back, so a sender that has to wait should wake
     /// it.

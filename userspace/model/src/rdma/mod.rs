@@ -1,16 +1,28 @@
 //! RDMA traffic: the events that carry it, and the rows that show it.
 
+mod congestion;
+pub mod function;
+mod job;
+mod job_query;
+mod latency;
 pub mod limit;
 mod rows;
+mod workload;
 
 use std::collections::BTreeMap;
+use std::net::Ipv6Addr;
 
 use serde::{Deserialize, Serialize};
 
+pub use congestion::CongestionSign;
+pub use job::{CountedSender, JobId, JobKind, JobRecord, JobRow, PostedTotals};
+pub use job_query::{JobOrder, JobPage, JobPosition, JobQuery, JobRunKey};
+pub use latency::{Latency, LatencyHistogram};
 pub use rows::{
     CgroupRow, DeviceRow, Directions, OpcodeRow, PortRow, QueuePairRow, SenderRow, SizeRow,
     Summary, Workload,
 };
+pub use workload::{is_slurm_scope, workload_of};
 
 use crate::core::run::ProcessId;
 use crate::rdma::limit::Limits;
@@ -42,6 +54,28 @@ pub enum Event {
     Throttled(Throttled),
     /// Replaces the earlier limits.
     Limits(Box<Limits>),
+    Completions(Box<Completions>),
+    Peer(Box<Peer>),
+    /// The job with this cgroup has no process left.
+    JobEnded(String),
+    /// What earlier daemons counted of a job. It comes before the job's other events.
+    JobResumed(Box<JobRecord>),
+    Lifetime(Box<Lifetime>),
+}
+
+impl Event {
+    /// The cgroup of the process that it shows to be using RDMA.
+    pub fn cgroup(&self) -> Option<&str> {
+        match self {
+            Self::Traffic(traffic) => traffic.sender.cgroup.as_deref(),
+            Self::Remote(remote) => remote.sender.cgroup.as_deref(),
+            Self::Completions(completions) => completions.sender.cgroup.as_deref(),
+            Self::Peer(peer) => peer.sender.cgroup.as_deref(),
+            Self::Lifetime(lifetime) => lifetime.sender.cgroup.as_deref(),
+            Self::QueuePair(queue_pair) => queue_pair.cgroup.as_deref(),
+            _ => None,
+        }
+    }
 }
 
 /// What counted some traffic. The most exact comes first.
@@ -180,6 +214,58 @@ pub struct Remote {
     pub received_bytes: Option<u64>,
 }
 
+/// What one process's gate saw of its completions on one device, since the last such event.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Completions {
+    pub sender: Sender,
+    pub device: String,
+    pub latencies: LatencyHistogram,
+    /// By the name of their status.
+    pub failures: BTreeMap<String, u64>,
+}
+
+/// An address that a process has connected a queue pair to, or made an address handle for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Peer {
+    pub sender: Sender,
+    pub device: String,
+    /// `None` for an address handle.
+    pub qp: Option<u32>,
+    /// A GID, written as an IP address, or else `lid` and a number.
+    pub address: String,
+}
+
+impl Peer {
+    /// RoCE makes a GID of the interface's IPv6 address, or of its IPv4 address mapped into IPv6.
+    pub fn address_of_gid(gid: [u8; 16]) -> String {
+        Ipv6Addr::from(gid).to_canonical().to_string()
+    }
+
+    pub fn queue_pair(&self) -> Option<QueuePairId> {
+        Some(QueuePairId {
+            device: self.device.clone(),
+            qp: self.qp?,
+            pid: self.sender.pid,
+        })
+    }
+}
+
+/// What a process has posted since it began, by its gate's count. Any part of that which this
+/// session reports as [`Traffic`] has been reported already.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Lifetime {
+    pub sender: Sender,
+    /// By device. It may be left empty if this session reports all of it.
+    pub posted: BTreeMap<String, PostedTotals>,
+    /// Names the point from which the count runs. It is another if an `exec` has been lost track of.
+    pub origin: Option<u64>,
+    /// If not, the process may have posted more than this while no daemon ran.
+    pub is_whole: bool,
+}
+
 /// What counts the traffic of one device.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeviceCoverage {
@@ -205,11 +291,12 @@ pub struct QueuePairId {
 pub struct QueuePair {
     pub id: QueuePairId,
     pub comm: String,
+    pub uid: Option<u32>,
     pub cgroup: Option<String>,
     pub transport: Option<String>,
     pub state: Option<String>,
     pub peer_qp: Option<u32>,
-    /// Known for connections that the RDMA connection manager made.
+    /// As the RDMA connection manager has it. Other connections' come as a [`Peer`].
     pub peer_address: Option<String>,
 }
 

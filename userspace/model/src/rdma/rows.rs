@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Opcode, Source};
+use super::{JobRow, Opcode, Source};
 use crate::rdma::limit::{LimitRow, Pause};
 
 /// Who sent what through each device, and the limits on them.
@@ -28,6 +28,7 @@ pub struct Summary {
     pub released: bool,
     /// Why the policy's files were refused, while the earlier policy stays in force.
     pub policy_error: Option<String>,
+    pub jobs: Vec<JobRow>,
 }
 
 /// What a cgroup's path says of whose it is.
@@ -59,6 +60,8 @@ pub struct SenderRow {
     pub messages_per_second: Option<f64>,
     pub exited: bool,
     pub user: Option<String>,
+    #[serde(default)]
+    pub uid: Option<u32>,
     pub workload: Workload,
     /// Only the daemon knows.
     pub throttled_ns: Option<u64>,

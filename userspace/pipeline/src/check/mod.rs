@@ -108,6 +108,7 @@ pub fn run(
         sinks: Sinks {
             pipeline: Pipeline::new(Horizon::Whole),
             recording,
+            rotation: None,
         },
         settings,
         announcer,

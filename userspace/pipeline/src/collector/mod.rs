@@ -26,6 +26,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use tokio::sync::{oneshot, watch};
 
 use crate::Sinks;
+use crate::history::HistoryFeed;
 use worker::CollectorWorker;
 
 /// The side of the limits that runs on the collector's thread.
@@ -61,7 +62,12 @@ pub struct CollectorHandle {
 }
 
 impl Collector {
-    pub fn spawn(session: Session, sinks: Sinks, hook: Option<Box<dyn LimitHook>>) -> Result<Self> {
+    pub fn spawn(
+        session: Session,
+        sinks: Sinks,
+        hook: Option<Box<dyn LimitHook>>,
+        history: Option<HistoryFeed>,
+    ) -> Result<Self> {
         let (requests, inbox) = channel();
         let (held_while_running, running) = watch::channel(());
         let wake = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
@@ -71,7 +77,7 @@ impl Collector {
             running,
         };
 
-        let worker = CollectorWorker::new(sinks, hook, inbox, handle.wake.clone());
+        let worker = CollectorWorker::new(sinks, hook, history, inbox, handle.wake.clone());
         let collect = move || {
             let _held_while_running = held_while_running;
             worker.run(session)

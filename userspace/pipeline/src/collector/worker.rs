@@ -19,8 +19,10 @@ use nix::sys::eventfd::EventFd;
 
 use super::probe_log::ProbeLog;
 use super::{CollectorRequest, LimitHook};
-use crate::Sinks;
 use crate::event_loop::{self, Consumer, Wakeups};
+use crate::history::HistoryFeed;
+use crate::rotation::RECORDING_STATUS;
+use crate::{Rotation, Sinks};
 
 /// How often a recording gets the limits and cordon's own cost. Without a recording, they are
 /// worked out only when asked for.
@@ -31,12 +33,11 @@ const SHORTEST_COST_INTERVAL: Duration = Duration::from_millis(500);
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 /// How long observation must go without an error before it is said to work again.
 const RECOVERY_TIME: Duration = Duration::from_secs(1);
-/// The status of the recording, which appears among the probes' once it has failed.
-const RECORDING_STATUS: &str = "recording";
 
 pub(super) struct CollectorWorker {
     sinks: Sinks,
     hook: Option<Box<dyn LimitHook>>,
+    history: Option<HistoryFeed>,
     inbox: Receiver<CollectorRequest>,
     wake: Arc<EventFd>,
     probe_log: ProbeLog,
@@ -45,6 +46,10 @@ pub(super) struct CollectorWorker {
     /// As the hook last gave them.
     limits: Option<Limits>,
     failure: Option<ObservationFailure>,
+    /// The last status of the rotating recordings.
+    rotation_status: Option<ProbeStatus>,
+    /// `--record` has failed, for good. Its probe is theirs too, so they must not clear that.
+    has_recording_stopped: bool,
 }
 
 struct ObservationFailure {
@@ -65,6 +70,11 @@ impl Consumer for CollectorWorker {
             hook.observe(event);
         }
         self.dispatch(event);
+        if let (Event::Start(_), Some(history)) = (event, &mut self.history) {
+            for resumed in history.take_resumed() {
+                self.dispatch(&resumed);
+            }
+        }
     }
 
     fn judge_step(
@@ -119,12 +129,14 @@ impl CollectorWorker {
     pub fn new(
         sinks: Sinks,
         hook: Option<Box<dyn LimitHook>>,
+        history: Option<HistoryFeed>,
         inbox: Receiver<CollectorRequest>,
         wake: Arc<EventFd>,
     ) -> Self {
         Self {
             sinks,
             hook,
+            history,
             inbox,
             wake,
             probe_log: ProbeLog::default(),
@@ -132,6 +144,8 @@ impl CollectorWorker {
             cost_measured_at: None,
             limits: None,
             failure: None,
+            rotation_status: None,
+            has_recording_stopped: false,
         }
     }
 
@@ -166,10 +180,14 @@ impl CollectorWorker {
     }
 
     fn dispatch(&mut self, event: &Event) {
+        if let Some(history) = &mut self.history {
+            history.observe(event);
+        }
         self.sinks.dispatch(event);
         if let Some(error) = self.sinks.take_recording_error() {
             let warning =
                 format!("the recording has stopped, and opens up to its last whole block: {error}");
+            self.has_recording_stopped = true;
             self.sinks.dispatch(&Event::Warning(warning.clone()));
             self.report(RECORDING_STATUS, ProbeState::Failed, warning);
         }
@@ -180,15 +198,31 @@ impl CollectorWorker {
         self.consume(&Event::Probe(ProbeStatus::new(name, state, detail)));
     }
 
+    fn report_rotation(&mut self) {
+        let status = self.sinks.rotation.as_mut().and_then(Rotation::take_status);
+        if let Some(status) = status
+            && self.rotation_status.as_ref() != Some(&status)
+            && (status.state == ProbeState::Failed || !self.has_recording_stopped)
+        {
+            self.rotation_status = Some(status.clone());
+            self.consume(&Event::Probe(status));
+        }
+    }
+
     fn end_round(&mut self) {
+        self.report_rotation();
         if let Some(hook) = &mut self.hook {
             for event in hook.end_round() {
                 self.dispatch(&event);
             }
         }
 
+        if let Some(status) = self.history.as_mut().and_then(HistoryFeed::take_status) {
+            self.consume(&Event::Probe(status));
+        }
+
         let is_due = match self.cost_measured_at {
-            Some(time) => self.sinks.recording.is_some() && time.elapsed() >= REFRESH_INTERVAL,
+            Some(time) => self.sinks.is_recording() && time.elapsed() >= REFRESH_INTERVAL,
             None => true,
         };
         if is_due {

@@ -9,20 +9,24 @@ use cordon_model::syscalls::calibration::Calibration;
 use cordon_model::syscalls::diff::{BeforeAfter, Diff};
 use cordon_model::{Event, Snapshot};
 use cordon_policies::syscalls::Settings;
-use cordon_store::Condition;
 use cordon_store::strace::Import;
+use cordon_store::{Condition, PartJoiner};
 
+use super::excerpt::{Excerpt, ExcerptUse};
 use super::fail_above::ComparedRun;
 use super::inputs::{InputKind, TraceInput};
 use super::stages::analyse_in_stages;
-use super::{Threshold, read_policies};
+use super::time_map::{TimeMap, moment};
+use super::{Threshold, TimeWindow, read_policies};
 use crate::{BadInput, Filter, Horizon, Pipeline};
 
 /// How files are to be analysed.
 pub struct Analyser {
     pub rules: Settings,
     pub calibration: Calibration,
+    /// Its times are left open, since `window` has other ones in each input.
     pub filter: Filter,
+    pub window: TimeWindow,
 }
 
 /// What some files add up to.
@@ -69,20 +73,33 @@ impl Analyser {
         paths: &[PathBuf],
         needs: OutputNeeds,
     ) -> Result<AnalysedFiles, BadInput> {
-        self.analyse_and_inspect(paths, needs, &mut |_, _| {})
+        self.analyse_and_inspect(&self.excerpt(paths)?, needs, &mut |_, _| {})
+    }
+
+    pub(super) fn excerpt(&self, paths: &[PathBuf]) -> Result<Excerpt, BadInput> {
+        Excerpt::choose(paths, self.window, ExcerptUse::Report)
+    }
+
+    pub(super) fn filter_for(&self, excerpt: &Excerpt) -> Filter {
+        Filter {
+            from_ns: excerpt.range.from_ns,
+            to_ns: excerpt.range.to_ns,
+            ..self.filter.clone()
+        }
     }
 
     pub(super) fn analyse_and_inspect(
         &self,
-        paths: &[PathBuf],
+        excerpt: &Excerpt,
         needs: OutputNeeds,
         inspect: Inspector,
     ) -> Result<AnalysedFiles, BadInput> {
+        let filter = self.filter_for(excerpt);
         let mut pipeline = Pipeline::with(
             Horizon::Whole,
             &self.rules,
             self.calibration.clone(),
-            self.filter.clone(),
+            filter.clone(),
         );
         pipeline.analysis.set_stack_detail(match needs {
             OutputNeeds::Nothing | OutputNeeds::Times => StackDetail::Nothing,
@@ -90,8 +107,18 @@ impl Analyser {
             OutputNeeds::EveryStack => StackDetail::Every,
         });
         let mut flaws = InputFlaws::default();
-        for input in TraceInput::gather(paths) {
-            match self.read(&input, &mut pipeline, inspect)? {
+        let mut joiner = PartJoiner::default();
+        let mut times = TimeMap::default();
+        let mut has_calls = false;
+        let mut follow = |events: &[Event], notes: &Notes| {
+            for event in events {
+                times.observe(event);
+            }
+            has_calls = has_calls || events.iter().any(is_of_calls);
+            inspect(events, notes);
+        };
+        for input in TraceInput::gather(&excerpt.paths) {
+            match read(&input, &filter, &mut joiner, &mut pipeline, &mut follow)? {
                 InputKind::Log(import) if needs == OutputNeeds::Times && !import.has_clock => {
                     return Err(BadInput(format!(
                         "{} has no times for a Perfetto trace; run strace with -ttt -T, and \
@@ -111,24 +138,27 @@ impl Analyser {
         snapshot.lost_events = snapshot.lost_events.saturating_add(flaws.lost_calls);
         snapshot.skipped_lines = flaws.skipped_lines;
 
+        if let Some(period) = times.period_of(excerpt.line(&times)) {
+            snapshot.from = Some(moment(period.start));
+            snapshot.to = Some(moment(period.end));
+        }
+
         let mut remarks = flaws.remarks;
-        if !self.filter.selects_all() && snapshot.syscalls.calls.is_empty() {
+        remarks.extend(excerpt.remarks(&times));
+        let is_about_calls = has_calls || !self.filter.selects_all();
+        if is_about_calls && !filter.selects_all() && snapshot.syscalls.calls.is_empty() {
             remarks.push("no call passes the filters".into());
         }
         snapshot.warnings.extend_from_slice(&remarks);
         Ok(AnalysedFiles { snapshot, remarks })
     }
 
-    fn analyse_one(&self, path: &PathBuf) -> Result<ComparedRun, BadInput> {
+    fn analyse_one(&self, excerpt: &Excerpt) -> Result<ComparedRun, BadInput> {
         let mut has_calls = false;
         let mut look_for_calls = |events: &[Event], _: &Notes| {
-            let is_of_calls = |event: &Event| {
-                matches!(event, Event::Call(_) | Event::Edges(_) | Event::Totals(_))
-            };
             has_calls = has_calls || events.iter().any(is_of_calls);
         };
-        let paths = slice::from_ref(path);
-        let files = self.analyse_and_inspect(paths, OutputNeeds::Nothing, &mut look_for_calls)?;
+        let files = self.analyse_and_inspect(excerpt, OutputNeeds::Nothing, &mut look_for_calls)?;
         Ok(ComparedRun {
             snapshot: files.snapshot,
             has_calls,
@@ -143,15 +173,18 @@ impl Analyser {
         requests: Option<BeforeAfter<u64>>,
         thresholds: &[Threshold],
     ) -> Result<Diff, BadInput> {
+        let before = self.excerpt(slice::from_ref(before))?;
+        let after = self.excerpt(slice::from_ref(after))?;
+        let filter = self.filter_for(&after);
         let compared = BeforeAfter {
-            before: &self.analyse_one(before)?,
-            after: &self.analyse_one(after)?,
+            before: &self.analyse_one(&before)?,
+            after: &self.analyse_one(&after)?,
         };
         let runs = compared.map(|run| &run.snapshot);
         let BeforeAfter { before, after } = runs;
         let mut diff = cordon_analysis::diff(runs, requests);
         for threshold in thresholds {
-            let check = threshold.check(&diff, compared, &self.filter);
+            let check = threshold.check(&diff, compared, &filter);
             diff.thresholds.push(check);
         }
 
@@ -168,36 +201,41 @@ impl Analyser {
         }
         Ok(diff)
     }
+}
 
-    /// Passes an input's events on, and refuses one that lacks what the filter needs.
-    fn read(
-        &self,
-        input: &TraceInput,
-        pipeline: &mut Pipeline,
-        inspect: Inspector,
-    ) -> Result<InputKind, BadInput> {
-        let name = input.name();
-        let mut has_totals = false;
-        let kind = analyse_in_stages(input, pipeline, |events, notes| {
-            inspect(events, notes);
-            let is_total = |event: &Event| matches!(event, Event::Edges(_) | Event::Totals(_));
-            has_totals |= events.iter().any(is_total);
-        });
-        let kind = kind.map_err(|error| BadInput(format!("{name}: {error}")))?;
+fn is_of_calls(event: &Event) -> bool {
+    matches!(event, Event::Call(_) | Event::Edges(_) | Event::Totals(_))
+}
 
-        if has_totals && self.filter.needs_single_calls() {
-            return Err(BadInput(format!(
-                "{name} has only totals, so only --call can filter it"
-            )));
-        }
-        let lacks_times = matches!(&kind, InputKind::Log(import) if !import.has_clock);
-        if lacks_times && self.filter.narrows_time() {
-            return Err(BadInput(format!(
-                "{name} has no times for --from or --to; run strace with -ttt"
-            )));
-        }
-        Ok(kind)
+/// Passes an input's events on, and refuses one that lacks what the filter needs.
+fn read(
+    input: &TraceInput,
+    filter: &Filter,
+    joiner: &mut PartJoiner,
+    pipeline: &mut Pipeline,
+    inspect: Inspector,
+) -> Result<InputKind, BadInput> {
+    let name = input.name();
+    let mut has_totals = false;
+    let kind = analyse_in_stages(input, joiner, pipeline, |events, notes| {
+        inspect(events, notes);
+        let is_total = |event: &Event| matches!(event, Event::Edges(_) | Event::Totals(_));
+        has_totals |= events.iter().any(is_total);
+    });
+    let kind = kind.map_err(|error| BadInput(format!("{name}: {error}")))?;
+
+    if has_totals && filter.needs_single_calls() {
+        return Err(BadInput(format!(
+            "{name} has only totals, so only --call can filter it"
+        )));
     }
+    let lacks_times = matches!(&kind, InputKind::Log(import) if !import.has_clock);
+    if lacks_times && filter.narrows_time() {
+        return Err(BadInput(format!(
+            "{name} has no times for --from or --to; run strace with -ttt"
+        )));
+    }
+    Ok(kind)
 }
 
 /// What the files lack, or have that could not be read.

@@ -30,7 +30,7 @@ impl Analyser {
             analysed.add_remark("no stack was sampled, so only programs and calls are shown");
         }
         if lacks_other_cpu {
-            let cause = if self.filter.narrows_time() {
+            let cause = if !self.window.is_whole() {
                 "cannot be cut at --from or --to"
             } else {
                 "is not in this trace"
@@ -48,7 +48,8 @@ impl Analyser {
         paths: &[PathBuf],
         output: &mut dyn Write,
     ) -> Result<ExportedTrace, BadInput> {
-        let filter = &self.filter;
+        let excerpt = self.excerpt(paths)?;
+        let filter = &self.filter_for(&excerpt);
         let window = filter.from_ns.unwrap_or(0)..filter.to_ns.unwrap_or(u64::MAX);
         let has_process = |pid, comm: &str| {
             let comm = comm.into();
@@ -56,7 +57,7 @@ impl Analyser {
         };
         let mut trace = PerfettoTrace::new(output, window, &has_process);
         let analysed =
-            self.analyse_and_inspect(paths, OutputNeeds::Times, &mut |events, notes| {
+            self.analyse_and_inspect(&excerpt, OutputNeeds::Times, &mut |events, notes| {
                 add_batch(&mut trace, events, notes, filter);
             })?;
 

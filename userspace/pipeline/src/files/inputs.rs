@@ -9,9 +9,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use cordon_model::{Event, printable};
 use cordon_store::strace::{Import, read_strace, read_strace_set};
-use cordon_store::{Condition, is_recording, read_recording};
+use cordon_store::{Condition, PartJoiner, is_recording, read_recording};
 use cordon_tracer::core::own_files::allow_most_files;
 
+use super::folder::list_folder;
 use crate::BadInput;
 
 const READ_BUFFER_BYTES: usize = 64 << 10;
@@ -71,17 +72,20 @@ impl TraceInput {
         matches!(self, Self::File(path) if path.is_file() && !is_text_file(path))
     }
 
-    pub fn parse(&self, sink: impl FnMut(Event)) -> Result<InputKind> {
+    pub fn parse(&self, joiner: &mut PartJoiner, mut sink: impl FnMut(Event)) -> Result<InputKind> {
         match self {
             Self::File(path) => {
                 let mut input = open(path)?;
                 if is_recording(input.fill_buf()?) {
-                    Ok(InputKind::Recording(read_recording(input, sink)?))
+                    let condition = read_recording(input, |event| joiner.pass(event, &mut sink))?;
+                    Ok(InputKind::Recording(joiner.judge(condition)))
                 } else {
+                    *joiner = PartJoiner::default();
                     Ok(InputKind::Log(read_strace(&self.name(), input, sink)?))
                 }
             }
             Self::LogSet { logs, .. } => {
+                *joiner = PartJoiner::default();
                 // A thread's log stays open until the thread exits.
                 allow_most_files()?;
                 let pids: Vec<_> = logs.keys().copied().collect();
@@ -119,8 +123,14 @@ pub(crate) fn open(path: &Path) -> io::Result<BufReader<File>> {
     Ok(BufReader::with_capacity(READ_BUFFER_BYTES, file))
 }
 
-/// What was given to `strace -ff -o` names no file, and stands for those that strace wrote.
+/// What was given to `strace -ff -o` names no file, and stands for those that strace wrote. A
+/// folder stands for its recordings.
 fn expand(path: &Path) -> Vec<PathBuf> {
+    if path.is_dir()
+        && let Ok(listed) = list_folder(path)
+    {
+        return listed.into_iter().map(|file| file.path).collect();
+    }
     if !path.exists() {
         let logs = logs_with_prefix(path);
         if !logs.is_empty() {

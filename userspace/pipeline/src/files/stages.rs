@@ -13,7 +13,8 @@ use std::{mem, panic, thread};
 
 use anyhow::Result;
 use cordon_analysis::Notes;
-use cordon_model::{DescriptorInfo, Event};
+use cordon_model::{DescriptorInfo, Event, rdma};
+use cordon_store::PartJoiner;
 
 use super::inputs::{InputKind, TraceInput};
 use crate::Pipeline;
@@ -35,6 +36,7 @@ struct EventBatch {
 /// batch at a time, with the notes that the accounts took of them.
 pub(super) fn analyse_in_stages(
     input: &TraceInput,
+    joiner: &mut PartJoiner,
     pipeline: &mut Pipeline,
     mut inspect: impl FnMut(&[Event], &Notes),
 ) -> Result<InputKind> {
@@ -59,13 +61,13 @@ pub(super) fn analyse_in_stages(
             let _ = send_counted.send(batch);
         };
         if input.is_recording_file() {
-            return parse_in_batches(input, &mut count, &spent);
+            return parse_in_batches(input, joiner, &mut count, &spent);
         }
 
         let (send_parsed, parsed) = mpsc::sync_channel(BATCHES_AHEAD);
         let parser = thread::Builder::new().spawn_scoped(scope, move || {
             let mut send = |batch| drop(send_parsed.send(batch));
-            parse_in_batches(input, &mut send, &spent)
+            parse_in_batches(input, joiner, &mut send, &spent)
         })?;
         for batch in parsed {
             count(batch);
@@ -80,13 +82,14 @@ pub(super) fn analyse_in_stages(
 
 fn parse_in_batches(
     input: &TraceInput,
+    joiner: &mut PartJoiner,
     pass_on: &mut dyn FnMut(EventBatch),
     spent: &Receiver<EventBatch>,
 ) -> Result<InputKind> {
     let mut batch = EventBatch::default();
     let mut batch_bytes = 0;
     let mut batches_out = 0;
-    let kind = input.parse(|event| {
+    let kind = input.parse(joiner, |event| {
         if !matches!(event, Event::Call(_)) {
             batch_bytes += size_estimate(&event);
         }
@@ -119,6 +122,12 @@ fn size_estimate(event: &Event) -> usize {
         }) => {
             let addresses = socket.local.iter().chain(&socket.peer);
             name.len() + addresses.map(String::len).sum::<usize>()
+        }
+        // These are most of a daemon's recording.
+        Event::Rdma(rdma::Event::Traffic(traffic)) => {
+            let sender = &traffic.sender;
+            let names = sender.user.iter().chain(&sender.cgroup);
+            sender.comm.len() + traffic.device.len() + names.map(String::len).sum::<usize>()
         }
         _ => serde_json::to_vec(event).map_or(0, |json| json.len()),
     }

@@ -90,6 +90,13 @@ fn await_listing(outcome: &Receiver<Result<()>>, may_stall: bool) -> Result<()> 
 /// Prints the calls of a recording.
 pub fn replay(path: &Path, output: TraceOutput, notify: fn(&str)) -> Result<()> {
     let name = printable(&path.to_string_lossy());
+    if path.is_dir() {
+        return Err(BadInput(format!(
+            "{name} is a folder, and the daemon's rotating recordings keep no calls; give a file \
+             from `cordon record` or `cordon daemon --record`"
+        ))
+        .into());
+    }
     let open = || open_input(path).map_err(|cause| BadInput(format!("{name}: {cause}")));
     let has_stacks = output.style.stacks;
     let mut printer = EventPrinter::new(output, Some(notify));

@@ -14,6 +14,13 @@ impl Fixture {
     }
 
     fn after(&mut self, files: &[(&str, &str)]) -> PortSample {
+        for port in self.ports.by_number.values_mut() {
+            port.described_at = Instant::now().checked_sub(SLOW_INTERVAL);
+        }
+        self.in_next_round(files)
+    }
+
+    fn in_next_round(&mut self, files: &[(&str, &str)]) -> PortSample {
         for (file, text) in files {
             let path = self.sysfs.path().join("ports/1").join(file);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -24,9 +31,6 @@ impl Fixture {
                     .unwrap(),
                 text => fs::write(path, format!("{text}\n")).unwrap(),
             }
-        }
-        for port in self.ports.by_number.values_mut() {
-            port.described_at = Instant::now().checked_sub(SLOW_INTERVAL);
         }
         let device = Device {
             name: "mlx5_0".into(),
@@ -122,4 +126,30 @@ fn state_speed_and_troubles_are_read() {
         port.after(&[("hw_counters/np_cnp_sent", "130")]).troubles,
         [("np_cnp_sent".into(), 30)].into()
     );
+}
+
+#[test]
+fn a_port_that_sends_has_its_congestion_read_in_every_round() {
+    for (of_sending, of_receiving) in [
+        ("hw_counters/rp_cnp_handled", "hw_counters/np_cnp_sent"),
+        ("hw_counters/packet_seq_err", "hw_counters/out_of_sequence"),
+        ("counters/port_xmit_wait", "counters/port_rcv_errors"),
+        ("hw_counters/to_retransmits", "hw_counters/tx_cnp_pkts"),
+        ("hw_counters/cnpHandled", "hw_counters/cnpSent"),
+        ("hw_counters/retrans_pkts", "hw_counters/rx_drops"),
+        ("hw_counters/rcvd_seq_err", "hw_counters/duplicate_request"),
+    ] {
+        let mut port = Fixture::new();
+        let mut round = |packets, count| {
+            let sent = ("hw_counters/sent_pkts", packets);
+            let sample = port.in_next_round(&[sent, (of_sending, count), (of_receiving, count)]);
+            sample.troubles.into_iter().collect::<Vec<_>>()
+        };
+        let (_, name) = of_sending.split_once('/').unwrap();
+        assert_eq!(round("1", "10").len(), 2, "{name}");
+        assert_eq!(round("2", "13"), [(name.to_owned(), 3)]);
+        // What it gains while it is idle is not lost.
+        assert_eq!(round("2", "14"), []);
+        assert_eq!(round("3", "15"), [(name.to_owned(), 2)]);
+    }
 }

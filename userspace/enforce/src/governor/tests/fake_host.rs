@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use cordon_policies::rdma::Hierarchy;
 use cordon_tracer::core::process::ProcessHandle;
+use cordon_tracer::core::threads::lock;
 use cordon_tracer::rdma::Device;
 use cordon_tracer::rdma::wire::Metered;
 
-use crate::governor::lock;
 use crate::host::{CgroupTree, Freezer, Host, PacketMeter, System};
 use crate::pacing::{GateBackend, ModuleBackend, ModuleState, PacerBackend, PacerSlot};
 

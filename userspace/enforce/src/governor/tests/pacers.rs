@@ -31,9 +31,9 @@ fn a_gate_holds_its_sender_and_its_waits_are_reported() {
     assert!(
         waits
             .iter()
-            .all(|wait| wait.pid == JOB && wait.cgroup == "/t/a")
+            .all(|wait| wait.throttled.pid == JOB && wait.throttled.cgroup == "/t/a")
     );
-    let waited_ns = waits.iter().map(|wait| wait.time_ns).sum();
+    let waited_ns = waits.iter().map(|wait| wait.throttled.time_ns).sum();
     assert!(Duration::from_nanos(waited_ns) > 2 * SECOND);
 }
 

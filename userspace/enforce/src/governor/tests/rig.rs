@@ -3,7 +3,7 @@
 use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
-use cordon_model::rdma::limit::{Enforce, Enforcement, Limit, Pause};
+use cordon_model::rdma::limit::{Enforce, Enforcement, Limit, LimitRow, Pause};
 use cordon_model::rdma::{self, DeviceCoverage, Source};
 use cordon_policies::rdma::{Capabilities, Policy};
 use cordon_tracer::core::process::ProcessHandle;
@@ -15,7 +15,7 @@ use crate::governor::{Feedback, Governor, Order, ProcessOnDevice, SenderActivity
 use crate::host::System;
 use crate::meters::Meters;
 use crate::pacing::{PacerSlot, SlotCgroup, SlotId, Spender, Ticket, private_memory};
-use crate::reporter::HostCapabilities;
+use crate::reporter::{HostCapabilities, show_auto_delay};
 
 /// Rates here are in megabytes a second. This is what a sender does when nothing holds it back.
 pub const LINK: f64 = 100.0;
@@ -30,7 +30,7 @@ pub const LAUNCHER: u32 = 5_000_000;
 
 /// In each step the senders post, and then the governor ticks.
 const STEP: Duration = Duration::from_millis(2);
-const MESSAGE_BYTES: u64 = 10_000;
+pub const MESSAGE_BYTES: u64 = 10_000;
 const MESSAGES_PER_STEP: u64 = 20;
 /// A real clock is never near 0, which the pacer relies on.
 const BOOT_NS: u64 = 1_000_000_000_000;
@@ -165,7 +165,11 @@ impl GovernorRig {
     }
 
     pub fn apply(&mut self, limit: Limit) {
-        self.order(Order::Apply(Arc::new(Policy::new(vec![limit]).unwrap())));
+        self.apply_all(vec![limit]);
+    }
+
+    pub fn apply_all(&mut self, limits: Vec<Limit>) {
+        self.order(Order::Apply(Arc::new(Policy::new(limits).unwrap())));
     }
 
     pub fn pause(&mut self, cgroup: &str) {
@@ -182,14 +186,17 @@ impl GovernorRig {
         self.wait(ROUND);
         let sender = ProcessOnDevice::new(pid, device);
         let samples = vec![SenderSample { sender, activity }];
-        self.governor.learn(Feedback::Round { began_ns, samples });
+        self.learn(Feedback::Round { began_ns, samples });
+    }
+
+    pub fn learn(&mut self, feedback: Feedback) {
+        self.governor.learn(feedback);
         self.tick();
     }
 
     pub fn observe(&mut self, event: &rdma::Event) {
         self.meters.observe(event);
-        self.governor.learn(Feedback::Meters(self.meters.clone()));
-        self.tick();
+        self.learn(Feedback::Meters(self.meters.clone()));
     }
 
     pub fn count_by(&mut self, device: &str, source: Source) {
@@ -271,10 +278,22 @@ impl GovernorRig {
         own.map(|(_, pacer)| pacer).collect()
     }
 
+    /// An idle limit's row, with what is shown of its delay.
+    pub fn row_of(&self, limit: &Limit) -> LimitRow {
+        let mut row = LimitRow {
+            limit: limit.clone(),
+            enforcement: Enforcement::Idle,
+            ..LimitRow::default()
+        };
+        show_auto_delay(&mut row, &self.governor.output.status(), &self.meters);
+        row
+    }
+
     /// Asks what the auditor would.
     pub fn ask<T>(&self, question: impl FnOnce(&dyn Capabilities) -> T) -> T {
         question(&HostCapabilities {
             status: &self.governor.output.status(),
+            hardware: &Default::default(),
             meters: &self.meters,
             target: &self.target,
             system: &self.host,
@@ -290,6 +309,12 @@ impl GreedyThread {
             spender: None,
             ticket: None,
         }
+    }
+
+    /// What a post would wait now, whatever tokens there are.
+    pub fn send_delay_ns(&mut self, now_ns: u64) -> u64 {
+        let ticket = self.spender.as_mut().unwrap().pay(0, 1, now_ns);
+        ticket.map_or(0, |ticket| ticket.send_delay_ns())
     }
 
     /// For one step. Returns the bytes that left.

@@ -1,6 +1,6 @@
 //! What `strict` takes for evasion, what it does about it, and when it says that it cannot.
 
-use cordon_model::rdma::limit::Enforce;
+use cordon_model::rdma::limit::{Enforce, Limit};
 use cordon_model::rdma::{Event, PortSample};
 
 use super::fake_host::{NIC, SOFT_ROCE};
@@ -49,6 +49,36 @@ fn an_honest_sender_is_never_frozen_and_keeps_its_share_beside_an_evader() {
         kept >= 5.0 && evaded >= 4.5 && kept + evaded <= 10.2,
         "{kept} and {evaded}"
     );
+}
+
+#[test]
+fn a_guarantee_holds_beside_a_heavy_evader_whether_or_not_its_owner_has_a_pacer() {
+    for has_gate in [true, false] {
+        let mut rig = rig_under(Enforce::Strict);
+        rig.start(OTHER_JOB, "/t/b");
+        let guarantee = Limit {
+            cgroup: "/t/a".into(),
+            min_bytes_per_second: Some(7.5 * MB),
+            ..Limit::default()
+        };
+        let heavy = Limit {
+            cgroup: "/t/b".into(),
+            weight: Some(10_000),
+            ..Limit::default()
+        };
+        rig.apply_all(vec![limit("/t", 10.0, Enforce::Strict), guarantee, heavy]);
+        let mut owner = if has_gate {
+            rig.through_gate(JOB, SOFT_ROCE)
+        } else {
+            GreedyThread::unpaced(JOB, SOFT_ROCE)
+        };
+        let mut evader = GreedyThread::unpaced(OTHER_JOB, SOFT_ROCE);
+
+        rig.rates([&mut owner, &mut evader], SECOND);
+        let [kept, evaded] = rig.rates([&mut owner, &mut evader], 4 * SECOND);
+        println!("with a gate {has_gate}: {kept} and {evaded}");
+        assert!(kept >= 7.35 && evaded >= 2.2 && kept + evaded <= 10.2);
+    }
 }
 
 #[test]

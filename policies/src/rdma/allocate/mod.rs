@@ -5,6 +5,11 @@
 //! filling: all get the same amount for each unit of weight, but none more than it wants. If that
 //! leaves some over, the rest is poured in the same way on top of what they want, as far as their
 //! limits allow, so that a leaf can speed up without asking.
+//!
+//! A guarantee is a floor under that. A node claims its own guarantee or the sum of its children's
+//! claims, whichever is more, as far as it wants that much. A child that its weight would leave
+//! below its claim gets the claim, and the rest is poured among the others. Where the claims alone
+//! are more than there is, they shrink in proportion to what was promised.
 
 /// The root is nobody's child, so its index can stand for no child.
 const NO_CHILD: u32 = 0;
@@ -29,6 +34,26 @@ struct ShareRange {
     weight: f64,
     least: f64,
     most: f64,
+    /// What it gets even if its weight would give it less.
+    floor: f64,
+}
+
+/// The guarantees in a tree. Each list has a finite entry for each node.
+#[derive(Clone, Copy)]
+pub struct NodeGuarantees<'a> {
+    /// Each node's own, which is 0 if it has none.
+    pub floors: &'a [f64],
+    /// The proportion in which claims shrink: the [claims](WeightTree::claims) that limits allow.
+    pub promised: &'a [f64],
+}
+
+/// What the guarantees at or below each node come to.
+struct Claims<'a> {
+    promised: &'a [f64],
+    /// As far as it is wanted.
+    wanted: Vec<f64>,
+    /// As far as the leaves could ever use it.
+    usable: Vec<f64>,
 }
 
 impl Default for WeightTree {
@@ -75,6 +100,29 @@ impl WeightTree {
         values
     }
 
+    /// Gives each node its own guarantee or the sum of its children's claims, whichever is more,
+    /// where no node claims more than its ceiling.
+    pub fn claims(&self, guarantees: &[f64], ceilings: &[f64]) -> Vec<f64> {
+        let mut claims = vec![0.0; self.size()];
+        for (index, node) in self.nodes.iter().enumerate().rev() {
+            claims[index] = guarantees[index].max(claims[index]).min(ceilings[index]);
+            if index != Self::ROOT {
+                claims[node.parent as usize] += claims[index];
+            }
+        }
+        claims
+    }
+
+    /// Gives each node the values of all the nodes above it, combined. The root gets `none`.
+    pub fn fold_above(&self, values: &[f64], none: f64, combine: fn(f64, f64) -> f64) -> Vec<f64> {
+        let mut above = vec![none; self.size()];
+        for (index, node) in self.nodes.iter().enumerate().skip(1) {
+            let parent = node.parent as usize;
+            above[index] = combine(above[parent], values[parent]);
+        }
+        above
+    }
+
     fn children(&self, parent: usize) -> impl Iterator<Item = usize> {
         let present = |index: u32| (index != NO_CHILD).then_some(index as usize);
         let previous = move |&child: &usize| present(self.nodes[child].previous_sibling);
@@ -96,9 +144,24 @@ impl WeightTree {
 /// Each node's share. `limits` and `demands` have an entry for each node, and either may be
 /// infinite; only leaves have demands.
 pub fn allocate(tree: &WeightTree, limits: &[f64], demands: Vec<f64>) -> Vec<f64> {
+    allocate_with_guarantees(tree, limits, None, demands)
+}
+
+/// The same, with guarantees served first.
+pub fn allocate_with_guarantees(
+    tree: &WeightTree,
+    limits: &[f64],
+    guarantees: Option<NodeGuarantees>,
+    demands: Vec<f64>,
+) -> Vec<f64> {
     let wanted = tree.sum_up(demands, |index| limits[index]);
     // Each entry is the node's capacity until its parent has been divided, and then its share.
     let mut shares = tree.capacities(limits);
+    let claims = guarantees.map(|guarantees| Claims {
+        promised: guarantees.promised,
+        wanted: tree.claims(guarantees.floors, &wanted),
+        usable: tree.claims(guarantees.floors, &shares),
+    });
     let mut ranges = Vec::new();
 
     for (parent, node) in tree.nodes.iter().enumerate() {
@@ -129,14 +192,67 @@ pub fn allocate(tree: &WeightTree, limits: &[f64], demands: Vec<f64>) -> Vec<f64
             } else {
                 wanted[child]
             },
+            floor: 0.0,
         }));
 
-        let level = water_level(if has_spare { spare } else { amount }, &ranges);
-        for range in &ranges {
-            shares[range.child] = range.most.min(range.least + level * range.weight);
+        let mut to_pour = if has_spare { spare } else { amount };
+        if let Some(claims) = &claims {
+            // What nobody wants goes first to the guarantees, so that they are there on waking.
+            let floors = if has_spare {
+                &claims.usable
+            } else {
+                &claims.wanted
+            };
+            for range in &mut ranges {
+                range.floor = floors[range.child].max(range.least);
+            }
+            if ranges.iter().map(|range| range.floor).sum::<f64>() > amount {
+                for range in &mut ranges {
+                    *range = range.shrunk(claims.promised[range.child]);
+                }
+                to_pour = amount;
+            }
         }
+        pour(to_pour, &mut ranges, &mut shares);
     }
     shares
+}
+
+impl ShareRange {
+    /// The range for when there is too little for every floor. What was promised then takes the
+    /// place of the weight.
+    fn shrunk(&self, promised: f64) -> Self {
+        Self {
+            child: self.child,
+            weight: promised,
+            least: 0.0,
+            most: self.floor,
+            floor: self.least,
+        }
+    }
+}
+
+/// Sets the share of each range. `amount` is what there is beyond the least of each.
+///
+/// Lifting one range to its floor can only lower the level of the others. So those below their
+/// floors are settled for good, and the rest is poured again.
+fn pour(mut amount: f64, ranges: &mut Vec<ShareRange>, shares: &mut [f64]) {
+    loop {
+        let level = water_level(amount, ranges);
+        let unsettled = ranges.len();
+        ranges.retain(|range| {
+            let by_weight = range.most.min(range.least + level * range.weight);
+            shares[range.child] = by_weight.max(range.floor);
+            let is_lifted = by_weight < range.floor;
+            if is_lifted {
+                amount -= range.floor - range.least;
+            }
+            !is_lifted
+        });
+        if ranges.len() == unsettled {
+            return;
+        }
+    }
 }
 
 /// The share for each unit of weight that uses up `amount`, when no range takes more than its size.
@@ -163,89 +279,4 @@ fn water_level(amount: f64, ranges: &[ShareRange]) -> f64 {
 }
 
 #[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use proptest::sample::Index;
-    use proptest::test_runner::RngSeed;
-
-    use super::*;
-
-    const NONE: f64 = f64::INFINITY;
-    const ERROR: f64 = 1e-6;
-
-    #[test]
-    fn what_one_sibling_leaves_goes_to_the_others_by_weight() {
-        let mut tree = WeightTree::default();
-        let [light, _, capped, _] = [100.0, 300.0, 100.0, 100.0].map(|weight| tree.add(0, weight));
-        tree.add(light, 100.0);
-        tree.add(light, 100.0);
-        let mut limits = vec![NONE; 7];
-        limits[WeightTree::ROOT] = 100.0;
-        limits[capped] = 12.0;
-        let shares = allocate(&tree, &limits, vec![0.0, 0.0, NONE, NONE, 8.0, NONE, 5.0]);
-        assert_eq!(
-            shares.iter().map(|share| share.round()).collect::<Vec<_>>(),
-            [100.0, 20.0, 60.0, 12.0, 8.0, 15.0, 5.0]
-        );
-    }
-
-    fn amount() -> impl Strategy<Value = f64> {
-        prop_oneof![Just(NONE), 0.001..1000.0]
-    }
-
-    /// A node's parent, weight, limit and demand.
-    fn any_node() -> impl Strategy<Value = (Index, f64, f64, f64)> {
-        (any::<Index>(), 1.0..1000.0, amount(), amount())
-    }
-
-    fn assert_fair(tree: &WeightTree, limits: &[f64], demands: Vec<f64>) {
-        let shares = allocate(tree, limits, demands.clone());
-        let taken = shares
-            .iter()
-            .zip(&demands)
-            .map(|(share, demand)| share.min(*demand));
-        let used = tree.sum_up(taken.collect(), |_| NONE);
-        let wanted = tree.sum_up(demands, |index| limits[index]);
-        assert!((used[WeightTree::ROOT] - wanted[WeightTree::ROOT]).abs() < ERROR);
-
-        let per_weight = |node: usize| used[node] / tree.nodes[node].weight;
-        for parent in 0..tree.size() {
-            assert!(shares[parent] > 0.0 && shares[parent] <= limits[parent] + ERROR);
-            let handed_down: f64 = tree.children(parent).map(|child| shares[child]).sum();
-            assert!(handed_down <= shares[parent] + ERROR);
-
-            let is_short = |&child: &usize| used[child] < wanted[child] - ERROR;
-            for short in tree.children(parent).filter(is_short) {
-                for other in tree.children(parent) {
-                    assert!(per_weight(other) <= per_weight(short) + ERROR);
-                }
-            }
-        }
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(4),
-            failure_persistence: None,
-            ..Default::default()
-        })]
-
-        #[test]
-        fn limits_hold_nothing_is_wasted_and_weights_decide(
-            top in 1.0..2000.0,
-            nodes in prop::collection::vec(any_node(), 1..60),
-        ) {
-            let mut tree = WeightTree::default();
-            let mut limits = vec![top];
-            let mut demands = vec![0.0];
-            for (parent, weight, limit, demand) in nodes {
-                let parent = parent.index(tree.size());
-                tree.add(parent, weight);
-                limits.push(limit);
-                demands.push(demand);
-                demands[parent] = 0.0;
-            }
-            assert_fair(&tree, &limits, demands);
-        }
-    }
-}
+mod tests;

@@ -1,6 +1,6 @@
 //! Reads the job, pod, container and unit from the names that their managers give to cgroups.
 
-use cordon_model::rdma::Workload;
+use super::Workload;
 
 const CONTAINER_ID_DIGITS: usize = 64;
 /// As container tools print it.
@@ -11,8 +11,13 @@ const POD_UID_LENGTHS: [usize; 2] = [36, 32];
 pub fn workload_of(cgroup: &str) -> Workload {
     let mut found = Workload::default();
     let mut parent = "";
+    let mut is_delegated = false;
     for name in cgroup.split('/') {
-        found.job = found.job.or_else(|| job(parent, name));
+        // Every user may make cgroups under their own systemd, and Slurm makes none there.
+        is_delegated |= name.starts_with("user@");
+        if !is_delegated {
+            found.job = found.job.or_else(|| job(parent, name));
+        }
         found.pod = found.pod.or_else(|| pod(parent, name));
         found.container = found.container.or_else(|| container(name));
         let is_unit = name.ends_with(".service") || name.ends_with(".scope");
@@ -29,9 +34,14 @@ pub fn workload_of(cgroup: &str) -> Workload {
     found
 }
 
+/// Whether a cgroup of this name holds Slurm's jobs. Some builds put the node's name in front.
+pub fn is_slurm_scope(name: &str) -> bool {
+    name.ends_with("slurmstepd.scope")
+}
+
 /// A job's number, or from Slurm 26.05 its SLUID.
 fn job(parent: &str, name: &str) -> Option<String> {
-    let under_slurm = parent.ends_with("slurmstepd.scope") && name != "system";
+    let under_slurm = is_slurm_scope(parent) && name != "system";
     under_slurm.then(|| name.strip_prefix("job_").unwrap_or(name).to_owned())
 }
 
@@ -73,6 +83,7 @@ mod tests {
             ),
             ("/system.slice/slurmstepd.scope/system", None),
             ("/tenants/job_3", None),
+            ("/user.slice/user@7.service/slurmstepd.scope/job_3", None),
         ] {
             assert_eq!(workload_of(cgroup).job.as_deref(), job, "{cgroup}");
         }

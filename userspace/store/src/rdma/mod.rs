@@ -1,0 +1,3 @@
+//! What is particular to RDMA: the history of jobs.
+
+pub mod history;
