@@ -1,7 +1,7 @@
 //! Jobs' records across the daemon's death, against what programs on the fake provider count.
 
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -26,7 +26,10 @@ impl Node {
         let mut node = Self {
             daemon: None,
             keeper: 0,
-            tenants: Tenants::under(&[("/busy", "rate = '200 MiB/s'")]),
+            tenants: Tenants::under(&[
+                ("/busy", "rate = '200 MiB/s'"),
+                ("/slow", "rate = '1250 MiB/s'"),
+            ]),
         };
         node.start();
         node
@@ -346,4 +349,32 @@ fn a_gate_that_scribbles_on_its_totals_changes_no_other_record() {
     node.start();
     honest.finish();
     assert_eq!(node.outcome("honest"), (node.truth("lists batches"), false));
+}
+
+#[test]
+fn a_job_that_fills_regions_keeps_a_dead_daemons_limit() {
+    let mut node = Node::new();
+    let mut job = node.job("slow", "post_shapes lists wait many wait many wait");
+    node.stop(Signal::SIGKILL);
+    go_to_next_wait(&mut job);
+
+    // `many` posts 2,500 MiB, and fills a region on the way.
+    let began = Instant::now();
+    go_to_next_wait(&mut job);
+    let seconds = began.elapsed().as_secs_f64();
+    assert!(seconds > 1.8, "{seconds}");
+    job.finish();
+}
+
+#[test]
+fn a_job_that_fills_its_region_with_no_descriptor_free_can_still_be_paused() {
+    let node = Node::new();
+    let mut job = node.job("full", "post_shapes lists no-descriptors many wait lists");
+    let pause = format!("cordon pause {}/full", node.tenants.cgroup.path);
+    node.sandbox().run(&pause);
+    job.send_line();
+    sleep(Duration::from_millis(500));
+    assert!(job.is_running());
+    node.sandbox().run("cordon resume /");
+    job.finish();
 }

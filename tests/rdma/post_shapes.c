@@ -6,6 +6,7 @@
  */
 #include <errno.h>
 #include <stdio.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -243,6 +244,8 @@ int main(int argc, char **argv)
 			post_too_early();
 		else if (!strcmp(*shape, "many"))
 			post_on_many();
+		else if (!strcmp(*shape, "no-descriptors"))
+			MUST(!setrlimit(RLIMIT_NOFILE, &(struct rlimit){}));
 		else if (!strcmp(*shape, "closing"))
 			post_after_closing();
 		else if (!strcmp(*shape, "batches"))

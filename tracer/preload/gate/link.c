@@ -44,7 +44,8 @@ static struct registration {
 	__u64 retry_ns;	     /* of that one */
 	__u64 replace_ns;    /* of a full region */
 	struct gate_region *previous;
-	bool is_unheard;   /* nobody listened when the gate last looked */
+	bool is_unheard;   /* the gate reached nobody when it last looked */
+	bool is_dead;	   /* nobody listened on the socket that it last asked at */
 	bool counts_ahead; /* what the region gains is owed to the next */
 	bool owes_carry;   /* the previous region may have gained since it was carried over */
 	__s64 least_offset_ns, greatest_offset_ns;
@@ -198,8 +199,11 @@ static void ask(int number, __u64 listener, __u64 wait_ns)
 	if (is_slow && clock_ns(CLOCK_MONOTONIC_COARSE) < registration->retry_ns)
 		return;
 	registration->asked_ns = clock_ns(CLOCK_MONOTONIC);
-	registration->is_unheard =
-		send_request(&registration->request, number, GATE_REGISTER) == NOBODY_LISTENS;
+
+	enum outcome outcome = send_request(&registration->request, number, GATE_REGISTER);
+
+	registration->is_unheard = outcome != UNANSWERED;
+	registration->is_dead = outcome == NOBODY_LISTENS;
 	if (registration->is_unheard)
 		return;
 	registration->listener = listener;
@@ -224,13 +228,24 @@ static void finish_carry(int number)
 	registrations[number].owes_carry = false;
 }
 
+/* So that a dead daemon's last terms go on holding the process. */
+static void copy_pacers(const struct gate_region *from, struct gate_region *to)
+{
+	for (int device = 0; device < GATE_DEVICES; device++)
+		if (pace_load(from->devices[device].pacer.version))
+			to->devices[device].pacer = from->devices[device].pacer;
+}
+
 static void stand_in_for_daemon(void)
 {
 	struct gate_region *region = registrations[DAEMON].is_unheard ? ask_keeper(POST_WAIT_NS) : NULL;
 
 	finish_carry(DAEMON);
-	if (region || (region = private_region(NULL)))
-		adopt(DAEMON, region);
+	if (!region && !(region = private_region(NULL)))
+		return;
+	if (links[DAEMON].region)
+		copy_pacers(links[DAEMON].region, region);
+	adopt(DAEMON, region);
 }
 
 static void follow_listener(int number, __u64 wait_ns)
@@ -303,8 +318,8 @@ static bool has_no_daemon(void)
 {
 	if (!pace_load(links[DAEMON].region->lease_ns))
 		return true;
-	/* One whose socket has only been removed goes on renewing it. */
-	return registrations[DAEMON].is_unheard && (!is_live(DAEMON) || identify_listener(DAEMON));
+	/* One that this process only cannot reach goes on renewing it. */
+	return registrations[DAEMON].is_dead || (registrations[DAEMON].is_unheard && !is_live(DAEMON));
 }
 
 void replace_full_region(int number, __u64 generation)

@@ -83,7 +83,7 @@ enum outcome send_request(struct request *request, int link, char what)
 	if (fd == -EAGAIN)
 		return UNANSWERED;
 	if (fd < 0)
-		return NOBODY_LISTENS;
+		return fd == -ECONNREFUSED ? NOBODY_LISTENS : UNREACHABLE;
 	*request = (struct request){.is_open = true, .fd = fd, .file = identify(fd, "")};
 	return UNANSWERED;
 }

@@ -14,7 +14,8 @@ struct request {
 };
 
 enum outcome {
-	NOBODY_LISTENS,
+	NOBODY_LISTENS, /* on a socket that is there */
+	UNREACHABLE,	/* there is no socket, or this process cannot use it */
 	UNANSWERED,
 	REFUSED,
 	ANSWERED,
