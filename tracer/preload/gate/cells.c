@@ -2,14 +2,9 @@
 /* Takes a region's cells, for a thread or for the counts of an earlier region. */
 #include "post.h"
 
-static unsigned int device_in(__u64 key)
-{
-	return (__u8)(key >> GATE_KEY_DEVICE_SHIFT);
-}
-
 static bool is_base(__u64 key)
 {
-	__u8 opcode = key >> GATE_KEY_OPCODE_SHIFT;
+	unsigned int opcode = opcode_in(key);
 
 	return opcode == GATE_OPCODE_BASE_POSTED || opcode == GATE_OPCODE_BASE_FETCHED;
 }

@@ -27,6 +27,16 @@
 #define LIST(...) __VA_ARGS__
 #define NO_DEVICE GATE_DEVICES
 
+static inline unsigned int opcode_in(__u64 key)
+{
+	return (__u8)(key >> GATE_KEY_OPCODE_SHIFT);
+}
+
+static inline unsigned int device_in(__u64 key)
+{
+	return (__u8)(key >> GATE_KEY_DEVICE_SHIFT);
+}
+
 #pragma GCC visibility push(hidden)
 
 /* loading.c */
@@ -161,7 +171,7 @@ static inline bool reads_completions(const struct gate_region *region)
 
 static inline bool is_about_completions(__u64 key)
 {
-	__u8 opcode = key >> GATE_KEY_OPCODE_SHIFT;
+	unsigned int opcode = opcode_in(key);
 
 	return opcode >= GATE_OPCODE_FIRST_OF_COMPLETIONS && opcode != GATE_OPCODE_RECEIVE;
 }
@@ -194,10 +204,15 @@ extern __u64 next_check_ns;
 /* Returns the device's number, or NO_DEVICE. */
 unsigned int open_device(const char *name, size_t length);
 void report_unknown_ucx(void);
-void name_device(struct gate_region *region, unsigned int device);
 void check_links(void);
 void replace_full_region(int link, __u64 generation);
 void wake_daemon(void);
+
+/* devices.c */
+
+/* Under link.c's lock. NO_DEVICE if there are too many. */
+unsigned int number_device(const char *name, size_t length);
+void name_device(struct gate_region *region, unsigned int device);
 
 /* lifetime.c: all that the process has posted, over the regions of the daemon's link. */
 

@@ -36,7 +36,7 @@ bool takes_lifetime(const struct gate_region *region)
 static void add_cell(const struct gate_cell *cell)
 {
 	__u64 key = pace_load(cell->key);
-	__u8 opcode = key >> GATE_KEY_OPCODE_SHIFT, device = key >> GATE_KEY_DEVICE_SHIFT;
+	unsigned int opcode = opcode_in(key), device = device_in(key);
 
 	if (opcode >= GATE_OPCODE_FIRST_RESERVED || !goes_on_the_wire(opcode) || device >= GATE_DEVICES)
 		return;

@@ -16,7 +16,6 @@
  */
 #include <errno.h>
 #include <pthread.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 
@@ -52,7 +51,6 @@ static struct registration {
 } registrations[LINKS];
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static char device_names[GATE_DEVICES][GATE_DEVICE_NAME_LEN];
 static bool has_unknown_ucx;
 
 static void take_lock(void)
@@ -63,17 +61,6 @@ static void take_lock(void)
 static void drop_lock(void)
 {
 	pthread_mutex_unlock(&lock);
-}
-
-void name_device(struct gate_region *region, unsigned int device)
-{
-	if (!(pace_load(region->named_devices) >> device & 1)) {
-		/* Several threads may be writing the same name. */
-		for (int at = 0; at < GATE_DEVICE_NAME_LEN; at++)
-			__atomic_store_n(&region->devices[device].name[at], device_names[device][at],
-					 __ATOMIC_RELAXED);
-		__atomic_fetch_or(&region->named_devices, 1ULL << device, __ATOMIC_RELEASE);
-	}
 }
 
 /* A region that nobody reads, with no lease. `address` is that of one to replace, or NULL. */
@@ -399,17 +386,13 @@ static void start(void)
 unsigned int open_device(const char *name, size_t length)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	char padded[GATE_DEVICE_NAME_LEN] = {};
-	unsigned int device = 0;
 
-	memcpy(padded, name, MIN(length, sizeof(padded) - 1));
 	/* Not before, so that a program with no use for RDMA is left as it is. */
 	pthread_once(&once, start);
 	take_lock();
-	while (device < GATE_DEVICES && *device_names[device] && strcmp(device_names[device], padded))
-		device++;
-	if (device < GATE_DEVICES && !*device_names[device])
-		memcpy(device_names[device], padded, sizeof(padded));
+
+	unsigned int device = number_device(name, length);
+
 	/* So that the first post finds all ready. */
 	check_if_due(OPEN_WAIT_NS);
 	drop_lock();

@@ -7,6 +7,7 @@
 
 mod completions;
 pub(super) mod device_names;
+pub(super) mod layout;
 mod moves;
 mod recorder;
 pub mod region;

@@ -12,6 +12,7 @@ use cordon_model::rdma::{Event, Opcode, QueuePairId, Sender, Source, Traffic};
 
 use super::completions::peer_event;
 use super::device_names::DeviceNames;
+use super::layout::{self, device_in, opcode_in};
 use crate::core::native::{self, gate_cell, gate_device, gate_peer_cell, gate_region};
 use crate::core::shared_memory::{AtomicView, SealedRegion};
 
@@ -53,6 +54,7 @@ impl Tally {
 /// What one cell has gained.
 pub struct Gain<'a> {
     region: &'a Region,
+    /// Its offset in the region.
     cell: usize,
     key: u64,
     pub(super) device: &'a str,
@@ -107,25 +109,14 @@ impl Region {
         self.memory.load(offset_of!(gate_region, sending_devices))
     }
 
-    fn device(&self, index: usize) -> AtomicView {
-        self.memory
-            .at(offset_of!(gate_region, devices) + index * size_of::<gate_device>())
-    }
-
     pub fn device_name(&self, index: usize) -> String {
-        let device = self.device(index);
-        let claimed = device.text(offset_of!(gate_device, name), native::GATE_DEVICE_NAME_LEN);
-        self.names.admit(claimed)
+        layout::device_name(&self.memory, index, &self.names)
     }
 
     /// The token buckets of one device.
     pub fn pacer_memory(&self, index: usize) -> AtomicView {
-        self.device(index).at(offset_of!(gate_device, pacer))
-    }
-
-    fn cell_field(&self, cell: usize, offset: usize) -> u64 {
         self.memory
-            .load(Self::CELLS_OFFSET + cell * size_of::<gate_cell>() + offset)
+            .at(layout::device_offset(index) + offset_of!(gate_device, pacer))
     }
 
     /// Gives `sink` each cell that has gained. Returns how many more messages the process had no
@@ -135,20 +126,15 @@ impl Region {
             .device_names
             .resize(native::GATE_DEVICES as usize, None);
 
-        for cell in 0..native::GATE_CELLS as usize {
-            // Cells are taken in order, so the first empty one is the end.
-            let key = self.cell_field(cell, offset_of!(gate_cell, key));
-            if key == 0 {
-                break;
-            }
-            if cell == tally.cells.len() {
+        for (number, (cell, key)) in layout::cells(&self.memory).enumerate() {
+            if number == tally.cells.len() {
                 tally.cells.push(CellTally::default());
             }
 
-            let reported = &mut tally.cells[cell];
-            let messages = self.cell_field(cell, offset_of!(gate_cell, messages));
+            let reported = &mut tally.cells[number];
+            let messages = self.memory.load(cell + offset_of!(gate_cell, messages));
             let messages = take_gain(&mut reported.messages, messages);
-            let bytes = self.cell_field(cell, offset_of!(gate_cell, bytes));
+            let bytes = self.memory.load(cell + offset_of!(gate_cell, bytes));
             let bytes = take_gain(&mut reported.bytes, bytes);
 
             if messages == 0 && bytes == 0 {
@@ -161,7 +147,7 @@ impl Region {
                 }
             }
 
-            let device = usize::from((key >> native::GATE_KEY_DEVICE_SHIFT) as u8);
+            let device = device_in(key);
             if let Some(name) = tally.device_names.get_mut(device) {
                 sink(Gain {
                     region: self,
@@ -177,10 +163,6 @@ impl Region {
         let uncounted = self.memory.load(offset_of!(gate_region, uncounted));
         take_gain(&mut tally.uncounted, uncounted)
     }
-}
-
-fn opcode_in(key: u64) -> u32 {
-    u32::from((key >> native::GATE_KEY_OPCODE_SHIFT) as u8)
 }
 
 /// What a count has gained since it was last reported, or 0 if that is past belief.
@@ -207,7 +189,7 @@ impl Gain<'_> {
     /// What the cell has, if it is a peer's.
     pub(super) fn address(&self) -> [u64; 2] {
         let start = offset_of!(gate_peer_cell, address);
-        [start, start + size_of::<u64>()].map(|offset| self.region.cell_field(self.cell, offset))
+        [start, start + size_of::<u64>()].map(|offset| self.region.memory.load(self.cell + offset))
     }
 
     /// `None` for an opcode that cordon does not know.

@@ -13,9 +13,10 @@ use std::time::Instant;
 
 use cordon_model::rdma::{Opcode, PostedTotals};
 
-use crate::core::native::{self, gate_cell, gate_device, gate_region};
+use crate::core::native::{self, gate_cell, gate_region};
 use crate::core::shared_memory::{AtomicView, SealedRegion};
 use crate::rdma::gate::device_names::DeviceNames;
+use crate::rdma::gate::layout::{self, device_in, opcode_in};
 use crate::rdma::gate::region::Region;
 
 /// By the device's name.
@@ -91,19 +92,11 @@ impl KeptRegion {
     pub fn is_used(&self) -> bool {
         self.image() != 0
             || self.memory.load(offset_of!(gate_region, adopted)) != 0
-            || self.cells().next().is_some()
-    }
-
-    /// Each cell's offset and key.
-    fn cells(&self) -> impl Iterator<Item = (usize, u64)> {
-        (0..native::GATE_CELLS as usize)
-            .map(|number| Region::CELLS_OFFSET + number * size_of::<gate_cell>())
-            .map(|cell| (cell, self.memory.load(cell + offset_of!(gate_cell, key))))
-            .take_while(|(_, key)| *key != 0)
+            || layout::cells(&self.memory).next().is_some()
     }
 
     fn has_any(&self, [_, messages]: CountOffsets) -> bool {
-        self.cells()
+        layout::cells(&self.memory)
             .any(|(cell, _)| self.memory.load(cell + messages) != 0)
     }
 
@@ -112,7 +105,7 @@ impl KeptRegion {
         if self.image() != 0 {
             return;
         }
-        for (cell, _) in self.cells() {
+        for (cell, _) in layout::cells(&self.memory) {
             for (from, to) in CARRIED.into_iter().zip(PASSED) {
                 self.memory.store(cell + to, self.memory.load(cell + from));
             }
@@ -148,7 +141,7 @@ impl KeptRegion {
         let mut base = [PostedTotals::default(); native::GATE_DEVICES as usize];
         let mut own = base;
         let mut cells = 0;
-        for (cell, key) in self.cells() {
+        for (cell, key) in layout::cells(&self.memory) {
             cells += 1;
             let [bytes, messages] = counts.map(|count| self.memory.load(cell + count));
             let mut posted = PostedTotals {
@@ -156,7 +149,7 @@ impl KeptRegion {
                 fetched_bytes: 0,
                 messages,
             };
-            let totals = match u32::from((key >> native::GATE_KEY_OPCODE_SHIFT) as u8) {
+            let totals = match opcode_in(key) {
                 native::GATE_OPCODE_BASE_POSTED => &mut base,
                 native::GATE_OPCODE_BASE_FETCHED => {
                     (posted.bytes, posted.fetched_bytes) = (0, bytes);
@@ -172,8 +165,7 @@ impl KeptRegion {
                     &mut own
                 }
             };
-            let device = usize::from((key >> native::GATE_KEY_DEVICE_SHIFT) as u8);
-            if let Some(totals) = totals.get_mut(device) {
+            if let Some(totals) = totals.get_mut(device_in(key)) {
                 totals.add(posted);
             }
         }
@@ -191,10 +183,8 @@ impl KeptRegion {
             if posted == PostedTotals::default() {
                 continue;
             }
-            let device = offset_of!(gate_region, devices) + index * size_of::<gate_device>();
-            let name = device + offset_of!(gate_device, name);
-            let claimed = self.memory.text(name, native::GATE_DEVICE_NAME_LEN);
-            totals.entry(names.admit(claimed)).or_default().add(posted);
+            let name = layout::device_name(&self.memory, index, names);
+            totals.entry(name).or_default().add(posted);
         }
         totals
     }
