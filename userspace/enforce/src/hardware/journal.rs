@@ -7,15 +7,13 @@
 
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::process::Child;
 use std::thread;
 use std::time::Duration;
 
-use cordon_tracer::core::cgroup::Cgroups;
 use cordon_tracer::core::clock;
 use cordon_tracer::core::own_files::path_of;
 use cordon_tracer::core::socket::Socket;
@@ -25,7 +23,7 @@ use serde::{Deserialize, Serialize};
 
 use super::keeper::{RateChange, RateJournal, RateKeeper};
 use super::settings::NetlinkRates;
-use crate::host::spawn_helper;
+use crate::host::UndoHelper;
 
 /// As in `cordon helper restore-rates`.
 pub const RESTORE_HELPER: &str = "restore-rates";
@@ -57,8 +55,7 @@ pub struct JournalFolder {
     locked: Option<File>,
     /// False where nothing is done but to put rates back.
     needs_helper: bool,
-    helper: Option<Child>,
-    helper_is_in_root_cgroup: bool,
+    helper: UndoHelper,
 }
 
 impl JournalFolder {
@@ -71,8 +68,7 @@ impl JournalFolder {
             path,
             locked: None,
             needs_helper,
-            helper: None,
-            helper_is_in_root_cgroup: false,
+            helper: UndoHelper::new(RESTORE_HELPER),
         }
     }
 
@@ -84,18 +80,12 @@ impl JournalFolder {
         keeper.is_idle()
     }
 
-    /// Starts one unless it is running, and returns its pid. Each change does this by itself.
-    pub fn start_helper(&mut self) -> io::Result<u32> {
-        if let Some(helper) = &mut self.helper
-            && matches!(helper.try_wait(), Ok(None))
-        {
-            return Ok(helper.id());
+    /// Starts one unless it is running. Each change does this by itself.
+    pub fn start_helper(&mut self) -> io::Result<()> {
+        if self.helper.start()? {
+            self.helper.send(self.path.as_os_str().as_bytes())?;
         }
-        let helper = self.helper.insert(spawn_helper(RESTORE_HELPER)?);
-        self.helper_is_in_root_cgroup = false;
-        let mut pipe = helper.stdin.as_ref().ok_or(ErrorKind::BrokenPipe)?;
-        pipe.write_all(self.path.as_os_str().as_bytes())?;
-        Ok(helper.id())
+        Ok(())
     }
 
     fn lock(&self) -> io::Result<File> {
@@ -170,14 +160,8 @@ impl RateJournal for JournalFolder {
         if !self.needs_helper {
             return Ok(());
         }
-        let helper = self.start_helper()?;
-        if !self.helper_is_in_root_cgroup {
-            // A service manager kills all that is in the daemon's cgroup.
-            let placed = Cgroups::find().and_then(|cgroups| cgroups.place(helper, "/"));
-            placed.map_err(io::Error::other)?;
-            self.helper_is_in_root_cgroup = true;
-        }
-        Ok(())
+        self.start_helper()?;
+        self.helper.move_to_root_cgroup()
     }
 }
 
@@ -188,10 +172,6 @@ impl Drop for JournalFolder {
             // lists anything.
             let _ = fs::remove_file(path_of(&folder).join(NEXT_FILE));
             let _ = fs::remove_dir(&self.path);
-        }
-        if let Some(helper) = &mut self.helper {
-            // Waiting closes its pipe.
-            let _ = helper.wait();
         }
     }
 }

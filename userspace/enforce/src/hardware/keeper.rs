@@ -344,5 +344,5 @@ fn unreadable(error: io::Error) -> String {
 }
 
 fn unguarded(error: io::Error) -> String {
-    format!("cannot start the helper that would put rates back: {error}")
+    format!("cannot set up the helper that would put rates back: {error}")
 }

@@ -10,17 +10,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs;
-use std::io::{self, BufRead, Write};
+use std::io::{self, BufRead};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::Child;
 
 use cordon_tracer::core::cgroup::Cgroups;
 use cordon_tracer::core::error::Result;
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 
 use super::Freezer;
-use super::helpers::{failed_to, spawn_helper};
+use super::helpers::{UndoHelper, failed_to};
 
 /// As in `cordon helper thaw`.
 pub(super) const THAW_HELPER: &str = "thaw";
@@ -34,8 +33,7 @@ const THAWED: &str = "0";
 /// The freezer of cgroup2.
 pub struct CgroupFreezer {
     cgroups: Cgroups,
-    helper: Option<Child>,
-    helper_is_in_root_cgroup: bool,
+    helper: UndoHelper,
     writes: Inotify,
     frozen: BTreeMap<String, WatchDescriptor>,
 }
@@ -45,36 +43,26 @@ impl CgroupFreezer {
         let flags = InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK;
         Ok(Self {
             cgroups,
-            helper: None,
-            helper_is_in_root_cgroup: false,
+            helper: UndoHelper::new(THAW_HELPER),
             writes: Inotify::init(flags).map_err(failed_to("use inotify"))?,
             frozen: BTreeMap::new(),
         })
     }
 
-    /// Starts one unless it is running, and returns its pid. Each freeze does this by itself.
-    pub fn start_helper(&mut self) -> io::Result<u32> {
-        if let Some(helper) = &mut self.helper
-            && matches!(helper.try_wait(), Ok(None))
-        {
-            return Ok(helper.id());
+    /// Starts one unless it is running. Each freeze does this by itself.
+    pub fn start_helper(&mut self) -> io::Result<()> {
+        if self.helper.start()? {
+            for cgroup in self.frozen.keys() {
+                self.send_to_helper(ADD, cgroup)?;
+            }
         }
-
-        let helper = spawn_helper(THAW_HELPER)?;
-        let pid = helper.id();
-        self.helper = Some(helper);
-        self.helper_is_in_root_cgroup = false;
-        for cgroup in self.frozen.keys() {
-            self.send_to_helper(ADD, cgroup)?;
-        }
-        Ok(pid)
+        Ok(())
     }
 
     fn send_to_helper(&self, change: u8, cgroup: &str) -> io::Result<()> {
         let file = self.freeze_file(cgroup)?;
         let message = [&[change], file.as_os_str().as_bytes(), b"\n"].concat();
-        let pipe = self.helper.as_ref().and_then(|child| child.stdin.as_ref());
-        pipe.ok_or(io::ErrorKind::BrokenPipe)?.write_all(&message)
+        self.helper.send(&message)
     }
 
     fn freeze_file(&self, cgroup: &str) -> io::Result<PathBuf> {
@@ -104,12 +92,8 @@ impl Freezer for CgroupFreezer {
 
     fn freeze(&mut self, cgroup: &str) -> io::Result<()> {
         let file = self.freeze_file(cgroup)?;
-        let helper = self.start_helper()?;
-        if !self.helper_is_in_root_cgroup {
-            // A service manager kills all that is in the daemon's cgroup.
-            self.cgroups.place(helper, "/").map_err(io::Error::other)?;
-            self.helper_is_in_root_cgroup = true;
-        }
+        self.start_helper()?;
+        self.helper.move_to_root_cgroup()?;
 
         self.send_to_helper(ADD, cgroup)?;
         match self.freeze_and_watch(&file) {
@@ -155,10 +139,6 @@ impl Drop for CgroupFreezer {
         self.take_rewritten();
         while let Some(cgroup) = self.frozen.keys().next().cloned() {
             self.thaw(&cgroup);
-        }
-        if let Some(helper) = &mut self.helper {
-            // Waiting closes its pipe.
-            let _ = helper.wait();
         }
     }
 }

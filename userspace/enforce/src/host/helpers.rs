@@ -2,10 +2,11 @@
 //! closes however cordon ends.
 
 use std::ffi::CStr;
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Stdio};
 
+use cordon_tracer::core::cgroup::Cgroups;
 use cordon_tracer::core::error::{Error, Result};
 use cordon_tracer::core::helper;
 use nix::sys::prctl;
@@ -14,13 +15,65 @@ use nix::sys::signal::SigSet;
 use super::freezer::{THAW_HELPER, thaw_when_orphaned};
 use crate::hardware::{RESTORE_HELPER, restore_when_orphaned};
 
-pub fn spawn_helper(name: &str) -> io::Result<Child> {
-    helper::command(name)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .process_group(0)
-        .spawn()
+/// One helper, which is started again if it has died.
+pub struct UndoHelper {
+    name: &'static str,
+    child: Option<Child>,
+    is_in_root_cgroup: bool,
+}
+
+impl UndoHelper {
+    pub fn new(name: &'static str) -> Self {
+        Self {
+            name,
+            child: None,
+            is_in_root_cgroup: false,
+        }
+    }
+
+    /// Starts it unless it is running. Returns whether it is new, and so knows nothing yet.
+    pub fn start(&mut self) -> io::Result<bool> {
+        if let Some(child) = &mut self.child
+            && matches!(child.try_wait(), Ok(None))
+        {
+            return Ok(false);
+        }
+        let child = helper::command(self.name)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()?;
+        self.child = Some(child);
+        self.is_in_root_cgroup = false;
+        Ok(true)
+    }
+
+    pub fn send(&self, message: &[u8]) -> io::Result<()> {
+        let pipe = self.child.as_ref().and_then(|child| child.stdin.as_ref());
+        pipe.ok_or(io::ErrorKind::BrokenPipe)?.write_all(message)
+    }
+
+    /// A service manager kills all that is in the daemon's cgroup.
+    pub fn move_to_root_cgroup(&mut self) -> io::Result<()> {
+        if let Some(child) = &self.child
+            && !self.is_in_root_cgroup
+        {
+            let placed = Cgroups::find().and_then(|cgroups| cgroups.place(child.id(), "/"));
+            placed.map_err(io::Error::other)?;
+            self.is_in_root_cgroup = true;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for UndoHelper {
+    fn drop(&mut self) {
+        if let Some(child) = &mut self.child {
+            // Waiting closes its pipe.
+            let _ = child.wait();
+        }
+    }
 }
 
 /// Runs `cordon helper WORDS...`, whether that is one of these or one of the tracer's.

@@ -20,7 +20,7 @@ use cordon_tracer::rdma::wire::Metered;
 
 pub use self::cgroups::HostCgroups;
 use self::freezer::CgroupFreezer;
-pub use self::helpers::{run_helper, spawn_helper};
+pub use self::helpers::{UndoHelper, run_helper};
 pub use self::linux::Linux;
 pub use self::wire::WireAttachment;
 use crate::pacing::{GateBackend, GatePacers, ModuleBackend, ModulePacers};
