@@ -4,6 +4,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use nix::sys::signal::Signal;
 
 use super::*;
 
@@ -69,6 +70,32 @@ fn a_running_job_keeps_one_record_across_a_restart() {
 }
 
 #[test]
+fn a_unit_that_restarted_between_two_rounds_is_not_ended_by_the_next_daemon() {
+    let node = Tenants::under(&[LIMIT]);
+    let sandbox = &node.sandbox;
+    let daemon = start_daemon(&node);
+    let mut processes = [sandbox.spawn("cat"), sandbox.spawn("cat")];
+    node.cgroup.adopt("db.service", processes[0].pid());
+    let first = node.stream("db.service", "").finish();
+    eventually("the job is on the disk", || {
+        bytes_of(&jobs(sandbox, "--state-dir state")) == [first]
+    });
+
+    daemon.signal(Signal::SIGSTOP);
+    processes[0].wait();
+    std::fs::remove_dir(node.cgroup.folder.join("db.service")).unwrap();
+    node.cgroup.adopt("db.service", processes[1].pid());
+    daemon.signal(Signal::SIGCONT);
+    let second = node.stream("db.service", "").finish();
+    daemon.interrupt();
+
+    let _daemon = start_daemon(&node);
+    let listed = jobs(sandbox, "");
+    assert_eq!(bytes_of(&listed), [first + second]);
+    assert!(listed[0]["ended"].is_null());
+}
+
+#[test]
 fn a_job_whose_end_nobody_saw_ends_when_it_was_last_seen() {
     let node = Tenants::under(&[LIMIT]);
     let sandbox = &node.sandbox;
@@ -122,7 +149,7 @@ fn nothing_is_written_while_no_job_sends() {
     let mut idle = node.stream("idle", "");
     sandbox.run(&format!("cordon pause {}/idle", node.cgroup.path));
     idle.await_standstill();
-    idle.0.signal(nix::sys::signal::Signal::SIGSTOP);
+    idle.0.signal(Signal::SIGSTOP);
     sandbox.run("cordon resume /");
 
     let written = || {

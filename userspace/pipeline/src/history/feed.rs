@@ -118,11 +118,13 @@ impl HistoryFeed {
         for mut record in self.ledger.take_changed() {
             forget_passing_figures(&mut record.row);
             let key = JobRunKey::of(&record.row);
-            let cgroup_id = match self.running.get(&key) {
-                Some(known) if known.record == record => continue,
-                Some(known) => known.cgroup_id,
-                None => self.liveness.cgroup_id(&key.cgroup),
-            };
+            let known = self.running.get(&key);
+            if known.is_some_and(|known| known.record == record) {
+                continue;
+            }
+            // A unit that restarts within one round goes on as the same run, in a new cgroup.
+            let cgroup_id = self.liveness.cgroup_id(&key.cgroup);
+            let cgroup_id = cgroup_id.or(known.and_then(|known| known.cgroup_id));
             let job = SavedJob {
                 record,
                 seen: Timestamp::now(),
