@@ -12,7 +12,7 @@ esac
 # From Slurm 26.05 a job's cgroup is named by its SLUID, unless CgroupJobIdPaths is set.
 for name in "${SLURM_JOB_SLUID:-}" "${SLURM_JOB_ID:-}"; do
     [ -n "$name" ] || continue
-    line=$(timeout -k 1 5 /usr/bin/cordon jobs --sum --since "$since" -- "$name" 2>/dev/null)
+    line=$(timeout -k 1 5 /usr/bin/cordon jobs --sum --since "$since" -- "job_$name" 2>/dev/null)
     [ -n "$line" ] || continue
     line="job ${SLURM_JOB_ID:-$name}${line#"job $name"}"
     # slurmd logs an Epilog's output only at debug2, so the line goes to syslog too.

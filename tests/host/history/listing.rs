@@ -166,6 +166,7 @@ fn the_epilog_prints_and_logs_one_line_and_never_fails() {
     assert!(line.contains(&format!("({bytes} bytes)")), "{line}");
     assert_eq!(sandbox.read("syslog"), format!("-t cordon -- {line}"));
 
+    run_job(&node, "101.service");
     let both = epilog("SLURM_JOB_ID=101 SLURM_JOB_SLUID=s0000000000000");
     assert!(
         both.contains("(3000000000 bytes) in 11:00 over 2 runs"),

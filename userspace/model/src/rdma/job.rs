@@ -79,15 +79,19 @@ impl JobId {
     }
 
     /// Whether a user who types `name` means this job. A long id may be cut short or given whole.
+    /// `job_101` means only Slurm's job, whatever units users have named after it.
     pub fn answers_to(&self, name: &str) -> bool {
         const SHORTEST_ID: usize = 6;
         let (own, name) = (self.name.to_lowercase(), name.trim().to_lowercase());
+        let in_slurm = name.strip_prefix("job_");
         match self.kind {
-            JobKind::Slurm => own == name.strip_prefix("job_").unwrap_or(&name),
+            JobKind::Slurm => own == in_slurm.unwrap_or(&name),
             JobKind::Pod | JobKind::Container => {
                 name.len() >= SHORTEST_ID && (own.starts_with(&name) || name.starts_with(&own))
             }
-            JobKind::Unit => own == name || own.strip_suffix(".service") == Some(&name),
+            JobKind::Unit => {
+                own == name || (in_slurm.is_none() && own.strip_suffix(".service") == Some(&name))
+            }
             JobKind::Cgroup => false,
         }
     }

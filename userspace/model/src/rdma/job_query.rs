@@ -94,7 +94,8 @@ impl JobQuery {
 
     /// Whether the listing has this job, on whichever page.
     pub fn matches(&self, row: &JobRow) -> bool {
-        let is_user = |user: &str| row.user.as_ref().is_some_and(|own| is_same(own, user));
+        let own_user = row.user.as_deref();
+        let is_user = |user: &str| own_user.is_some_and(|own| own.eq_ignore_ascii_case(user));
         let has_ended_by = |since| row.ended.is_some_and(|ended| ended < since);
         !self.since.is_some_and(has_ended_by)
             && self.until.is_none_or(|until| row.started <= Some(until))
@@ -103,16 +104,17 @@ impl JobQuery {
             && self.names(&row.id)
     }
 
-    /// Whether the job passes the filter by name. A path stands for the job that it lies in.
-    pub fn names(&self, job: &JobId) -> bool {
-        match &self.name {
-            None => true,
-            Some(path) if path.starts_with('/') => {
-                let named = JobId::of(path);
-                named.kind == job.kind && is_same(&named.name, &job.name)
-            }
-            Some(name) => job.answers_to(name),
+    fn names(&self, job: &JobId) -> bool {
+        match self.job_at_path() {
+            Some(named) => named.cgroup == job.cgroup,
+            None => self.name.as_ref().is_none_or(|name| job.answers_to(name)),
         }
+    }
+
+    /// If the name is a path, the job that it lies in.
+    pub fn job_at_path(&self) -> Option<JobId> {
+        let path = self.name.as_ref().filter(|name| name.starts_with('/'))?;
+        Some(JobId::of(path))
     }
 
     pub fn position_of(&self, row: &JobRow) -> JobPosition {
@@ -148,10 +150,6 @@ impl JobQuery {
             ..JobPage::default()
         }
     }
-}
-
-fn is_same(one: &str, other: &str) -> bool {
-    one.eq_ignore_ascii_case(other)
 }
 
 impl From<JobPosition> for String {

@@ -4,8 +4,8 @@ CREATE TABLE jobs (
     ended_ms INTEGER,             -- null while it runs
     seen_ms INTEGER NOT NULL,     -- when a daemon last knew how it stood
     kind TEXT NOT NULL,           -- slurm, pod, container, unit or cgroup
-    name TEXT NOT NULL COLLATE NOCASE,
-    user TEXT COLLATE NOCASE,
+    name TEXT NOT NULL,
+    user TEXT,
     uid INTEGER,
     has_several_users INTEGER NOT NULL,
     comm TEXT NOT NULL,
@@ -35,8 +35,10 @@ CREATE INDEX jobs_running ON jobs (started_ms) WHERE ended_ms IS NULL;
 -- These leave out running jobs, so that saving one touches few pages.
 CREATE INDEX jobs_by_end ON jobs (ended_ms, started_ms) WHERE ended_ms IS NOT NULL;
 CREATE INDEX jobs_by_uid ON jobs (uid, ended_ms, started_ms) WHERE ended_ms IS NOT NULL;
-CREATE INDEX jobs_by_user ON jobs (user, ended_ms, started_ms) WHERE ended_ms IS NOT NULL;
-CREATE INDEX jobs_by_name ON jobs (name, kind, ended_ms, started_ms) WHERE ended_ms IS NOT NULL;
+CREATE INDEX jobs_by_user ON jobs (user COLLATE NOCASE, ended_ms, started_ms)
+    WHERE ended_ms IS NOT NULL;
+CREATE INDEX jobs_by_name ON jobs (name COLLATE NOCASE, kind, ended_ms, started_ms)
+    WHERE ended_ms IS NOT NULL;
 CREATE INDEX jobs_by_bytes ON jobs (bytes, started_ms, ended_ms, uid) WHERE ended_ms IS NOT NULL;
 
 CREATE TABLE resume_points (

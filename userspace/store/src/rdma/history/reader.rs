@@ -118,7 +118,7 @@ fn selections_for(file: &Connection, query: &JobQuery) -> Result<Vec<EndedJobs>>
         all.require("started_ms <= ?", until.as_millisecond());
     }
     if let Some(user) = &query.user {
-        all.require("user = ?", user.clone());
+        all.require("user COLLATE NOCASE = ?", user.clone());
         all.index = "jobs_by_user";
     }
     if let Some(uid) = query.uid {
@@ -129,17 +129,14 @@ fn selections_for(file: &Connection, query: &JobQuery) -> Result<Vec<EndedJobs>>
         return Ok(vec![all]);
     };
 
-    let mut selections = Vec::new();
-    for job in similar_names(file, name)? {
-        if query.names(&job) {
-            let mut selection = all.clone();
-            selection.require("name = ?", job.name);
-            selection.require("kind = ?", job.kind.name().to_owned());
-            selection.index = "jobs_by_name";
-            selections.push(selection);
-        }
+    if let Some(job) = query.job_at_path() {
+        all.require("cgroup = ?", job.cgroup.clone());
+        return Ok(vec![all.named(job)]);
     }
-    Ok(selections)
+
+    let mut jobs = similar_names(file, name)?;
+    jobs.retain(|job| job.answers_to(name));
+    Ok(jobs.into_iter().map(|job| all.named(job)).collect())
 }
 
 /// The kinds and names of jobs, among which are all that answer to this name.
@@ -149,8 +146,8 @@ fn similar_names(file: &Connection, name: &str) -> Result<Vec<JobId>> {
     let last_with_prefix = format!("{name}{}", if is_id { "~" } else { "" });
     let container: String = name.chars().take(CONTAINER_NAME_CHARS).collect();
 
-    let select = "SELECT DISTINCT name, kind FROM jobs INDEXED BY jobs_by_name
-                  WHERE ended_ms IS NOT NULL AND name";
+    let select = "SELECT DISTINCT name COLLATE NOCASE, kind FROM jobs INDEXED BY jobs_by_name
+                  WHERE ended_ms IS NOT NULL AND name COLLATE NOCASE";
     let mut statement = file.prepare(&format!(
         "{select} BETWEEN ? AND ? AND kind IN ('pod', 'container')
          UNION {select} IN (?, ?, ?, ?)"
@@ -158,7 +155,7 @@ fn similar_names(file: &Connection, name: &str) -> Result<Vec<JobId>> {
     let values = params![
         name,
         last_with_prefix,
-        JobId::of(&name).name,
+        name,
         name.strip_prefix("job_"),
         format!("{name}.service"),
         container,
@@ -177,6 +174,15 @@ impl EndedJobs {
     fn require(&mut self, condition: &str, value: impl Into<Value>) {
         self.conditions += &format!(" AND {condition}");
         self.values.push(value.into());
+    }
+
+    /// Those of them that have this job's kind and name.
+    fn named(&self, job: JobId) -> Self {
+        let mut selection = self.clone();
+        selection.require("name COLLATE NOCASE = ?", job.name);
+        selection.require("kind = ?", job.kind.name().to_owned());
+        selection.index = "jobs_by_name";
+        selection
     }
 
     fn count(&self, file: &Connection) -> Result<i64> {

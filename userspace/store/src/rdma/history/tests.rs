@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use super::*;
 
-const CGROUPS: [&str; 7] = [
+const CGROUPS: [&str; 10] = [
     "/slurmstepd.scope/job_123456",
     "/slurmstepd.scope/job_1234567",
     "/slurmstepd.scope/sEKNKTV3WPV500",
@@ -20,16 +20,20 @@ const CGROUPS: [&str; 7] = [
     "/docker/c0ffee12c0ffee12c0ffee12c0ffee12c0ffee12c0ffee12c0ffee12c0ffee12",
     "/system.slice/db.service",
     "/it's; DROP TABLE jobs",
+    "/user.slice/DB.service",
+    "/user.slice/123456.service",
+    "/user.slice/job_123456.service",
 ];
 /// Each name, with the cgroups that it means.
-const NAMES: [(&str, &[usize]); 11] = [
-    ("123456", &[0, 3]),
+const NAMES: [(&str, &[usize]); 12] = [
+    ("123456", &[0, 3, 8]),
     ("JOB_123456", &[0]),
     ("seknktv3wpv500", &[2]),
     ("1234567E", &[3]),
     ("c0ffee", &[4]),
     ("c0ffee12c0ffee12c0", &[4]),
-    ("db", &[5]),
+    ("db", &[5, 7]),
+    ("job_123456.service", &[9]),
     ("/system.slice/db.service/worker", &[5]),
     ("/it's; DROP TABLE jobs", &[6]),
     ("12345", &[]),
