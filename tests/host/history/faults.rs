@@ -116,6 +116,10 @@ fn a_newer_file_is_left_alone_and_a_new_one_begun_once_it_is_moved() {
     let listing = sandbox.attempt("cordon jobs --format csv");
     listing.assert_refused(1, &["earlier jobs are not listed", "format 2"]);
     assert!(listing.stdout.contains(&format!(",{first},")));
+    let policy = sandbox.read("policy.toml");
+    let suggestion = sandbox.attempt("cordon policy suggest -o policy.toml");
+    suggestion.assert_refused(1, &["would miss some jobs", "format 2"]);
+    assert_eq!(sandbox.read("policy.toml"), policy);
 
     sandbox.run("mv state/history.db moved && cmp moved original");
     await_probe(sandbox, "active", "saving");

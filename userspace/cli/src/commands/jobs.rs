@@ -127,8 +127,9 @@ impl JobsArgs {
             user: user.filter(|_| uid.is_none()).map(String::from),
             name: self.name.clone(),
             sort: match self.sort {
-                SortArg::Recent => JobOrder::Recent,
-                SortArg::Bytes => JobOrder::Bytes,
+                // In this order a running job can move between two pages, and a sum must miss none.
+                SortArg::Bytes if !self.sum => JobOrder::Bytes,
+                _ => JobOrder::Recent,
             },
             limit: Some(most_rows),
             after: None,

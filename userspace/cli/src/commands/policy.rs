@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
 use cordon_daemon::{CheckedPolicy, Client, ClientError, check_policy};
 use cordon_dashboards::core::report::section;
@@ -145,6 +145,10 @@ fn heaviest_recent_jobs(client: &Client) -> Result<Vec<JobRow>> {
         limit: Some(usize::MAX),
         ..JobQuery::default()
     })?;
+    if page.is_incomplete {
+        let cause = page.warnings.join("; ");
+        bail!("a policy would miss some jobs: {}", printable(&cause));
+    }
     for warning in &page.warnings {
         warn(warning);
     }
