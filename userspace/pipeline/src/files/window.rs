@@ -16,6 +16,7 @@ const LAG_NS: u64 = 5 * NS_PER_SECOND;
 /// `14:05` may well mean a recording that began at 14:05:20.
 const MINUTE_NS: u64 = 60 * NS_PER_SECOND;
 const HALF_DAY_NS: u64 = 12 * 3600 * NS_PER_SECOND;
+const WRONG_ORDER: &str = "--to must be later than --from";
 
 /// The time that the user asks about. The default is all of it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -77,10 +78,7 @@ impl TimeWindow {
         // Beside another end, a time of day is the nearest on its own side of that.
         match (self.from.zip(from_ns), self.to.zip(to_ns)) {
             (Some((_, from)), Some((UserTime::TimeOfDay(time), _))) => {
-                let next = around(time, from, zone).find(|&next| next > from);
-                // A day's window that ends after the recordings do is two ends in the wrong order.
-                let is_meant = |&to: &u64| to - from <= HALF_DAY_NS || to <= extent.end;
-                to_ns = next.filter(is_meant).or(Some(from));
+                to_ns = Some(end_after(from, time, extent, zone)?);
             }
             (Some((UserTime::TimeOfDay(time), _)), Some((_, to))) => {
                 from_ns = around(time, to, zone).rfind(|&last| last < to).or(from_ns);
@@ -96,9 +94,24 @@ pub(super) fn in_order(range: TimeRange) -> Result<TimeRange, BadInput> {
         .to_ns
         .is_some_and(|to| to <= range.from_ns.unwrap_or(0))
     {
-        return Err(BadInput("--to must be later than --from".into()));
+        return Err(BadInput(WRONG_ORDER.into()));
     }
     Ok(range)
+}
+
+/// The first occurrence after `from_ns`.
+fn end_after(
+    from_ns: u64,
+    time: Time,
+    extent: &Range<u64>,
+    zone: &TimeZone,
+) -> Result<u64, BadInput> {
+    let is_same_day = time > zone.to_datetime(moment(from_ns)).time();
+    // Most of a day that runs past midnight and past the recordings may be two ends in the wrong order.
+    let is_meant = |&to: &u64| is_same_day || to - from_ns <= HALF_DAY_NS || to <= extent.end;
+    let next = around(time, from_ns, zone).find(|&next| next > from_ns);
+    next.filter(is_meant)
+        .ok_or_else(|| BadInput(format!("{WRONG_ORDER}; give it a date to mean the next day")))
 }
 
 fn around(time: Time, near_ns: u64, zone: &TimeZone) -> impl DoubleEndedIterator<Item = u64> {
@@ -148,7 +161,12 @@ mod tests {
         assert_eq!(of_days("2026-01-06 03:00", "03:10"), "06T03:00..06T03:10");
         assert_eq!(of_days("23:00", "2026-01-06"), "05T23:00..06T00:00");
         assert_eq!(of_days("1h", "2h"), "05T13:00..05T14:00");
-        assert_eq!(of_days("08:00", "07:00"), "--to must be later than --from");
+        assert_eq!(of_days("08:00", "22:00"), "08T08:00..08T22:00");
+        assert_eq!(of_days("18:00", "08:00"), "07T18:00..08T08:00");
+        assert_eq!(
+            of_days("08:00", "07:00"),
+            "--to must be later than --from; give it a date to mean the next day"
+        );
     }
 
     #[test]
