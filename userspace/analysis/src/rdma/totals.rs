@@ -1,7 +1,7 @@
 //! Traffic added up, with its opcodes and sizes.
 
 use cordon_model::linux::ROOT_UID;
-use cordon_model::rdma::{Directions, Opcode, OpcodeRow, Remote, Sender, SizeRow, Traffic};
+use cordon_model::rdma::{sum_of_known, Directions, Opcode, OpcodeRow, Remote, Sender, SizeRow, Traffic};
 
 use crate::core::meter::Meter;
 
@@ -58,9 +58,7 @@ impl TrafficTotals {
         if let Some(bytes) = remote.served_bytes {
             self.served.get_or_insert_default().add(bytes);
         }
-        if let Some(bytes) = remote.received_bytes {
-            self.received_bytes = Some(self.received_bytes.unwrap_or(0).saturating_add(bytes));
-        }
+        self.received_bytes = sum_of_known(self.received_bytes, remote.received_bytes);
     }
 
     /// For when the source would have reported any remote traffic, so that none means 0.

@@ -225,6 +225,18 @@ pub struct Completions {
     pub failures: BTreeMap<String, u64>,
 }
 
+pub fn add_failures(sum: &mut BTreeMap<String, u64>, more: &BTreeMap<String, u64>) {
+    for (status, &count) in more {
+        let known = sum.entry(status.clone()).or_default();
+        *known = known.saturating_add(count);
+    }
+}
+
+/// The sum of two counts, which is unknown only if both are.
+pub fn sum_of_known(one: Option<u64>, other: Option<u64>) -> Option<u64> {
+    one.into_iter().chain(other).reduce(u64::saturating_add)
+}
+
 /// An address that a process has connected a queue pair to, or made an address handle for.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -103,20 +103,12 @@ fn add(sum: &mut rdma::Event, more: &rdma::Event) {
             grow(&mut sum.messages, more.messages);
         }
         (Event::Remote(sum), Event::Remote(more)) => {
-            for (sum, more) in [
-                (&mut sum.served_bytes, more.served_bytes),
-                (&mut sum.received_bytes, more.received_bytes),
-            ] {
-                if let Some(more) = more {
-                    grow(sum.get_or_insert(0), more);
-                }
-            }
+            sum.served_bytes = rdma::sum_of_known(sum.served_bytes, more.served_bytes);
+            sum.received_bytes = rdma::sum_of_known(sum.received_bytes, more.received_bytes);
         }
         (Event::Completions(sum), Event::Completions(more)) => {
             sum.latencies.merge(&more.latencies);
-            for (status, &count) in &more.failures {
-                grow(sum.failures.entry(status.clone()).or_default(), count);
-            }
+            rdma::add_failures(&mut sum.failures, &more.failures);
         }
         (Event::Receives { count: sum, .. }, Event::Receives { count, .. }) => grow(sum, *count),
         (Event::Throttled(sum), Event::Throttled(more)) => grow(&mut sum.time_ns, more.time_ns),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::mem;
 
-use cordon_model::rdma::{Completions, JobRecord, JobRow, LatencyHistogram};
+use cordon_model::rdma::{Completions, JobRecord, JobRow, LatencyHistogram, add_failures};
 
 /// The recent latency is that of this window and the one before.
 const WINDOW_NS: u64 = 2_500_000_000;
@@ -32,10 +32,7 @@ impl CompletionTotals {
         self.is_watched = true;
         self.whole.merge(&completions.latencies);
         self.this_window.merge(&completions.latencies);
-        for (status, &count) in &completions.failures {
-            let known = self.failures.entry(status.clone()).or_default();
-            *known = known.saturating_add(count);
-        }
+        add_failures(&mut self.failures, &completions.failures);
     }
 
     pub fn tick(&mut self, now_ns: u64) {

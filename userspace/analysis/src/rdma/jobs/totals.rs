@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use cordon_model::ProcessId;
-use cordon_model::rdma::{Directions, JobId, JobRecord, JobRow, PostedTotals, Sender, workload_of};
+use cordon_model::rdma::{sum_of_known, Directions, JobId, JobRecord, JobRow, PostedTotals, Sender, workload_of};
 use jiff::Timestamp;
 
 use super::completions::CompletionTotals;
@@ -199,9 +199,4 @@ impl JobTotals {
         self.completions.fill(&mut row, whole_run_ns.is_none());
         row
     }
-}
-
-fn sum_of_known(earlier: Option<u64>, later: Option<u64>) -> Option<u64> {
-    let known = [earlier, later].into_iter().flatten();
-    known.reduce(u64::saturating_add)
 }
