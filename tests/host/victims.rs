@@ -118,6 +118,12 @@ fn a_failure_is_counted_by_its_cause_and_flushes_are_not() {
 }
 
 #[test]
+fn queue_pairs_that_come_and_go_are_all_timed_and_leave_under_a_kilobyte_each() {
+    let (job, output) = record(&Sandbox::new(), "post_timed churn");
+    assert_eq!(latency(&job), truth(&output));
+}
+
+#[test]
 fn a_child_that_lacks_the_pages_of_registered_buffers_survives_its_fork() {
     let (job, output) = record(&Sandbox::new(), "post_timed mix-3 fork-without-heap 9x700");
     assert_eq!(latency(&job), truth(&output));

@@ -345,6 +345,32 @@ static void post_held(void)
 }
 
 /* After ibv_fork_init, a child lacks each page that holds a part of a registered buffer. */
+static long resident_kib(void)
+{
+	FILE *file = fopen("/proc/self/statm", "r");
+	long pages;
+
+	MUST(file && fscanf(file, "%*d %ld", &pages) == 1 && !fclose(file));
+	return pages * getpagesize() / 1024;
+}
+
+/* As a server does that has a QP for each connection. Each is made before the last goes, so numbers rise. */
+static void churn(void)
+{
+	ping(1, SLOW_NS);
+
+	long before_kib = resident_kib();
+
+	for (int made = 0; made < 10000; made++) {
+		struct ibv_qp *last = flights->qp;
+
+		open_flight(flights, false, NULL);
+		MUST(!VERB(ibv_destroy_qp)(last));
+		ping(1, SLOW_NS);
+	}
+	MUST(resident_kib() - before_kib < 10000);
+}
+
 static void fork_without_heap(void)
 {
 	uintptr_t page = getpagesize();
@@ -379,6 +405,7 @@ static void take_step(const char *step)
 	STEP("across-replace", post_across(replace));
 	STEP("overtake-post", overtake_post());
 	STEP("overtake-poll", overtake_poll());
+	STEP("churn", churn());
 	STEP("fail", fail());
 	STEP("tear-down", tear_down());
 	STEP("connect", connect_widely());

@@ -35,6 +35,29 @@ void *allocate_apart(size_t size)
 	return memory;
 }
 
+void *reuse_apart(struct spare **spares, size_t size)
+{
+	pthread_mutex_lock(&lock);
+
+	struct spare *spare = *spares;
+
+	if (spare)
+		*spares = spare->next;
+	pthread_mutex_unlock(&lock);
+	return spare ?: allocate_apart(size);
+}
+
+void add_spare(struct spare **spares, void *memory)
+{
+	struct spare *spare = memory;
+
+	pthread_mutex_lock(&lock);
+	spare->next = *spares;
+	/* Last, since another thread may fork at any moment. */
+	__atomic_store_n(spares, spare, __ATOMIC_RELEASE);
+	pthread_mutex_unlock(&lock);
+}
+
 void restart_arena(void)
 {
 	pthread_mutex_init(&lock, NULL);

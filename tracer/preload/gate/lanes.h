@@ -86,8 +86,16 @@ struct send_queue {
 
 /* arena.c */
 
+/* The start of a block that awaits its next use. */
+struct spare {
+	struct spare *next;
+};
+
 /* Zeroed, aligned to a cache line, and never freed. NULL without memory. */
 void *allocate_apart(size_t size);
+/* The same, unless this list of blocks of one size has any. Those are not zeroed. */
+void *reuse_apart(struct spare **spares, size_t size);
+void add_spare(struct spare **spares, void *memory);
 /* In a child, where a thread that was allocating is gone. */
 void restart_arena(void);
 
@@ -119,6 +127,8 @@ void lose_step(struct send_queue *queue);
 void note_failure(struct send_queue *queue, bool is_flush);
 /* For a QP that is reset or gone, whose outstanding requests will never complete. */
 void restart_counts(struct send_queue *queue);
+/* For a QP that is gone. Its entry may wait long for the next, and the ring is most of its memory. */
+void give_up_ring(struct send_queue *queue);
 
 /* notes.c */
 

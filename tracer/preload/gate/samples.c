@@ -5,8 +5,8 @@
  * Each signaled request is sampled with a chance of one in a *stride*, whatever became of those
  * before it, and its sample stands for that many requests. So no pattern in a program can line up
  * with the samples, and a slow phase counts for no more than its share of the requests. A thread's
- * stride doubles after every 32 samples and halves every 4 ms. It therefore times every request up
- * to 8,000 a second, and about that many a second above that.
+ * stride doubles after every 32 samples and halves every 4 ms. It therefore times every request of
+ * an even stream up to 8,000 a second, and about that many a second above that.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -24,6 +24,8 @@
 /* Past this many in a ring, the chance of another halves with every few, so that none overflows. */
 #define UNTHINNED_SAMPLES 24
 #define SAMPLES_PER_THINNING 4
+
+static struct spare *spare_rings;
 
 static __u64 next_random(struct sampler *sampler)
 {
@@ -137,7 +139,7 @@ static __u32 thin(struct sampler *sampler, unsigned int waiting, __u32 weight)
 static bool has_ring(struct send_queue *queue)
 {
 	if (!queue->samples)
-		queue->samples = allocate_apart(RING_SAMPLES * sizeof(*queue->samples));
+		queue->samples = reuse_apart(&spare_rings, RING_SAMPLES * sizeof(*queue->samples));
 	return queue->samples;
 }
 
@@ -333,4 +335,17 @@ void restart_counts(struct send_queue *queue)
 	queue->failed_at = NOT_DUE;
 	queue->first = queue->end;
 	unlock_and_set_due(queue);
+}
+
+void give_up_ring(struct send_queue *queue)
+{
+	pthread_mutex_lock(&queue->lock);
+
+	struct sample *ring = queue->samples;
+
+	queue->first = queue->end;
+	queue->samples = NULL;
+	unlock_and_set_due(queue);
+	if (ring)
+		add_spare(&spare_rings, ring);
 }

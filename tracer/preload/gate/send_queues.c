@@ -180,8 +180,10 @@ void remove_send_queue(const struct ibv_qp *qp)
 
 	struct send_queue *queue = find_by_qp(qp);
 
-	if (queue)
+	if (queue) {
 		give_to(queue, NULL);
+		give_up_ring(queue);
+	}
 	pthread_mutex_unlock(&table_lock);
 }
 
