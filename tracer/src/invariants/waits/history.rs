@@ -92,8 +92,8 @@ impl ThreadHistory {
         Ok(thread)
     }
 
-    /// Takes in what the runtimes have said.
-    pub fn note_progress(&mut self, threads: &[ThreadView], now: Instant) {
+    /// Takes in what the runtimes have said. Returns whether they have found a new waiter.
+    pub fn note_progress(&mut self, threads: &[ThreadView], now: Instant) -> bool {
         let earlier = std::mem::take(&mut self.progress);
         for thread in threads {
             if let Some(value) = thread.progress {
@@ -101,6 +101,13 @@ impl ThreadHistory {
                 self.progress.insert(thread.task, progress);
             }
         }
+        self.progress.keys().any(|task| !earlier.contains_key(task))
+    }
+
+    /// Whether a runtime found a waiter when it last looked. Such a thread wakes to try again, so
+    /// the kernel may show it running.
+    pub fn has_runtime_waits(&self) -> bool {
+        !self.progress.is_empty()
     }
 
     /// The first look since which the thread has got nowhere.

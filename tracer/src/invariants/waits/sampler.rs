@@ -110,7 +110,7 @@ impl Sampler {
             let lasting = threads.iter().filter(|thread| is_lasting(thread));
             let calls: Vec<_> = lasting.filter_map(|thread| thread.call).collect();
             let is_skipped = patience.skips_bystanders && is_bystander(&calls, threads);
-            !calls.is_empty() && !is_skipped
+            (!calls.is_empty() && !is_skipped) || self.processes[pid].history.has_runtime_waits()
         });
         let mut explained = Vec::new();
         while let Some(pid) = wanted.pop() {
@@ -135,7 +135,7 @@ impl Sampler {
 
         explained.sort_by_key(|process| process.pid);
         for process in explained {
-            self.confirm(process, now, patience, &mut look.graph);
+            self.confirm(process, now, patience, &mut look);
         }
         look
     }
@@ -231,14 +231,14 @@ impl Sampler {
         Explained { pid, threads }: Explained,
         now: Instant,
         patience: Patience,
-        graph: &mut WaitGraph,
+        look: &mut Look,
     ) {
         let Some(SampledProcess { history, .. }) = self.processes.get_mut(&pid) else {
             return;
         };
-        history.note_progress(&threads, now);
+        look.has_new_wait |= history.note_progress(&threads, now);
         if has_new_thread(pid, &threads) {
-            graph.waiters.push(unseen_thread(pid));
+            look.graph.waiters.push(unseen_thread(pid));
         }
 
         for thread in threads {
@@ -247,7 +247,7 @@ impl Sampler {
                 Some(_) => !blocked.is_zero(),
                 None => thread.wait.is_some() && has_slept_on(pid, &thread),
             };
-            graph.waiters.push(Waiter {
+            look.graph.waiters.push(Waiter {
                 task: thread.task,
                 pid,
                 name: thread.status.name,
