@@ -96,8 +96,7 @@ impl KeptRegion {
     }
 
     fn has_any(&self, [_, messages]: CountOffsets) -> bool {
-        layout::cells(&self.memory)
-            .any(|(cell, _)| self.memory.load(cell + messages) != 0)
+        layout::cells(&self.memory).any(|(cell, _)| self.memory.load(cell + messages) != 0)
     }
 
     /// Call this on the region that a process has, before it gets another.

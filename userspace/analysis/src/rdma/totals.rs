@@ -1,7 +1,9 @@
 //! Traffic added up, with its opcodes and sizes.
 
 use cordon_model::linux::ROOT_UID;
-use cordon_model::rdma::{sum_of_known, Directions, Opcode, OpcodeRow, Remote, Sender, SizeRow, Traffic};
+use cordon_model::rdma::{
+    Directions, Opcode, OpcodeRow, Remote, Sender, SizeRow, Traffic, sum_of_known,
+};
 
 use crate::core::meter::Meter;
 

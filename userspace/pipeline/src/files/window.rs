@@ -110,8 +110,11 @@ fn end_after(
     // Most of a day that runs past midnight and past the recordings may be two ends in the wrong order.
     let is_meant = |&to: &u64| is_same_day || to - from_ns <= HALF_DAY_NS || to <= extent.end;
     let next = around(time, from_ns, zone).find(|&next| next > from_ns);
-    next.filter(is_meant)
-        .ok_or_else(|| BadInput(format!("{WRONG_ORDER}; give it a date to mean the next day")))
+    next.filter(is_meant).ok_or_else(|| {
+        BadInput(format!(
+            "{WRONG_ORDER}; give it a date to mean the next day"
+        ))
+    })
 }
 
 fn around(time: Time, near_ns: u64, zone: &TimeZone) -> impl DoubleEndedIterator<Item = u64> {

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use cordon_model::ProcessId;
-use cordon_model::rdma::{sum_of_known, Directions, JobId, JobRecord, JobRow, PostedTotals, Sender, workload_of};
+use cordon_model::rdma::{
+    Directions, JobId, JobRecord, JobRow, PostedTotals, Sender, sum_of_known, workload_of,
+};
 use jiff::Timestamp;
 
 use super::completions::CompletionTotals;
