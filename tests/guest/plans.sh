@@ -6,7 +6,7 @@
 # somebody decides otherwise. The other suites run whole on the host, and a guest only repeats some
 # of their tests, since each kernel's verifier refuses other things.
 
-# `make test` must fit in half an hour, so only `make test-all` runs these. Each names one test.
+# `make test` must fit in 40 minutes, so only `make test-all` runs these. Each names one test.
 NOT_IN_CI=(
     compound::example::the_example_goes
     congestion::a_lossy_cable

@@ -260,3 +260,31 @@ fn a_guarantee_that_only_just_fits_is_not_worn_down_by_a_bursty_one() {
         );
     }
 }
+
+#[test]
+fn a_guarantee_as_high_as_its_own_limit_makes_up_for_its_neighbours_bursts() {
+    let lines = [
+        LIMIT,
+        "/t/a rate=809",
+        "/t/a/x min=681 weight=10000",
+        "/t/a/y weight=1",
+        "/t/b rate=304 min=304 weight=1",
+    ];
+    let mut senders = greedy(&["/t/b"]);
+    for (cgroup, message_kib, burst_messages, rest_ms) in [
+        ("/t/a/x", 256, 75, 11),
+        ("/t/a/y", 256, 87, 43),
+        ("/t/a", 1024, 124, 35),
+        ("/t", 1024, 1, 49),
+        ("/t", 512, 49, 3),
+    ] {
+        senders.push(SendingThread {
+            message_bytes: message_kib << 10,
+            burst_messages,
+            rest_ns: rest_ms * MS,
+            ..SendingThread::greedy(senders.len() as u32 + 1, cgroup)
+        });
+    }
+    let log = under(&tables(&lines), &senders, 2000 * MS);
+    assert_rates(&log.rates(1, 500 * MS..2000 * MS), &[304.0], 0.02);
+}

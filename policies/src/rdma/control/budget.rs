@@ -57,8 +57,8 @@ pub struct Charge {
     pub used: f64,
     /// What they could spend at once.
     pub saved: f64,
-    /// What those that sent nothing would like to have saved.
-    pub wanted_savings: f64,
+    /// What those that sent nothing would like to have saved, and what guarantees have missed.
+    pub set_aside: f64,
 }
 
 impl Budget {
@@ -95,7 +95,7 @@ impl Budget {
         // What idle senders want to save is kept for them, and fades only slowly once they wake.
         // Otherwise senders that pause in step would waste the limit in each pause.
         let fading = self.tokens * (-self.seconds_until(now_ns) / WINDOW_SECONDS).exp();
-        let most = (self.most_tokens() + charge.wanted_savings).max(fading);
+        let most = (self.most_tokens() + charge.set_aside).max(fading);
         let least = -MOST_DEBT_SECONDS * self.quota.per_second;
         self.tokens = (self.tokens_by(now_ns) - charge.used).clamp(least, most);
 

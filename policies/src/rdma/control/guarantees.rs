@@ -3,7 +3,8 @@
 //! A guarantee becomes [floors](super::floors) in the trees of limits, but those alone are not
 //! enough. When others have spent their savings, a limit may be so deep in debt that it cannot give
 //! the floor, and its later surplus goes by weight. So each guarantee counts what it has missed
-//! while backlogged, and its floor is raised until that is made up.
+//! while backlogged, and its floor is raised until that is made up. The limits above it keep that
+//! much surplus meanwhile, or one that is as tight as the guarantee would never let it catch up.
 
 use std::collections::BTreeMap;
 
@@ -128,7 +129,10 @@ impl Guarantees {
     }
 
     /// Sets what each guarantee's flows got in the last tick against what was due.
-    pub fn charge(&mut self, readings: &[Reading], flows: &[FlowState], interval: Interval) {
+    pub fn charge(&mut self, readings: &[Reading], flows: &mut [FlowState], interval: Interval) {
+        for flow in flows.iter_mut() {
+            flow.owed_bytes = 0.0;
+        }
         for account in self.accounts.values_mut() {
             let mut used = 0.0;
             let mut saved = 0.0;
@@ -149,6 +153,11 @@ impl Guarantees {
             let most = MOST_OWED_SECONDS * account.per_second;
             account.owed = (account.owed + missed).clamp(least, most);
             account.was_backlogged = is_backlogged;
+
+            let part = account.owed / account.flows.len() as f64;
+            for &flow in &account.flows {
+                flows[flow].owed_bytes = flows[flow].owed_bytes.max(part);
+            }
         }
     }
 

@@ -198,16 +198,20 @@ impl LimitTree {
     pub fn charge(&mut self, readings: &[Reading], flows: &[FlowState], now_ns: u64) {
         let used = self.sums(|flow| readings[flow].used[self.unit]);
         let saved = self.sums(|flow| readings[flow].spare[self.unit].max(0.0));
-        let wanted_savings = self.sums(|flow| {
+        let set_aside = self.sums(|flow| {
             let demand = &flows[flow].demands[self.unit];
             let is_idle = demand.recent == 0.0;
-            if is_idle { demand.savings } else { 0.0 }
+            let savings = if is_idle { demand.savings } else { 0.0 };
+            match self.unit {
+                BYTES => savings + flows[flow].owed_bytes,
+                _ => savings,
+            }
         });
         for LimitedNode { node, budget, .. } in &mut self.limited {
             let charge = Charge {
                 used: used[*node],
                 saved: saved[*node],
-                wanted_savings: wanted_savings[*node],
+                set_aside: set_aside[*node],
             };
             budget.charge(charge, now_ns);
         }

@@ -62,6 +62,8 @@ pub struct Flow<'a> {
 struct FlowState {
     id: u64,
     demands: PerUnit<DemandEstimate>,
+    /// Its part of what its guarantees have missed.
+    owed_bytes: f64,
     /// What it was last given.
     terms: Terms,
 }
@@ -137,10 +139,10 @@ impl Controller {
                 }
             }
         }
+        self.guarantees.charge(readings, &mut self.flows, interval);
         for tree in &mut self.trees {
             tree.charge(readings, &self.flows, now_ns);
         }
-        self.guarantees.charge(readings, &self.flows, interval);
         self.observed_ns = now_ns;
     }
 
