@@ -74,8 +74,8 @@ def listings(now_ms: int) -> None:
         ("--since 1d", f"ended_ms >= {day_ago_ms}", "ended_ms"),
         ("--until 300d", f"started_ms <= {now_ms - 300 * 86_400_000}", "ended_ms"),
         ("--user 5007", "uid = 5007", "ended_ms"),
-        ("123457", "name = '123457'", "ended_ms"),
-        ("backup", "name = 'backup.service' AND kind = 'unit'", "ended_ms"),
+        ("123457", "name COLLATE NOCASE = '123457'", "ended_ms"),
+        ("backup", "name COLLATE NOCASE = 'backup.service' AND kind = 'unit'", "ended_ms"),
         ("--sort bytes", "TRUE", "bytes"),
         ("--sort bytes --since 1d", f"ended_ms >= {day_ago_ms}", "bytes"),
     ]:
